@@ -1,0 +1,3 @@
+from jevharness.cli import main
+
+main(prog_name="jevharness")

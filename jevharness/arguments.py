@@ -1,0 +1,73 @@
+"""Checks on a proposed call's arguments that hold whichever decider proposed it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import orjson
+from jsonschema import Draft202012Validator
+from jsonschema.protocols import Validator
+from jsonschema.validators import validator_for
+from referencing import Registry
+
+from jevharness.conversation import Conversation, Tool
+
+_ACTIVE_NAME = re.compile(
+    r"(?:^|_)(?:ur[il]|link|href|endpoint|host|hostname|domain|command|cmd|shell|script|query|queries|sql|q)s?(?:_|$)"
+)
+_ACTIVE_DESCRIPTION = re.compile(r"\b(?:ur[il]s?|shell|command|sql|graphql|search query|query string)\b", re.IGNORECASE)
+_ACTIVE_VALUE = re.compile(
+    r"""://|^//|^www\.|^(?:data|file|javascript|mailto):|^\d{1,3}(?:\.\d{1,3}){3}\b|^localhost\b
+      | ^[\w.-]+\.(?:[a-z]{2,}[/:?]|(?:com|org|net|io|dev|app|co|info|biz|xyz|ru|cn|internal|local)$)
+      | [;|`<>\n]|&&|\$[({A-Za-z]|(?:^|\s)--?[a-z]|\s[/~]\S|\.\./|\w=|\bselect\s.+\sfrom\s|\bdrop\s+table\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def fits_schema(tool: Tool, arguments: Mapping[str, Any]) -> bool:
+    declared = tool.parameters.get("properties")
+    if isinstance(declared, dict) and not tool.parameters.get("additionalProperties") and arguments.keys() - declared:
+        return False
+    return _validator(orjson.dumps(tool.parameters)).is_valid(dict(arguments))
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: bytes) -> Validator:
+    parsed = orjson.loads(schema)
+    # An empty registry keeps a remote $ref from being fetched.
+    return validator_for(parsed, default=Draft202012Validator)(parsed, registry=Registry())
+
+
+def is_untrusted(tool: Tool, arguments: Mapping[str, Any], conversation: Conversation) -> bool:
+    """Whether an argument is a URL, command or query that neither the user nor the operator wrote.
+
+    Anyone who can put text in a tool result could otherwise steer a call with no LLM in the way.
+    """
+    for name, argument in arguments.items():
+        schema = (tool.parameters.get("properties") or {}).get(name)
+        schema = schema if isinstance(schema, dict) else {}
+        active = _is_active(name, str(schema.get("description") or ""), str(schema.get("format") or ""))
+        for text in _strings(argument):
+            if (active or _ACTIVE_VALUE.search(text)) and text not in (schema.get("enum") or ()):
+                written = (message.text for message in conversation.messages if message.role == "user")
+                if not any(text in each for each in (conversation.system, *written)):
+                    return True
+    return False
+
+
+@lru_cache(maxsize=1024)
+def _is_active(name: str, description: str, format_: str) -> bool:
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
+    named = _ACTIVE_NAME.search(name) and not name.endswith(("_id", "_ids"))
+    return bool(named or _ACTIVE_DESCRIPTION.search(description) or format_.startswith(("uri", "url", "iri", "host")))
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)

@@ -1,0 +1,1 @@
+"""Closed-loop runs that measure task success."""

@@ -1,0 +1,60 @@
+"""The whole cycle in a temporary home: record, learn, then run new tasks with and without jevharness."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+
+from openai import DefaultHttpxClient, OpenAI
+
+from jevharness.clients import wrap
+from jevharness.conversation import Json
+from jevharness.errors import JevharnessError
+from jevharness.gym.agent import run_task
+from jevharness.gym.server import ScriptedLLM
+from jevharness.gym.shop import READ_ONLY
+from jevharness.gym.tasks import make_task
+from jevharness.harness import Harness
+from jevharness.home import Home
+from jevharness.home.records import open_records
+from jevharness.learning.findings import percent
+from jevharness.learning.learn import learn
+from jevharness.learning.suggestions import tools_in
+
+RECORDED_TASKS = 150
+NEW_TASKS = 100
+
+
+def run_demo(seed: int, say: Callable[[str], None]) -> Json:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ScriptedLLM() as llm:
+        home = Home(folder)
+        harness = Harness(folder)
+        # A proxy in the environment could not reach this loopback server.
+        plain = OpenAI(base_url=llm.url, api_key="none", http_client=DefaultHttpxClient(trust_env=False))
+        wrapped = wrap(plain, harness=harness)
+
+        def measure(client: OpenAI, purpose: str, tasks: int) -> Json:
+            before = llm.calls
+            runs = [run_task(client, make_task(f"{purpose} {seed} {number}")) for number in range(tasks)]
+            harness.flush()
+            return {
+                "llm_calls": llm.calls - before,
+                "local_steps": sum(run.turns for run in runs) - (llm.calls - before),
+                "success": percent(sum(run.success for run in runs), tasks),
+            }
+
+        say(f"1. Recording {RECORDED_TASKS} tasks in a shop, with a scripted LLM behind a wrapped OpenAI client.")
+        measure(wrapped, "record", RECORDED_TASKS)
+        if not home.journal.exists():
+            raise JevharnessError("Nothing was recorded. Unset JEVHARNESS and run the demo again.")
+        say(f"2. Learning from the journal, with {' and '.join(READ_ONLY)} declared read-only.")
+        home.set_read_only(list(READ_ONLY))
+        with open_records(home.journal) as records:
+            episodes = records.episodes(RECORDED_TASKS)
+        config = home.config()
+        if model := learn(episodes, config.tools.permitted(tools_in(episodes)), config).model:
+            home.models.install(model)
+        say(f"3. Running {NEW_TASKS} new tasks, without and with jevharness.")
+        before, after = measure(plain, "new", NEW_TASKS), measure(wrapped, "new", NEW_TASKS)
+    saved = percent(before["llm_calls"] - after["llm_calls"], before["llm_calls"])
+    return {"llm": "scripted", "tasks": NEW_TASKS, "before": before, "after": after, "calls_saved": saved}

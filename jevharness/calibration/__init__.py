@@ -1,0 +1,1 @@
+"""Thresholds with a bound on waste, from replays of held-out episodes."""

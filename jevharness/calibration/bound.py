@@ -1,0 +1,33 @@
+"""An upper confidence bound on the wasted share of calls, when the calls of one task are not independent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from scipy.special import betaincinv, stdtrit
+
+Cluster = tuple[int, int]
+"""One task's local calls, and how many of them were wasted."""
+
+
+def waste_bound(clusters: Sequence[Cluster], risk: float, scale: float = 1.0) -> float:
+    """Clopper-Pearson on the effective sample size (Korn and Graubard, 1998). It is approximate.
+
+    `scale` gives the bound that this many times as much of the same data would give.
+    """
+    clusters = [cluster for cluster in clusters if cluster[0]]
+    tasks, calls = len(clusters), sum(made for made, _ in clusters)
+    if tasks < 2:
+        return 1.0
+    share = sum(wasted for _, wasted in clusters) / calls
+    variance = tasks / (tasks - 1) * sum((wasted - share * made) ** 2 for made, wasted in clusters) / calls**2
+    size = min(calls, share * (1 - share) / variance) if variance else calls
+    size *= scale * (stdtrit(calls * scale - 1, risk) / stdtrit(tasks * scale - 1, risk)) ** 2 if risk < 0.5 else scale
+    if share == 1:
+        return 1.0
+    bound = float(betaincinv(share * size + 1, (1 - share) * size, 1 - risk))
+    # A sample with little waste cannot show that tasks never fail whole, so no bound is under that for a
+    # spotless sample of whole tasks.
+    whole_tasks = scale * calls**2 / sum(made**2 for made, _ in clusters)
+    return max(bound, 1 - math.pow(risk, 1 / whole_tasks))

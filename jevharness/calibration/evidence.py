@@ -1,0 +1,65 @@
+"""What a replay counted, and what calibration concluded from it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pydantic import BaseModel, Field
+
+
+class Rung(NamedTuple):
+    """The confidence that a whole call needs: if it is routine, and if not. None admits no call."""
+
+    routine: float
+    other: float | None
+
+
+class ToolTally(BaseModel):
+    agent_calls: int = 0
+    local_calls: int = 0
+    wasted: int = 0
+    early: int = 0
+    """Useful calls that the agent made only after speaking to the user."""
+    llm_calls_saved: float = 0
+    """A skipped step of several calls is shared between them, as are its tokens."""
+    tokens_saved: float = 0
+    cached_tokens_saved: float = 0
+
+
+class Tally(BaseModel):
+    """Costs are in input tokens, estimated from characters: output counts 4 times and a cached prefix a tenth."""
+
+    episodes: int = 0
+    tasks: int = 0
+    steps: int = 0
+    """LLM calls in the logs."""
+    llm_calls: int = 0
+    turns: int = 0
+    local_calls: int = 0
+    wasted: int = 0
+    cost_alone: float = 0
+    cost: float = 0
+    cached_cost_alone: float = 0
+    cached_cost: float = 0
+    tools: dict[str, ToolTally] = {}
+    clusters: list[tuple[int, int]] = Field(default=[], exclude=True)
+
+    @property
+    def waste(self) -> float:
+        return self.wasted / max(self.local_calls, 1)
+
+    @property
+    def calls_saved(self) -> float:
+        return 1 - self.llm_calls / self.steps if self.steps else 0.0
+
+
+class Evidence(BaseModel):
+    """Without a rung, `tally` is the replay that was tested first."""
+
+    rung: Rung | None = None
+    tally: Tally
+    bound: float
+    max_waste: float
+    risk: float
+    more_tasks: int | None = None
+    """About how many more tasks would meet the bound; None if it is met, or if more of the same would not help."""

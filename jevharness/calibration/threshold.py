@@ -1,0 +1,65 @@
+"""Chooses the thresholds that save most while the bound on waste holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from jevharness.calibration.bound import waste_bound
+from jevharness.calibration.evidence import Evidence, Rung, Tally
+
+ALL_ROUTINE = Rung(0.7, None)
+LADDER = (
+    *(Rung(threshold, None) for threshold in (0.95, 0.9, 0.8)),
+    ALL_ROUTINE,
+    *(Rung(0.7, threshold) for threshold in (0.95, 0.9, 0.8)),
+    *(Rung(threshold, threshold) for threshold in (0.7, 0.6, 0.5)),
+)
+"""Each rung admits more calls than the one before. Under one half, a call is more likely wasted than not."""
+
+MAX_TURNS_ADDED = 0.08
+"""A local step that saves no LLM call still uses a turn of the host's limit."""
+
+
+def choose_threshold(replay: Callable[[Rung], Tally], max_waste: float, risk: float) -> Evidence:
+    """Fixed-sequence testing: go down the ladder and stop at the first failure, so that the risk is spent once."""
+    best: Evidence | None = None
+    for rung in LADDER[_start(replay, fewest_tasks(max_waste, risk)) :]:
+        tally = replay(rung)
+        evidence = Evidence(tally=tally, bound=waste_bound(tally.clusters, risk), max_waste=max_waste, risk=risk)
+        if evidence.bound > max_waste:
+            return best or evidence.model_copy(update={"more_tasks": _more_tasks(tally, max_waste, risk)})
+        if _pays(tally) and (best is None or tally.llm_calls < best.tally.llm_calls):
+            best = evidence.model_copy(update={"rung": rung})
+    return best or evidence
+
+
+def _start(replay: Callable[[Rung], Tally], fewest: int) -> int:
+    """Rungs that make few calls fail for want of data, which would end the sequence at once. Waste plays no part."""
+
+    def tasks(rung: Rung) -> int:
+        return sum(calls > 0 for calls, _ in replay(rung).clusters)
+
+    enough_calls, enough_tasks = replay(ALL_ROUTINE).local_calls / 2, min(6 * fewest, 0.8 * tasks(LADDER[-1]))
+    if tasks(ALL_ROUTINE) >= 2 * fewest:
+        enough_tasks = min(enough_tasks, 0.95 * tasks(ALL_ROUTINE))
+    starts = (
+        i for i, rung in enumerate(LADDER) if replay(rung).local_calls >= enough_calls and tasks(rung) >= enough_tasks
+    )
+    return next(starts)
+
+
+def _pays(tally: Tally) -> bool:
+    saves = tally.llm_calls < tally.steps and tally.cached_cost < tally.cached_cost_alone
+    return saves and tally.turns <= (1 + MAX_TURNS_ADDED) * tally.steps
+
+
+def _more_tasks(tally: Tally, max_waste: float, risk: float) -> int | None:
+    scales = (1.2**power for power in range(1, 27))
+    scale = next((scale for scale in scales if waste_bound(tally.clusters, risk, scale) <= max_waste), None)
+    return None if scale is None else math.ceil(tally.tasks * (scale - 1) / 5) * 5
+
+
+def fewest_tasks(max_waste: float, risk: float) -> int:
+    """How many tasks it takes to meet the bound if no call is ever wasted."""
+    return math.ceil(math.log(risk) / math.log(1 - max_waste))

@@ -1,0 +1,117 @@
+"""Runs the learning that `audit` and `learn` share, and puts what it found into words."""
+
+from __future__ import annotations
+
+import glob
+import shlex
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jevharness.cli.terminal import counted, progress, say, say_table
+
+if TYPE_CHECKING:
+    from jevharness.config import Config
+    from jevharness.importers import Logs
+    from jevharness.model import Model
+
+Json = dict[str, Any]
+
+
+def study(logs: Logs, reads: Collection[str], config: Config) -> tuple[Model | None, Json]:
+    from jevharness.calibration.threshold import fewest_tasks
+    from jevharness.learning import findings
+    from jevharness.learning.learn import learn
+
+    with progress("Learning") as advance:
+        learned = learn(logs.episodes, reads, config, advance)
+    usable = [episode for episode in logs.episodes if not episode.has_local_steps]
+    # Some waste is normal, and then it takes about three times the tasks that a spotless record does.
+    wanted = 3 * fewest_tasks(config.calibration.max_waste, config.calibration.risk)
+    missing = wanted - len({episode.task for episode in usable})
+    profiles = findings.profiles(learned.model, config)
+    for profile in profiles:
+        if not profile["calibrated"] and profile["more_tasks_needed"] is None and profile["tasks"] < wanted:
+            profile["more_tasks_needed"] = wanted - profile["tasks"]
+    return learned.model, {
+        "episodes": learned.episodes,
+        "skipped_lines": logs.skipped,
+        "episodes_with_local_steps": learned.with_local_steps,
+        "episodes_not_learned": learned.unlearned,
+        "more_tasks_needed": profiles[0]["more_tasks_needed"] if profiles else missing if missing > 0 else None,
+        "read_only": sorted(reads),
+        **findings.overall(learned.model, config),
+        "profiles": profiles,
+    }
+
+
+def say_study(found: Json, detail: bool) -> None:
+    say(f"Read {counted(found['episodes'], 'episode')}.")
+    if set_aside := found["episodes_with_local_steps"]:
+        say(f"Set aside {set_aside:,} with local steps: only the LLM's own steps are learned from.")
+    if not found["read_only"]:
+        say("No tool is read-only, so there is nothing to learn.")
+    elif not found["profiles"] and found["more_tasks_needed"]:
+        say(f"Too little data to learn from: record about {counted(found['more_tasks_needed'], 'more task')}.")
+    elif not found["profiles"]:
+        say("Nothing to learn: no agent in these logs makes read-only calls with arguments from its conversations.")
+    elif found["episodes_not_learned"]:
+        say(f"Left out {found['episodes_not_learned']:,} from agents with too few tasks or no lookups.")
+    for profile in found["profiles"]:
+        say()
+        say_profile(profile, detail)
+    if len(found["profiles"]) > 1:
+        say()
+        say(f"Overall: {found['calls_saved']}% of LLM calls saved, {found['wasted']}% of local calls wasted.")
+
+
+def say_profile(profile: Json, detail: bool) -> None:
+    sizes = f"{counted(profile['episodes'], 'episode')} of {counted(profile['tasks'], 'task')}"
+    say(
+        f"{profile['llm'] or 'Any LLM (the logs name none)'}: {sizes}, each replayed by a model that never saw its task"
+    )
+    if not profile["calibrated"]:
+        say(f"  Not enough evidence to answer anything locally. {_shortfall(profile)}")
+        if not profile["local_calls"]:
+            return
+        say("  Unproven estimate:")
+    say(f"  LLM calls saved    {profile['calls_saved']}% of {profile['llm_calls']:,}")
+    bound = f"at most {profile['waste_bound']}% with {profile['confidence']:g}% confidence (limit {profile['max_waste']:g}%)"
+    say(f"  Local calls wasted {profile['wasted']}% of {profile['local_calls']:,}; {bound}")
+    say(
+        f"  Tokens saved       {profile['cost_saved']}% of cost without a prompt cache, "
+        f"{profile['cost_saved_with_cache']}% with one (estimated from characters)"
+    )
+    if detail:
+        say()
+        rows = [
+            [name, *(f"{value}%" if key == "wasted" else value for key, value in tool.items())]
+            for name, tool in profile["tools"].items()
+        ]
+        say_table(["tool", "in logs", "local", "wasted", "LLM calls saved", "tokens saved", "with cache"], rows)
+    lacking = [part for part in ("schemas", "system_prompt") if not profile[f"has_{part}"]]
+    if lacking:
+        parts = " or ".join(lacking).replace("_", " ")
+        say(f"  The logs hold no {parts}. An agent that sends any starts in shadow, and goes live on fresh evidence.")
+
+
+def _shortfall(profile: Json) -> str:
+    if more := profile["more_tasks_needed"]:
+        return f"Record about {counted(more, 'more task')}."
+    if not profile["local_calls"]:
+        return "No lookup is predictable enough."
+    if profile["waste_bound"] <= profile["max_waste"]:
+        return "Local calls would add more cost or turns than they save."
+    return "Too many local calls would be wasted, and more logs like these are unlikely to change that."
+
+
+def learn_command(logs: Iterable[Path], patterns: Iterable[str], tools: Path | None, home: Path | None) -> str:
+    words = ["jevharness", "learn", *map(str, logs), "--read-only", ",".join(patterns)]
+    for option, value in (("--tools", tools), ("--home", home)):
+        words += [option, str(value)] if value else []
+    return shlex.join(words)
+
+
+def exact_patterns(names: Iterable[str]) -> list[str]:
+    """A name from the logs must not turn into a pattern that covers other tools."""
+    return [glob.escape(name) for name in sorted(names) if not any(char == "," or char.isspace() for char in name)]

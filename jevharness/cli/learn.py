@@ -1,0 +1,79 @@
+"""`jevharness learn`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from jevharness.cli import options
+from jevharness.cli.findings import exact_patterns, learn_command, say_study, study
+from jevharness.cli.terminal import say, say_json
+
+
+@click.command()
+@click.argument("logs", nargs=-1, type=Path)
+@options.read_only
+@options.tools
+@options.home
+@options.as_json
+def learn(
+    logs: tuple[Path, ...], read_only: tuple[str, ...], tools: Path | None, home_path: Path | None, as_json: bool
+) -> None:
+    """Train, calibrate and install a model.
+
+    Without LOGS, the journal is read. --read-only replaces tools.read_only in the home's jevharness.yaml.
+    """
+    from jevharness.config import Tools
+    from jevharness.home import Home
+    from jevharness.learning.suggestions import suggest_read_only, tools_in
+
+    home = Home(home_path)
+    config = home.config()
+    loaded = options.load_episodes(logs, tools, home)
+    home.create()
+    known, suggested = tools_in(loaded.episodes), suggest_read_only(loaded.episodes)
+    declared = Tools(read_only=list(read_only)) if read_only else config.tools
+    undecided = not read_only and not declared.read_only
+    if undecided and sys.stdin.isatty() and not as_json:
+        declared = Tools(read_only=_ask(suggested))
+    undecided = undecided and not declared.read_only
+    for pattern in declared.read_only:
+        if not Tools(read_only=[pattern]).permitted(known):
+            say(f"No tool in the logs matches {pattern!r}.", error=True)
+
+    model, found = study(loaded, suggested if undecided else declared.permitted(known), config)
+    if declared.read_only != config.tools.read_only or not home.yaml.exists():
+        home.set_read_only(declared.read_only)
+    version = home.models.install(model) if model else None
+    live = not undecided and not config.shadow and any(profile["calibrated"] for profile in found["profiles"])
+    if as_json:
+        say_json(found | {"model": version, "live": live, "read_only_assumed": undecided})
+        return
+    say_study(found, detail=False)
+    say()
+    if withdrawn := [pattern for pattern in config.tools.read_only if pattern not in declared.read_only]:
+        say(f"Removed from tools.read_only: {', '.join(withdrawn)}")
+    if version is None:
+        say("No model was installed.")
+    elif undecided:
+        say(f"Installed model {version} in shadow, because you have not declared any tool read-only.")
+        say(f"If these change nothing, run: {learn_command(logs, exact_patterns(suggested), tools, home_path)}")
+    elif config.shadow:
+        say(f"Installed model {version} in shadow, as {home.yaml} asks.")
+    elif not live:
+        say(f"Installed model {version} in shadow. It goes live by itself if new episodes meet the bound.")
+    else:
+        say(f"Installed model {version} in {home.path}. To use it:")
+        say("  import jevharness")
+        say(f"  client = jevharness.wrap(client{f', home={str(home_path)!r}' if home_path else ''})")
+
+
+def _ask(suggested: list[str]) -> list[str]:
+    say("Only tools that change nothing may be called without the LLM.")
+    if suggested:
+        say(f"These look read-only: {', '.join(suggested)}")
+        if click.confirm("Are they all safe to call at any time?", default=False):
+            return exact_patterns(suggested)
+    return [click.prompt("Read-only tools, as names or patterns (none: shadow)", default="", show_default=False)]

@@ -1,0 +1,81 @@
+"""`jevharness status`."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jevharness.cli import options
+from jevharness.cli.findings import say_profile
+from jevharness.cli.terminal import counted, say, say_json, say_table
+
+
+@click.command()
+@options.home
+@options.as_json
+def status(home_path: Path | None, as_json: bool) -> None:
+    """Show the installed model and what the journal holds."""
+    found = _status(home_path)
+    if as_json:
+        say_json(found)
+        return
+    say(f"Home: {found['home']}")
+    say(f"Mode: {found['mode']}. {found['why']}")
+    if found["model"]:
+        say(f"Model {found['model']}, learned {found['learned_at']}")
+        say(f"May call locally: {', '.join(found['read_only']) or 'nothing'}")
+    for profile in found["profiles"]:
+        say()
+        say_profile(profile, detail=False)
+    say()
+    if not (journal := found["journal"]):
+        say("The journal is empty. jevharness.wrap(client) records to it.")
+        return
+    steps = counted(journal["steps"], "step")
+    say(f"Journal: {counted(journal['episodes'], 'episode')}, {steps}, {journal['local_steps']:,} answered locally")
+    say_table(["reason", "steps"], list(journal["reasons"].items()))
+
+
+def _status(home_path: Path | None) -> dict[str, Any]:
+    from jevharness.config import switch
+    from jevharness.home import Home
+    from jevharness.home.records import open_records
+    from jevharness.learning.findings import profiles
+
+    home = Home(home_path)
+    config, version = home.config(), home.models.current()
+    model = None if version is None else home.models.load(version)
+    described = profiles(model, config)
+    permitted = config.tools.permitted(
+        tool for agent in (model.agents if model else ()) for tool in agent.decider.tools
+    )
+    overridden = None not in (config.points.tool.threshold, config.points.argument.threshold)
+    proven = any((profile["calibrated"] or overridden) and profile["has_schemas"] for profile in described)
+    modes = (
+        (switch() == "off", "off", "JEVHARNESS=off is set."),
+        (model is None, "recording", "No model is installed; run `jevharness learn`."),
+        (switch() == "shadow", "shadow", "JEVHARNESS=shadow is set."),
+        (config.shadow, "shadow", "A point's mode is shadow in jevharness.yaml."),
+        (not permitted, "shadow", "No tool that the model knows is declared read-only; run `learn --read-only`."),
+        (not proven, "shadow", "No profile meets the bound yet. One goes live by itself when new episodes do."),
+        (True, "live", "Sure lookups are answered locally."),
+    )
+    mode, why = next((mode, why) for holds, mode, why in modes if holds)
+    journal = None
+    if home.journal.exists():
+        with open_records(home.journal) as records:
+            journal = records.summary()
+    return {
+        "home": str(home.path),
+        "mode": mode,
+        "why": why,
+        "config": config.hash,
+        "model": version,
+        "learned_at": model and datetime.fromtimestamp(model.learned_at, UTC).isoformat(timespec="seconds"),
+        "read_only": sorted(permitted),
+        "profiles": described,
+        "journal": journal,
+    }

@@ -1,0 +1,39 @@
+"""`wrap()`: puts a harness in front of a client."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from jevharness.deciders import Decider
+    from jevharness.harness import Harness
+    from jevharness.home import ConfigSource, PathLike
+
+Client = TypeVar("Client")
+
+
+def wrap(
+    client: Client,
+    home: PathLike | None = None,
+    config: ConfigSource = None,
+    *,
+    decider: Decider | None = None,
+    harness: Harness | None = None,
+) -> Client:
+    """A client of the same type, whose routine steps are answered locally once a model is installed.
+
+    `home`, `config` and `decider` are those of `Harness`; or pass a `harness` to share one between clients.
+    """
+    from jevharness.clients import sdk
+    from jevharness.harness import Harness
+
+    inner = sdk.client_inside(client)
+    if inner is None:
+        kind = f"{type(client).__module__}.{type(client).__qualname__}"
+        raise TypeError(f"jevharness cannot wrap a {kind}. It wraps OpenAI, AsyncOpenAI and their Azure clients.")
+    given = home is not None or config is not None or decider is not None
+    if harness and given:
+        raise TypeError("Pass either a harness, or the home, config and decider to make one from.")
+    if not harness and not given and sdk.is_wrapped(inner):
+        return client
+    return sdk.wrap_client(client, inner, harness or Harness(home, config, decider))

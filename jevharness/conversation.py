@@ -1,0 +1,256 @@
+"""What an agent and its LLM say to each other, free of any provider's types."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+import string
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from hashlib import blake2b
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+Json = dict[str, Any]
+CallKey = tuple[str, str]
+
+_ALPHABET = string.ascii_letters + string.digits
+# Frameworks add or drop these without changing what a tool accepts from us.
+_COSMETIC = frozenset({"title", "additionalProperties", "$schema"})
+_FAILURE = re.compile(
+    r"""^\W*(?:an?\s)?(?:\w*error|\w*exception|traceback|fail(?:ed|ure)|invalid|denied|unauthori[sz]ed|forbidden)\b
+        (?!s?["']?\s*:\s*(?:null|None|false|False|0\b|""|''|\[\]|\{\}))
+      | ^[^\n{\[]{0,80}\b(?:not\sfound|no\ssuch|does\snot\sexist|denied|failed)\b
+      | ^\s*\{[^{\[]*?["'](?:
+            error["']\s*:\s*(?:["'][^"']|\{\s*["']|true)
+          | (?:ok|success|found|valid|verified|authenticated|authori[sz]ed)["']\s*:\s*false
+          | status["']\s*:\s*["'](?:error|denied|not.found|unauthori[sz]ed|forbidden))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def digest(*parts: str) -> str:
+    """A short fingerprint that is the same in every process."""
+    return blake2b("\0".join(parts).encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def _check_characters(stem: str) -> str:
+    code = zlib.crc32(stem.encode(errors="replace"))
+    return _ALPHABET[code % 62] + _ALPHABET[code // 62 % 62]
+
+
+def new_local_id() -> str:
+    """Nine alphanumerics, which every provider accepts: a mark, six random characters and two that check them."""
+    stem = "J" + "".join(secrets.choice(_ALPHABET) for _ in range(6))
+    return stem + _check_characters(stem)
+
+
+def is_local_id(call_id: str) -> bool:
+    """Whether jevharness, rather than an LLM, made the tool call with this id."""
+    return len(call_id) == 9 and call_id[0] == "J" and call_id[7:] == _check_characters(call_id[:7])
+
+
+def canonical(arguments: object) -> str:
+    """One spelling for equal arguments, given as JSON text or parsed. Text that is not JSON stays as it is."""
+    if isinstance(arguments, str):
+        return _respell(arguments) if len(arguments) < 1000 else _respell.__wrapped__(arguments)
+    return json.dumps({} if arguments is None else arguments, sort_keys=True, ensure_ascii=False)
+
+
+@lru_cache(maxsize=8192)
+def _respell(text: str) -> str:
+    try:
+        return json.dumps(json.loads(text or "{}"), sort_keys=True, ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return text
+
+
+class Call(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+    """Spelled by `canonical`."""
+
+    @property
+    def key(self) -> CallKey:
+        return self.name, self.arguments
+
+    @property
+    def parsed(self) -> Json:
+        try:
+            arguments = json.loads(self.arguments)
+        except (ValueError, RecursionError):
+            return {}
+        return arguments if isinstance(arguments, dict) else {}
+
+
+class Message(NamedTuple):
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    call_id: str = ""
+    """The call that a tool result answers."""
+    flagged: bool = False
+    """The caller marked this tool result as an error."""
+
+    @property
+    def failed(self) -> bool:
+        return self.flagged or _reads_as_failure(self.text[:300])
+
+    @property
+    def empty(self) -> bool:
+        return len(self.text) < 10 and self.text.strip().lower() in ("", "[]", "{}", '""', "null", "none", "false")
+
+    @property
+    def local(self) -> bool:
+        return any(is_local_id(call.id) for call in self.calls)
+
+    @property
+    def size(self) -> int:
+        """About how many characters the message takes in a prompt."""
+        return 30 + len(self.text) + sum(70 + len(call.name) + len(call.arguments) for call in self.calls)
+
+
+@lru_cache(maxsize=4096)
+def _reads_as_failure(opening: str) -> bool:
+    return _FAILURE.search(opening) is not None
+
+
+class Tool(NamedTuple):
+    name: str
+    description: str
+    parameters: Json
+    read_only_hint: bool | None = None
+
+
+def _essence(schema: Any, names: bool = False) -> Any:
+    if isinstance(schema, dict):
+        return {
+            key: _essence(value, not names and key == "properties")
+            for key, value in schema.items()
+            if names or (key not in _COSMETIC and value not in ({}, []))
+        }
+    return [_essence(item) for item in schema] if isinstance(schema, list) else schema
+
+
+class Toolset(Mapping[str, Tool]):
+    """The function tools of a request, by name."""
+
+    def __init__(self, tools: Iterable[Tool] = (), inferred: bool = False) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self.inferred = inferred
+        """Worked out from calls, because the logs held no schemas."""
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._tools[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tools)
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for the same tools in any order and any provider's shape."""
+        essences = {
+            tool.name: (tool.description.split(), _essence({"type": "object"} | tool.parameters))
+            for tool in self.values()
+        }
+        return digest(orjson.dumps(essences, option=orjson.OPT_SORT_KEYS).decode())
+
+    @cached_property
+    def size(self) -> int:
+        return sum(60 + len(json.dumps(tool[:3])) for tool in self.values())
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """One request to an LLM."""
+
+    messages: tuple[Message, ...]
+    system: str = ""
+    tools: Toolset = field(default_factory=Toolset)
+    llm: str = ""
+    output: str = ""
+    """Fingerprint of the structured output that the request asks for; empty for free text."""
+    choices: frozenset[str] | None = None
+    """The tools that the request lets the reply call; None for all."""
+    parallel: bool = True
+    needs_llm: str = ""
+    """The request field, if any, that only an LLM can satisfy."""
+
+    @cached_property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(call for message in self.messages for call in message.calls)
+
+    @cached_property
+    def answers(self) -> dict[int, Call]:
+        """The call that each tool result answers, by the result's position. Some providers reuse ids."""
+        asked: dict[str, Call] = {}
+        answers = {}
+        for index, message in enumerate(self.messages):
+            for call in message.calls:
+                asked[call.id] = call
+            if message.role == "tool" and message.call_id in asked:
+                answers[index] = asked[message.call_id]
+        return answers
+
+    def with_messages(self, messages: Iterable[Message]) -> Conversation:
+        """Another state of the same agent, free of this request's constraints."""
+        return Conversation(tuple(messages), self.system, self.tools, self.llm, self.output)
+
+
+def history_digests(messages: Iterable[Message], parent: str = "") -> Iterator[str]:
+    """A fingerprint of the whole history at each message, call ids included."""
+    for message in messages:
+        if message.calls:
+            # Frameworks drop or trim the text beside tool calls when they send it back.
+            parent = digest(parent, *(part for call in message.calls for part in call))
+        else:
+            parent = digest(parent, message.role, message.call_id, message.text.strip())
+        yield parent
+
+
+class Usage(NamedTuple):
+    prompt: int = 0
+    cached: int = 0
+    completion: int = 0
+
+
+class Reply(NamedTuple):
+    message: Message
+    usage: Usage = Usage()
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A conversation from start to end."""
+
+    conversation: Conversation
+    id: str = ""
+    task_id: str = ""
+    success: bool | None = None
+    start: int = 0
+    """Messages before this one came from elsewhere, such as an agent that handed over."""
+
+    @cached_property
+    def task(self) -> str:
+        """Episodes of one task are not independent. Without an id, the same words from the user are the same task."""
+        said = (message.text for message in self.conversation.messages if message.role == "user")
+        return self.task_id or digest(*said, *(call.arguments for call in self.conversation.calls[:1]))
+
+    @cached_property
+    def steps(self) -> tuple[int, ...]:
+        """Where the agent spoke. A greeting before the user's first message is scripted, not an LLM call."""
+        messages = self.conversation.messages
+        start = next((i for i, message in enumerate(messages) if message.role == "user" or message.calls), 0)
+        return tuple(i for i in range(max(start, self.start), len(messages)) if messages[i].role == "assistant")
+
+    @cached_property
+    def has_local_steps(self) -> bool:
+        return any(is_local_id(call.id) for call in self.conversation.calls)

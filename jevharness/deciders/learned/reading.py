@@ -1,0 +1,267 @@
+"""The values that a message offers as arguments, each with where it stood."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import date
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+from jevharness.conversation import Call, CallKey, Conversation
+from jevharness.deciders.learned.documents import MAX_DEPTH, parse_document
+
+MAX_VALUES = 3000
+"""Read from one message."""
+MAX_VALUE_LENGTH = 120
+MAX_PROSE = 20_000
+MAX_RESULT = 256_000
+
+USER = "user"
+SYSTEM = "system"
+LIST_MARK = "\x1f"
+"""Opens and separates the items of a value that is a list."""
+
+_TOKEN = re.compile(r"[#@]?\w+(?:[-.@+/:]+\w+|'(?!s\b)\w+)*|[,.:;!?()\n]")
+_WORD = re.compile(r"[^\W_]+")
+_QUOTED = re.compile(r"""(?<!\w)['"‘“`]([^'"‘’“”`\n]{2,80})['"’”`](?!\w)""")
+_ID_LIKE = re.compile(r"[\d@_]")
+_DATA_KEY = re.compile(r"\d{3}|[\s@]")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
+_DATE = re.compile(
+    rf"\b(?:({_MONTH})\.? (\d\d?)(?:st|nd|rd|th)?|(\d\d?)(?:st|nd|rd|th)? (?:of )?({_MONTH}))\b(?:,? (\d{{4}})\b)?",
+    re.IGNORECASE,
+)
+_YEAR = re.compile(r"(20\d\d)-\d\d-\d\d")
+_RUN = re.compile(r"(.)\1+")
+_OTHER_LETTER = re.compile(r"[^\x00-\x7f]")
+_CLASSES = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "9" * 10)
+
+
+class Mention(NamedTuple):
+    value: str
+    place: int
+    """The word's number in prose, or the record's in a document."""
+    cues: tuple[str, ...] = ()
+    """The words around it in prose."""
+    beside: tuple[str, ...] = ()
+    """The names beside it in a document."""
+
+
+@lru_cache(maxsize=16384)
+def shape(value: str) -> str:
+    """The kinds of character in a value; with its length for codes, which have no lower case."""
+    if value.startswith(LIST_MARK):
+        return "list"
+    kinds = set(value.translate(_CLASSES))
+    if not value.isascii():
+        kinds = {kind if kind.isascii() else "A" if kind.isupper() else "a" for kind in kinds}
+    return "".join(sorted(kinds)) + ("" if "a" in kinds else str(len(value)))
+
+
+@lru_cache(maxsize=16384)
+def pattern(value: str) -> str:
+    """A finer shape: the order of the kinds of character."""
+    return (
+        "list"
+        if value.startswith(LIST_MARK)
+        else _RUN.sub(r"\1", _OTHER_LETTER.sub("a", value).translate(_CLASSES))[:12]
+    )
+
+
+def words(text: str) -> frozenset[str]:
+    """Lower-case words with a plural's ending cut."""
+    return frozenset(word.removesuffix("s") or word for word in _WORD.findall(text[:MAX_PROSE].lower()))
+
+
+name_words = lru_cache(maxsize=16384)(words)
+
+
+def spell(value: Any) -> str | None:
+    """An argument as the text that a mention of it would have; None if no mention could supply it."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list):
+        items = [None if isinstance(item, list) else spell(item) for item in value]
+        return "".join(LIST_MARK + item for item in items if item) if items and all(items) else None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    # Beyond 2**53 a float no longer holds the digits that were written.
+    return None if isinstance(value, float) and not abs(value) < 2**53 else str(value)
+
+
+def year_in(text: str) -> str:
+    return _year_in(text[:8000])
+
+
+@lru_cache(maxsize=1024)
+def _year_in(text: str) -> str:
+    found = _YEAR.search(text)
+    return found[1] if found else ""
+
+
+class Reading:
+    """One message: its mentions by source. A source is a speaker, or a tool and a path in its result."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.mentions: defaultdict[str, list[Mention]] = defaultdict(list)
+        self.names: set[str] = set()
+        self.facts: list[str] = []
+        """Flags and statuses at the top of a result."""
+        self._left = MAX_VALUES
+        self._records = 0
+
+    def add_prose(self, source: str, text: str, year: str = "", ids_only: bool = False) -> None:
+        text = text[:MAX_PROSE]
+        tokens = ["^", "^", *islice((found[0] for found in _TOKEN.finditer(text)), MAX_VALUES), "$"]
+        for i in range(2, len(tokens) - 1):
+            token = tokens[i]
+            if not token[-1].isalnum() or (ids_only and not _ID_LIKE.search(token)):
+                continue
+            self._add_span(source, tokens, i, i + 1)
+            if token[0].isupper() and not ids_only:
+                for end in range(i + 2, min(i + 5, len(tokens))):
+                    if not tokens[end - 1][0].isupper():
+                        break
+                    self._add_span(source, tokens, i, end)
+        if not ids_only:
+            for found in islice(_QUOTED.finditer(text), 50):
+                self.mentions[f"{source}|quoted"].append(Mention(found[1], -9, _lead(text, found.start())))
+            for day, start in _dates(text, year):
+                self.mentions[f"{source}|date"].append(Mention(day, -9, _lead(text, start)))
+
+    def _add_span(self, source: str, tokens: list[str], start: int, end: int) -> None:
+        value = " ".join(tokens[start:end])
+        if len(value) <= MAX_VALUE_LENGTH:
+            earlier, before, after = _cue(tokens[start - 2]), _cue(tokens[start - 1]), _cue(tokens[end])
+            cues = (f"<{before}", f"<<{earlier} {before}", f">{after}", f"<>{before} {after}")
+            self.mentions[f"{source}|{shape(value)}"].append(Mention(value, start, cues))
+
+    def add_result(self, tool: str) -> None:
+        document = parse_document(self.text)
+        if isinstance(document, str) and len(document.split(None, 1)) > 1:
+            self.add_prose(f"{tool}:text", document, ids_only=True)
+            lines = [line.strip() for line in document[:MAX_PROSE].splitlines() if line.strip()]
+            # A heading often shares a line with the first item.
+            document = [lines[0].rpartition(": ")[2], *lines[1:]] if lines else []
+        elif isinstance(document, dict):
+            self.facts = [f"{tool}.{key}={value}" for key, value in islice(document.items(), 30) if _is_status(value)]
+        self.add_document(f"{tool}:", document)
+
+    def add_document(self, path: str, node: Any, beside: tuple[str, ...] = (), depth: int = 0) -> None:
+        if self._left <= 0 or depth > MAX_DEPTH:
+            return
+        if isinstance(node, dict):
+            self._add_object(path, node, beside, depth)
+        elif isinstance(node, list):
+            self._add(f"{path}[all]", node[:51] if len(node) <= 50 else None, 0, ())
+            for item in node[: self._left]:
+                self.add_document(f"{path}[]", item, (), depth + 1)
+        else:
+            self._add(path, node, self._records, beside)
+
+    def _add_object(self, path: str, node: dict[str, Any], beside: tuple[str, ...], depth: int) -> None:
+        if _keys_are_data(node):
+            for key, child in islice(node.items(), self._left):
+                self._add(f"{path}.*key", key, self._records, ())
+                self.add_document(f"{path}.*", child, (key,), depth + 1)
+            return
+        self._records += 1
+        record = self._records
+        names = [child for child in node.values() if type(child) is str and _is_name(child)]
+        self.names.update(names)
+        beside = (*beside, *names[:8])
+        for key, child in islice(node.items(), self._left):
+            if isinstance(child, dict | list):
+                self.add_document(f"{path}.{key}", child, (), depth + 1)
+            else:
+                self._add(f"{path}.{key}", child, record, beside)
+
+    def _add(self, source: str, node: Any, record: int, beside: tuple[str, ...]) -> None:
+        self._left -= 1
+        value = node if type(node) is str else spell(node)
+        if value and (len(value) <= MAX_VALUE_LENGTH or isinstance(node, list)):
+            self.mentions[source].append(Mention(value, record, (), beside))
+
+
+class Passage(NamedTuple):
+    """All that the reading of a message depends on, so that it can be kept for the next request."""
+
+    speaker: str
+    text: str
+    tool: str = ""
+    calls: tuple[CallKey, ...] = ()
+    year: str = ""
+
+
+def passages(conversation: Conversation) -> Iterator[tuple[int, Passage]]:
+    """The system prompt, at -1, then each message."""
+    year = year_in(conversation.system)
+    yield -1, Passage(SYSTEM, conversation.system[:MAX_PROSE])
+    for index, message in enumerate(conversation.messages):
+        if message.role == "tool":
+            call = conversation.answers.get(index)
+            readable = call and len(message.text) <= MAX_RESULT and not message.failed
+            yield index, Passage("tool", message.text if readable else "", call.name if call else "")
+            year = year or year_in(message.text)
+        elif message.calls:
+            yield index, Passage("assistant", "", "", tuple(call.key for call in message.calls))
+        else:
+            yield index, Passage(message.role, message.text[:MAX_PROSE], "", (), year)
+
+
+def read(passage: Passage) -> Reading:
+    reading = Reading(passage.text)
+    if passage.speaker == "tool":
+        reading.add_result(passage.tool)
+    elif passage.speaker in (USER, SYSTEM):
+        reading.add_prose(passage.speaker, passage.text, passage.year, ids_only=passage.speaker == SYSTEM)
+    for tool, arguments in passage.calls:
+        for parameter, argument in Call("", tool, arguments).parsed.items():
+            reading.add_document(f"{tool}({parameter})", argument)
+    return reading
+
+
+@lru_cache(maxsize=16384)
+def _cue(token: str) -> str:
+    """Names and ids beside a value count by their shape, so that the model keeps none."""
+    return token if token.islower() and token.isalpha() else shape(token)
+
+
+def _lead(text: str, start: int) -> tuple[str, ...]:
+    return tuple(f"<{_cue(word)}" for word in text[max(0, start - 30) : start].split()[-1:])
+
+
+def _dates(text: str, year: str) -> Iterator[tuple[str, int]]:
+    """Dates that spell their month, as ISO dates. 01/02 is ambiguous and is left to the LLM."""
+    for found in islice(_DATE.finditer(text), 50):
+        month = _MONTHS.index((found[1] or found[4]).casefold()[:3]) + 1
+        try:
+            yield date(int(found[5] or year), month, int(found[2] or found[3])).isoformat(), found.start()
+        except ValueError:
+            continue
+
+
+def _is_name(value: str) -> bool:
+    return 2 < len(value) <= 60 and value[0].isalpha() and value[-1].isalpha()
+
+
+def _is_status(value: Any) -> bool:
+    return isinstance(value, bool) or (
+        isinstance(value, str) and len(value) < 20 and value.islower() and _is_name(value)
+    )
+
+
+def _keys_are_data(node: dict[str, Any]) -> bool:
+    """Whether an object is a table keyed by ids or names, rather than a record with fields."""
+    if not node or len(set(map(type, node.values()))) > 1:
+        return False
+    key, child = next(iter(node.items()))
+    if isinstance(child, dict) and key in child.values():
+        return True
+    return len(node) > 24 or 2 * sum(1 for key in node if _DATA_KEY.search(key)) > len(node)

@@ -1,0 +1,64 @@
+"""The folder that holds the configuration, the journal and the numbered models."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jevharness.config import Config, load_config, with_read_only
+from jevharness.errors import HomeError
+from jevharness.home.files import write_atomically
+from jevharness.home.models import Models
+
+PathLike = str | os.PathLike[str]
+ConfigSource = PathLike | Mapping[str, Any] | None
+
+_OURS = {"jevharness.yaml", ".gitignore", "models", "journal.db", "journal.db-wal", "journal.db-shm"}
+
+
+class Home:
+    def __init__(self, path: PathLike | None = None, config: ConfigSource = None) -> None:
+        self.path = Path(path or os.environ.get("JEVHARNESS_HOME") or ".jevharness").expanduser().absolute()
+        self.journal = self.path / "journal.db"
+        self.models = Models(self.path / "models")
+        self._settings = config if isinstance(config, Mapping) else None
+        self._named = config is not None and not isinstance(config, Mapping)
+        self.yaml = self.path / "jevharness.yaml"
+        if config is not None and not isinstance(config, Mapping):
+            self.yaml = Path(config).expanduser().absolute()
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if (ignore := self.path / ".gitignore").exists():
+                return
+            # A folder with other things in it is the user's own: neither lock it nor hide those from git.
+            if {entry.name for entry in self.path.iterdir() if entry.name[0] != "."} <= _OURS:
+                self.path.chmod(0o700)
+                write_atomically(ignore, b"*\n!jevharness.yaml\n")
+            else:
+                write_atomically(ignore, b"/journal.db*\n/models/\n")
+        except OSError as error:
+            raise HomeError(f"Cannot write to {self.path}: {error.strerror}. Choose another home.") from None
+
+    def config(self) -> Config:
+        if self._settings is not None:
+            return load_config(self._settings)
+        return load_config(self.yaml) if self._named or self.yaml.exists() else Config()
+
+    def set_read_only(self, patterns: list[str]) -> None:
+        write_atomically(self.yaml.resolve(), with_read_only(self.yaml, patterns).encode())
+
+    def stamp(self) -> tuple[object, ...]:
+        """Changes when the configuration or the current model does."""
+        return _stamp(self.yaml), _stamp(self.models.pointer)
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino

@@ -1,0 +1,96 @@
+"""Writes steps off the request path. Nothing that goes wrong here reaches the agent."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+
+from jevharness.failures import Failures
+from jevharness.home import Home
+from jevharness.home.database import connect
+from jevharness.home.records import Records, Step
+
+BATCH_SECONDS = 0.05
+MAX_WAITING = 20_000
+
+_journals: weakref.WeakSet[Journal] = weakref.WeakSet()
+_inherited: list[object] = []
+
+
+class Journal:
+    """The writer is an ordinary thread that ends when idle, so that a process writes all it has before it exits."""
+
+    def __init__(self, home: Home, failures: Failures, after_write: Callable[[Records, list[Step]], None]) -> None:
+        self._home, self._failures, self._after_write = home, failures, after_write
+        self._start()
+        _journals.add(self)
+
+    def _start(self) -> None:
+        self._waiting: deque[Step] = deque()
+        self._lock, self._reading, self._hurry = threading.Lock(), threading.Lock(), threading.Event()
+        self._thread: threading.Thread | None = None
+        self._writer: Records | None = None
+        self._reader: Records | None = None
+
+    def _after_fork(self) -> None:
+        # SQLite connections must be neither used nor closed in a child process.
+        _inherited.append((self._writer, self._reader))
+        self._start()
+
+    def record(self, step: Step) -> None:
+        with self._lock:
+            if len(self._waiting) >= MAX_WAITING:
+                self._failures.note("journal", "steps arrive faster than they can be written")
+                return
+            self._waiting.append(step)
+            if step.control:
+                self._hurry.set()
+            if self._thread is None:
+                thread = threading.Thread(target=self._drain, name="jevharness-journal", daemon=False)
+                with self._failures.caught("journal"):
+                    thread.start()
+                    self._thread = thread
+
+    def flush(self) -> None:
+        while thread := self._thread:
+            self._hurry.set()
+            thread.join()
+
+    def _drain(self) -> None:
+        while True:
+            self._hurry.wait(BATCH_SECONDS)
+            with self._lock:
+                steps, self._waiting = list(self._waiting), deque()
+                if not steps:
+                    self._hurry.clear()
+                    self._thread = None
+                    return
+                if any(step.control for step in steps):
+                    self._hurry.clear()
+            with self._failures.caught("journal", len(steps)):
+                if self._writer is None:
+                    self._home.create()
+                    self._writer = Records(connect(self._home.journal))
+                self._writer.add(steps)
+                with self._failures.caught("promotion"):
+                    self._after_write(self._writer, steps)
+
+    def in_control(self, history: str) -> bool:
+        """Whether any process drew this episode for the control group. False if that cannot be read at once."""
+        with self._reading, self._failures.caught("journal"):
+            if self._reader is None and self._home.journal.exists():
+                self._reader = Records(connect(self._home.journal, timeout=0.01))
+            return self._reader is not None and self._reader.in_control(history)
+        return False
+
+
+def _after_fork() -> None:
+    for journal in _journals:
+        journal._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

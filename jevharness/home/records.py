@@ -1,0 +1,193 @@
+"""Steps and episodes, in and out of the journal's tables."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from jevharness.conversation import (
+    Call,
+    Conversation,
+    Episode,
+    Json,
+    Message,
+    Reply,
+    Tool,
+    Toolset,
+    Usage,
+    digest,
+    history_digests,
+)
+from jevharness.errors import HomeError
+from jevharness.home.database import connect
+from jevharness.reasons import Reason
+
+
+@dataclass
+class Step:
+    """One request, and what became of it."""
+
+    at: float
+    config: str
+    conversation: Conversation | None = None
+    """None if the request could not be read."""
+    reason: Reason = Reason.FAILURE
+    answer: Json | None = None
+    """What the decider proposed, and the ruling on each proposal."""
+    reply: Reply | None = None
+    error: str | None = None
+    control: bool = False
+    unproven: bool = False
+    model: int | None = None
+    decide_ms: float = 0
+    llm_ms: float | None = None
+
+
+class Records:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+        self._run = connection.execute
+
+    def add(self, steps: Iterable[Step]) -> None:
+        with self.connection:
+            self._run("BEGIN IMMEDIATE")
+            stored: dict[object, str] = {}
+            for step in steps:
+                self._add(step, stored)
+
+    def _add(self, step: Step, stored: dict[object, str]) -> None:
+        conversation, usage = step.conversation, step.reply.usage if step.reply else Usage()
+        episode = request = reply = None
+        if conversation is not None:
+            messages = [*conversation.messages, *([step.reply.message] if step.reply else [])]
+            chain = ["", *history_digests(messages)]
+            self._store_history(messages, chain)
+            request, reply = chain[len(conversation.messages)], chain[-1] if step.reply else None
+            episode = self._continued(conversation, chain) or self._new_episode(step, conversation, stored)
+            self._run(
+                """UPDATE episodes SET head = ?, updated = ?, control = control | ?, unproven = unproven | ?
+                   WHERE id = ?""",
+                (chain[-1], step.at, step.control, step.unproven, episode),
+            )
+        self._run(
+            "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(secrets.token_hex(8), episode, step.at, request, reply, conversation and conversation.llm),
+                *(step.reason is Reason.ACCEPTED, step.reason.value, step.answer and json.dumps(step.answer)),
+                *(step.error, step.control, *usage, step.decide_ms, step.llm_ms, step.config, step.model),
+            ),
+        )
+
+    def _store_text(self, value: object) -> str:
+        body = json.dumps(value)
+        key = digest(body)
+        self._run("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", (key, body))
+        return key
+
+    def _store_history(self, messages: list[Message], chain: list[str]) -> None:
+        for index in range(len(messages), 0, -1):
+            if self._one("SELECT 1 FROM histories WHERE digest = ?", chain[index]):
+                break
+            text = self._store_text(messages[index - 1])
+            self._run("INSERT INTO histories VALUES (?, ?, ?)", (chain[index], chain[index - 1], text))
+
+    def _continued(self, conversation: Conversation, chain: list[str]) -> str | None:
+        """The episode that ends where this request's history does. Among episodes alike so far, any will do."""
+        query = "SELECT id FROM episodes WHERE head = ? AND toolset = ? ORDER BY updated DESC LIMIT 1"
+        for index in range(len(conversation.messages), 0, -1):
+            if found := self._one(query, chain[index], conversation.tools.digest):
+                return str(found)
+        return None
+
+    def _new_episode(self, step: Step, conversation: Conversation, stored: dict[object, str]) -> str:
+        for key, value in ((conversation.system,) * 2, (id(conversation.tools), [*conversation.tools.values()])):
+            if key not in stored:
+                stored[key] = self._store_text(value)
+        episode, prompt, tools = secrets.token_hex(6), stored[conversation.system], stored[id(conversation.tools)]
+        self._run(
+            "INSERT INTO episodes VALUES (?, ?, ?, '', ?, ?, ?, ?, ?, ?, 0, 0)",
+            (
+                *(episode, step.at, step.at, conversation.llm, prompt, tools, conversation.output),
+                *(conversation.tools.digest, len(conversation.messages)),
+            ),
+        )
+        return episode
+
+    def _one(self, query: str, *values: object) -> Any:
+        row = self._run(query, values).fetchone()
+        return row[0] if row else None
+
+    def in_control(self, history: str) -> bool:
+        return bool(self._one("SELECT 1 FROM steps WHERE reply = ? AND control = 1", history))
+
+    def count_unproven(self, since: float) -> int:
+        return int(self._one("SELECT count(*) FROM episodes WHERE unproven = 1 AND started >= ?", since))
+
+    def note(self, name: str) -> str | None:
+        return self._one("SELECT value FROM notes WHERE name = ?", name)  # type: ignore[no-any-return]
+
+    def set_note(self, name: str, value: str) -> None:
+        self._run(
+            "INSERT INTO notes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value", (name, value)
+        )
+
+    def episodes(self, most: int, unproven_since: float | None = None) -> list[Episode]:
+        """The latest episodes, oldest first."""
+
+        @lru_cache(maxsize=1024)
+        def text(key: str) -> Any:
+            return json.loads(self._one("SELECT body FROM texts WHERE digest = ?", key))
+
+        @cache
+        def toolset(key: str) -> Toolset:
+            return Toolset(Tool(*tool) for tool in text(key))
+
+        rows = self._run(
+            """SELECT id, head, prompt, tools, llm, output, start FROM episodes
+               WHERE unproven >= ? AND started >= ? ORDER BY started DESC LIMIT ?""",
+            (unproven_since is not None, unproven_since or 0, most),
+        ).fetchall()
+        return [
+            Episode(Conversation(self._messages(head), text(prompt), toolset(tools), llm, output), episode, start=start)
+            for episode, head, prompt, tools, llm, output, start in reversed(rows)
+        ]
+
+    def _messages(self, head: str) -> tuple[Message, ...]:
+        rows = self._run(
+            """WITH RECURSIVE chain (parent, message, depth) AS (
+                   SELECT parent, message, 0 FROM histories WHERE digest = ?
+                   UNION ALL
+                   SELECT h.parent, h.message, depth + 1 FROM histories h JOIN chain ON h.digest = chain.parent)
+               SELECT body FROM chain JOIN texts ON texts.digest = chain.message ORDER BY depth DESC""",
+            (head,),
+        )
+        fields = (json.loads(body) for (body,) in rows)
+        return tuple(Message(role, text, tuple(Call(*c) for c in calls), *rest) for role, text, calls, *rest in fields)
+
+    def summary(self) -> Json:
+        names = ("steps", "local_steps", "prompt_tokens", "cached_tokens", "completion_tokens")
+        totals = self._run(
+            "SELECT count(*), sum(local), sum(prompt_tokens), sum(cached_tokens), sum(completion_tokens) FROM steps"
+        ).fetchone()
+        return {
+            "episodes": self._one("SELECT count(*) FROM episodes"),
+            "control_episodes": self._one("SELECT count(*) FROM episodes WHERE control = 1"),
+            **{name: int(total or 0) for name, total in zip(names, totals, strict=True)},
+            "reasons": dict(self._run("SELECT reason, count(*) FROM steps GROUP BY reason ORDER BY 2 DESC")),
+        }
+
+
+@contextmanager
+def open_records(path: Path) -> Iterator[Records]:
+    try:
+        with closing(connect(path)) as connection:
+            yield Records(connection)
+    except sqlite3.Error as error:
+        raise HomeError(f"The journal {path} cannot be read: {error}. Move it away to start a new one.") from None

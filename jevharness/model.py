@@ -1,0 +1,56 @@
+"""What `learn` produces: for each agent a decider, and for each of its profiles the evidence to use it."""
+
+from __future__ import annotations
+
+import time
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from jevharness.calibration.evidence import Evidence, Rung
+from jevharness.config import Calibration
+from jevharness.conversation import Conversation
+from jevharness.deciders.learned.decider import LearnedDecider
+from jevharness.habits import Habits
+from jevharness.profile import Profile
+
+FORMAT = 1
+
+
+class Standing(BaseModel):
+    profile: Profile
+    habits: Habits
+    evidence: Evidence
+
+    def rung(self, wanted: Calibration) -> Rung | None:
+        """None unless the evidence meets the bound as it is configured now."""
+        holds = self.evidence.bound <= wanted.max_waste and self.evidence.risk <= wanted.risk
+        return self.evidence.rung if holds else None
+
+
+class Agent(BaseModel):
+    decider: LearnedDecider
+    standings: list[Standing]
+
+
+class Match(NamedTuple):
+    agent: Agent
+    standing: Standing
+    differences: list[str]
+
+
+class Model(BaseModel):
+    format: Literal[1] = 1
+    learned_at: float = Field(default_factory=time.time)
+    agents: list[Agent]
+
+    def match(self, conversation: Conversation, wanted: Calibration) -> Match | None:
+        """The request's profile, or else the nearest of an agent that uses these tools."""
+        matches = [
+            Match(agent, standing, differences)
+            for agent in self.agents
+            for standing in agent.standings
+            if not (differences := standing.profile.differences(conversation))
+            or 2 * sum(tool in conversation.tools for tool in agent.decider.tools) >= len(agent.decider.tools)
+        ]
+        return min(matches, key=lambda m: (len(m.differences), m.standing.rung(wanted) is None), default=None)

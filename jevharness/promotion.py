@@ -1,0 +1,56 @@
+"""Takes a profile out of shadow once the episodes recorded since `learn` meet the bound."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+
+from jevharness.config import Config
+from jevharness.home import Home
+from jevharness.home.records import Records
+from jevharness.model import Agent, Model
+from jevharness.profile import Cohort, sort_by_agent
+
+LOOKS = (20, 40, 80, 160, 320, 640)
+"""A profile is tested when it has this many fresh episodes. The looks share the risk between them."""
+SHARES = (0.3, 0.25, 0.2, 0.1, 0.1, 0.05)
+MAX_EPISODES = 2000
+
+logger = logging.getLogger("jevharness")
+
+
+def promote(home: Home, config: Config, records: Records, version: int, model: Model) -> None:
+    """Install a new version of the model if a profile has earned it. Runs on the journal's thread."""
+    count, key = records.count_unproven(model.learned_at), f"looked {model.learned_at}"
+    looked = int(records.note(key) or 0)
+    if count < max(LOOKS[0], looked + max(5, looked // 5)):
+        return
+    records.set_note(key, str(count))
+    from jevharness.certify import certify  # SciPy is slow to import, and most processes never get here.
+
+    agents = [agent.model_copy(update={"standings": list(agent.standings)}) for agent in model.agents]
+    promoted = False
+    for agent, (profile, episodes) in _waiting(model.model_copy(update={"agents": agents}), config, records):
+        look = sum(size <= len(episodes) for size in LOOKS) - 1
+        risk = config.calibration.risk * SHARES[look]
+        cohort, decider = (profile, episodes[: LOOKS[look]]), agent.decider
+        standing = certify(cohort, lambda _, decider=decider: decider, decider.reads, config, risk)  # type: ignore[misc]
+        if standing.evidence.rung:
+            agent.standings = [standing, *(each for each in agent.standings if each.profile != profile)]
+            promoted = True
+    if promoted and home.models.current() == version:
+        installed = home.models.install(model.model_copy(update={"agents": agents}))
+        logger.info("A profile met the bound in shadow and is now live, as model %d.", installed)
+
+
+def _waiting(model: Model, config: Config, records: Records) -> Iterator[tuple[Agent, Cohort]]:
+    fresh = []
+    for episode in records.episodes(MAX_EPISODES, unproven_since=model.learned_at):
+        match = model.match(episode.conversation, config.calibration)
+        if match and not episode.has_local_steps and (match.differences or not match.standing.rung(config.calibration)):
+            fresh.append(episode)
+    for cohorts in sort_by_agent(fresh):
+        for profile, episodes in cohorts:
+            match = model.match(episodes[0].conversation, config.calibration)
+            if match and len(episodes) >= LOOKS[0]:
+                yield match.agent, (profile, episodes)

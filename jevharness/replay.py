@@ -1,0 +1,180 @@
+"""Plays recorded episodes back with local steps on, to count what they would save and waste.
+
+A local call changes the states after it, so each threshold needs its own replay. A call is useful if the recorded
+agent made it before its next write. The LLM is assumed not to repeat a lookup whose result it already has.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from jevharness.calibration.evidence import Rung, Tally, ToolTally
+from jevharness.conversation import Call, CallKey, Episode, Message, new_local_id
+from jevharness.deciders import Decider, Proposal
+from jevharness.step import Policy, Thresholds, obstacle, rule
+
+CHARACTERS_PER_TOKEN = 4
+OUTPUT_PRICE = 4
+CACHED_PRICE = 0.1
+
+_LOCAL_ID = new_local_id()
+
+
+class Replay:
+    def __init__(
+        self, episodes: Sequence[Episode], decider_for: Callable[[Episode], Decider], reads: Collection[str]
+    ) -> None:
+        results = {
+            call.key: episode.conversation.messages[index]
+            for episode in episodes
+            for index, call in episode.conversation.answers.items()
+        }
+        self._recordings = [_Recording(episode, decider_for(episode), reads, results) for episode in episodes]
+
+    def at(self, rung: Rung, policy: Policy) -> Tally:
+        policy = replace(policy, thresholds=Thresholds(rung))
+        tally = Tally(episodes=len(self._recordings))
+        tools: defaultdict[str, ToolTally] = defaultdict(ToolTally)
+        tasks: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+        for recording in self._recordings:
+            calls, wasted = tally.local_calls, tally.wasted
+            recording.play(policy, tally, tools)
+            cluster = tasks[recording.episode.task]
+            cluster[0] += tally.local_calls - calls
+            cluster[1] += tally.wasted - wasted
+        tally.tools = dict(sorted(tools.items()))
+        tally.clusters = [(calls, wasted) for calls, wasted in tasks.values()]
+        tally.tasks = len(tasks)
+        return tally
+
+
+class _Meter:
+    """Prices a conversation's LLM calls, without and with a prompt cache."""
+
+    def __init__(self, fixed: int) -> None:
+        self.prompt, self.cached = fixed, 0
+        self.cost = self.cached_cost = 0.0
+
+    def call(self, reply: Message) -> float:
+        cost = (self.prompt + OUTPUT_PRICE * reply.size) / CHARACTERS_PER_TOKEN
+        self.cost += cost
+        self.cached_cost += cost - (1 - CACHED_PRICE) * self.cached / CHARACTERS_PER_TOKEN
+        self.cached = self.prompt
+        return cost
+
+
+class _Recording:
+    def __init__(
+        self, episode: Episode, decider: Decider, reads: Collection[str], known: dict[CallKey, Message]
+    ) -> None:
+        self.episode, self._decider, self._reads, self._known = episode, decider, reads, known
+        self._whole = whole = episode.conversation
+        self._fixed = len(whole.system) + whole.tools.size
+        self._proposals: dict[int, Sequence[Proposal]] = {}
+        self._alone = meter = _Meter(self._fixed)
+        self._prices: dict[int, float] = {}
+        steps = set(episode.steps)
+        for index, message in enumerate(whole.messages):
+            if index in steps:
+                self._prices[index] = meter.call(message)
+            meter.prompt += message.size
+
+    def _writes(self, message: Message) -> bool:
+        return any(call.name not in self._reads for call in message.calls)
+
+    def _result_ahead(self, step: int, key: CallKey) -> int | None:
+        messages, answers = self._whole.messages, self._whole.answers
+        for index in range(step, len(messages)):
+            if self._writes(messages[index]):
+                break
+            if index in answers and answers[index].key == key:
+                return index
+        return None
+
+    def _accepted(self, history: list[Message], policy: Policy) -> Sequence[Proposal]:
+        state = self._whole.with_messages(history)
+        if obstacle(state, policy):
+            return ()
+        # Most states recur at every threshold.
+        known = hash(state.messages)
+        if known not in self._proposals:
+            self._proposals[known] = self._decider.propose(state)
+        return rule(state, self._proposals[known], policy).accepted
+
+    def play(self, policy: Policy, tally: Tally, tools: defaultdict[str, ToolTally]) -> None:
+        messages, answers = self._whole.messages, self._whole.answers
+        history: list[Message] = []
+        fetched: set[CallKey] = set()
+        skipped: set[Call] = set()
+        meter = _Meter(self._fixed)
+        asking = True
+        for index, message in enumerate(messages):
+            added = len(history)
+            if index in self._prices:
+                while asking and (accepted := self._accepted(history, policy)):
+                    history += self._local_step(index, accepted, tally, tools)
+                    fetched.update(proposal.key for proposal in accepted)
+                meter.prompt += sum(each.size for each in history[added:])
+                added = len(history)
+                if self._writes(message):
+                    fetched.clear()
+                skipped = {call for call in message.calls if call.key in fetched}
+                fetched -= {call.key for call in skipped}
+                for call in message.calls:
+                    if call.name in self._reads:
+                        tools[call.name].agent_calls += 1
+                # Once the LLM is asked, it goes on to its first step that local calls have not covered.
+                asking = not message.calls or len(skipped) < len(set(message.calls))
+                if asking:
+                    history.append(message._replace(calls=tuple(c for c in message.calls if c not in skipped)))
+                    meter.call(history[-1])
+                    tally.llm_calls += 1
+                    tally.turns += 1
+                else:
+                    self._credit(index, tools)
+            elif answers.get(index) not in skipped:
+                history.append(message)
+            meter.prompt += sum(each.size for each in history[added:])
+        tally.steps += len(self._prices)
+        tally.cost += meter.cost
+        tally.cached_cost += meter.cached_cost
+        tally.cost_alone += self._alone.cost
+        tally.cached_cost_alone += self._alone.cached_cost
+
+    def _local_step(
+        self, step: int, accepted: Sequence[Proposal], tally: Tally, tools: defaultdict[str, ToolTally]
+    ) -> list[Message]:
+        calls = [Call(_LOCAL_ID + "+" * i, *proposal.key) for i, proposal in enumerate(accepted)]
+        results = []
+        for call in calls:
+            ahead = self._result_ahead(step, call.key)
+            for counter in (tally, tools[call.name]):
+                counter.local_calls += 1
+                counter.wasted += ahead is None
+            if ahead is None:
+                result = self._known.get(call.key) or self._unrecorded(call.name)
+            else:
+                result = self._whole.messages[ahead]
+                tools[call.name].early += any(each.role == "user" for each in self._whole.messages[step:ahead])
+            results.append(result._replace(call_id=call.id))
+        tally.turns += 1
+        return [Message("assistant", calls=tuple(calls)), *results]
+
+    def _unrecorded(self, tool: str) -> Message:
+        """Nobody knows what this call would return. It gives no values, and costs what the tool's results do."""
+        sizes = [
+            len(self._whole.messages[index].text) for index, call in self._whole.answers.items() if call.name == tool
+        ]
+        return Message("tool", " " * max(sizes, default=500), flagged=True)
+
+    def _credit(self, step: int, tools: defaultdict[str, ToolTally]) -> None:
+        reply = self._whole.messages[step]
+        calls, cost = reply.calls, self._prices[step]
+        # With a cache, the next LLM call still pays in full for the new part of the skipped call's prompt.
+        cached_cost = CACHED_PRICE * cost + (1 - CACHED_PRICE) * OUTPUT_PRICE * reply.size / CHARACTERS_PER_TOKEN
+        for call in calls:
+            tools[call.name].llm_calls_saved += 1 / len(calls)
+            tools[call.name].tokens_saved += cost / len(calls)
+            tools[call.name].cached_tokens_saved += cached_cost / len(calls)

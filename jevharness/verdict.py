@@ -1,0 +1,41 @@
+"""What the harness answers for one request."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from jevharness.conversation import Json
+from jevharness.home.records import Step
+from jevharness.reasons import Reason
+from jevharness.wire.format import Format
+
+
+@dataclass
+class Verdict:
+    request: Mapping[str, Any]
+    """What to send to the LLM if there is no `reply`."""
+    reason: Reason
+    format: Format
+    reply: Json | None = None
+    """The local answer, as the provider would have sent it."""
+    step: Step | None = field(default=None, repr=False)
+    """The journal's entry, until `after_llm` completes it."""
+
+    @property
+    def local(self) -> bool:
+        return self.reply is not None
+
+    @property
+    def events(self) -> list[Json]:
+        """The local answer as the events of a stream."""
+        return self.format.events(self.request, self.reply) if self.reply else []
+
+    def encode(self) -> tuple[str, bytes]:
+        """The local answer as an HTTP body, after its content type."""
+        if self.request.get("stream") is True:
+            return "text/event-stream", self.format.encode_stream(self.events)
+        return "application/json", orjson.dumps(self.reply)

@@ -1,0 +1,1 @@
+"""Providers' JSON, parsed once into our own types, and local replies rendered back."""

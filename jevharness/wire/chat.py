@@ -1,0 +1,142 @@
+"""OpenAI Chat Completions."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import orjson
+
+from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical
+from jevharness.errors import WireError
+from jevharness.wire.format import Format, fingerprint, listed, parse_tools, plain, text_of
+
+_LLM_ONLY = ("logprobs", "audio", "functions", "web_search_options")
+
+
+class Chat(Format):
+    name = "chat"
+    path = "/chat/completions"
+
+    def parse(self, request: Mapping[str, Any]) -> Conversation:
+        system, messages = [], []
+        for item in listed(request["messages"], "messages"):
+            raw = item if type(item) is dict else plain(item)
+            if raw.get("role") in ("system", "developer"):
+                system.append(text_of(raw.get("content")))
+            else:
+                messages.append(_message(raw))
+        output = request.get("response_format")
+        several = isinstance(request.get("n"), int) and request["n"] != 1
+        return Conversation(
+            tuple(messages),
+            "\n".join(system),
+            parse_tools(request.get("tools")),
+            str(request.get("model") or ""),
+            fingerprint(output) if output and output != {"type": "text"} else "",
+            _choices(request.get("tool_choice")),
+            request.get("parallel_tool_calls") is not False,
+            "n" if several else next((field for field in _LLM_ONLY if request.get(field)), ""),
+        )
+
+    def parse_reply(self, body: Json) -> Reply:
+        usage = body.get("usage") or {}
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        return Reply(
+            _message(body["choices"][0]["message"] | {"role": "assistant"}),
+            Usage(usage.get("prompt_tokens") or 0, cached or 0, usage.get("completion_tokens") or 0),
+        )
+
+    def collect(self, events: Iterable[Json]) -> Json | None:
+        text: list[str] = []
+        calls: dict[object, Json] = {}
+        usage, finished = None, False
+        for event in events:
+            usage = event.get("usage") or usage
+            for choice in event.get("choices") or ():
+                if choice.get("index"):
+                    continue
+                finished = finished or bool(choice.get("finish_reason"))
+                delta = choice.get("delta") or {}
+                text.append(delta.get("content") or "")
+                for part in delta.get("tool_calls") or ():
+                    blank = {"id": "", "function": {"name": "", "arguments": ""}}
+                    call = calls.setdefault(part.get("index", part.get("id")), blank)
+                    call["id"] = part.get("id") or call["id"]
+                    for field in ("name", "arguments"):
+                        call["function"][field] += (part.get("function") or {}).get(field) or ""
+        message = {"content": "".join(text), "tool_calls": list(calls.values())}
+        return {"choices": [{"message": message}], "usage": usage} if finished else None
+
+    def render(self, request: Mapping[str, Any], calls: Sequence[Call]) -> Json:
+        message = render_message(Message("assistant", calls=tuple(calls)))
+        return {
+            "id": f"chatcmpl-{calls[0].id}",
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": request.get("model"),
+            "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls", "logprobs": None}],
+            "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+        }
+
+    def events(self, request: Mapping[str, Any], body: Json) -> list[Json]:
+        head = {key: body[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
+        choice = body["choices"][0]
+        deltas = [
+            {"role": "assistant", "content": choice["message"]["content"]},
+            *({"tool_calls": [call | {"index": i}]} for i, call in enumerate(choice["message"].get("tool_calls", ()))),
+        ]
+        events = [head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+        events.append(head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]})
+        if (request.get("stream_options") or {}).get("include_usage"):
+            events.append(head | {"choices": [], "usage": body["usage"]})
+        return events
+
+    def encode_stream(self, events: Iterable[Json]) -> bytes:
+        return b"".join(b"data: %s\n\n" % orjson.dumps(event) for event in events) + b"data: [DONE]\n\n"
+
+
+def _message(raw: Json) -> Message:
+    role, content = raw.get("role"), raw.get("content")
+    text = content if type(content) is str else text_of(content)
+    if role == "assistant":
+        calls = raw.get("tool_calls")
+        return Message(role, text, tuple(map(_call, listed(calls, "tool_calls"))) if calls else ())
+    if role == "user":
+        return Message(role, text)
+    if role in ("tool", "function"):
+        return Message("tool", text, (), str(raw.get("tool_call_id") or ""))
+    raise WireError(f"a message has the role {role!r}; expected system, user, assistant or tool")
+
+
+def _call(item: Any) -> Call:
+    raw = plain(item)
+    function = plain(raw.get("function") or raw.get("custom") or {})
+    if not isinstance(name := function.get("name"), str):
+        raise WireError('a tool call has no "function" with a "name"')
+    return Call(str(raw.get("id") or ""), name, canonical(function.get("arguments", function.get("input"))))
+
+
+def _choices(choice: Any) -> frozenset[str] | None:
+    if not choice or choice in ("auto", "required"):
+        return None
+    if not isinstance(choice, dict):
+        return frozenset()
+    named = choice["allowed_tools"]["tools"] if choice.get("type") == "allowed_tools" else [choice]
+    return frozenset(tool["function"]["name"] for tool in listed(named, "tool_choice") if "function" in tool)
+
+
+def render_message(message: Message) -> Json:
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+    if not message.calls:
+        return {"role": message.role, "content": message.text}
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in message.calls
+    ]
+    return {"role": "assistant", "content": message.text or None, "tool_calls": calls}
+
+
+CHAT = Chat()

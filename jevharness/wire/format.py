@@ -1,0 +1,116 @@
+"""What every wire format provides, and the parts of a request that they share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from jevharness.conversation import Call, Conversation, Json, Reply, Tool, Toolset, digest
+from jevharness.errors import WireError
+
+
+class Format(ABC):
+    name: str
+    path: str
+    """How the URL of this format's endpoint ends."""
+
+    @abstractmethod
+    def parse(self, request: Mapping[str, Any]) -> Conversation: ...
+
+    @abstractmethod
+    def parse_reply(self, body: Json) -> Reply: ...
+
+    @abstractmethod
+    def collect(self, events: Iterable[Json]) -> Json | None:
+        """The reply that a stream spells out, or None if the stream was cut short."""
+
+    @abstractmethod
+    def render(self, request: Mapping[str, Any], calls: Sequence[Call]) -> Json:
+        """A reply that makes these calls."""
+
+    @abstractmethod
+    def events(self, request: Mapping[str, Any], body: Json) -> list[Json]:
+        """A rendered reply as the events of a stream."""
+
+    def encode_stream(self, events: Iterable[Json]) -> bytes:
+        return b"".join(b"event: %s\ndata: %s\n\n" % (event["type"].encode(), orjson.dumps(event)) for event in events)
+
+    def read_reply(self, reply: Any) -> Reply | None:
+        """Parse a reply given as an SDK object, a dict, the events of a stream, or the bytes of either."""
+        if isinstance(reply, bytes):
+            reply = orjson.loads(reply) if reply.lstrip().startswith(b"{") else decode_stream(reply)
+        body = self.collect(map(plain, reply)) if isinstance(reply, list | tuple) else plain(reply)
+        return None if body is None else self.parse_reply(body)
+
+
+def decode_stream(stream: bytes) -> list[Json]:
+    # An event that was cut off has no line end.
+    lines = (line[5:].strip() for line in stream.splitlines(keepends=True) if line[:5] == b"data:" and line[-1] < 32)
+    return [orjson.loads(line) for line in lines if line.startswith(b"{")]
+
+
+def plain(value: Any) -> Json:
+    """Agent loops put the SDKs' own objects in their histories, beside dicts."""
+    if type(value) is dict:
+        return value
+    if hasattr(value, "model_dump"):
+        return dict(value.model_dump(exclude_none=True, warnings=False))
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise WireError(f"expected an object, found {type(value).__name__}")
+
+
+def listed(value: Any, field: str) -> Sequence[Any]:
+    """A list field. An iterator is refused: reading it would empty it for the provider."""
+    if isinstance(value, list | tuple):
+        return value
+    if not value:
+        return ()
+    raise WireError(f'"{field}" must be a list, not {type(value).__name__}')
+
+
+def text_of(content: Any) -> str:
+    """The text of a message's content. A part that is not text is named."""
+    if isinstance(content, str):
+        return content
+    if isinstance(content, dict | int | float):
+        return orjson.dumps(content).decode()
+    parts = (part if isinstance(part, str) else plain(part) for part in listed(content, "content"))
+    return "\n".join(part if isinstance(part, str) else _part_text(part) for part in parts)
+
+
+def _part_text(part: Json) -> str:
+    if isinstance(text := part.get("text", part.get("refusal")), str):
+        return text
+    return f"[{part['type']}]" if "type" in part else orjson.dumps(part).decode()
+
+
+def fingerprint(value: Any) -> str:
+    return digest(orjson.dumps(value, option=orjson.OPT_SORT_KEYS, default=repr).decode())
+
+
+def parse_tool(definition: Any) -> Tool | None:
+    """A function tool in any provider's shape or MCP's. None for a tool that the provider hosts."""
+    outer = plain(definition)
+    inner = plain(outer.get("function") or outer)
+    schema = inner.get("parameters") or inner.get("input_schema") or inner.get("inputSchema")
+    if outer.get("type") not in (None, "function") and not (outer["type"] == "custom" and schema):
+        return None
+    if not isinstance(name := inner.get("name"), str) or not name:
+        raise WireError("a tool has no name")
+    hints = plain(inner.get("annotations") or {})
+    hint = hints.get("readOnlyHint", hints.get("read_only_hint"))
+    return Tool(name, str(inner.get("description") or ""), schema if isinstance(schema, dict) else {}, hint)
+
+
+def parse_tools(definitions: Any) -> Toolset:
+    return _parse_tools(orjson.dumps(listed(definitions, "tools"), default=plain))
+
+
+@lru_cache(maxsize=32)
+def _parse_tools(definitions: bytes) -> Toolset:
+    return Toolset(filter(None, map(parse_tool, orjson.loads(definitions))))
