@@ -76,7 +76,8 @@ def say_profile(profile: Json, detail: bool) -> None:
             return
         say("  Unproven estimate:")
     say(f"  LLM calls saved    {profile['calls_saved']}% of {profile['llm_calls']:,}")
-    bound = f"at most {profile['waste_bound']}% with {profile['confidence']:g}% confidence (limit {profile['max_waste']:g}%)"
+    bound = f"at most {profile['waste_bound']}% with {profile['confidence']:g}% confidence"
+    bound += f" (limit {profile['max_waste']:g}%)"
     say(f"  Local calls wasted {profile['wasted']}% of {profile['local_calls']:,}; {bound}")
     say(
         f"  Tokens saved       {profile['cost_saved']}% of cost without a prompt cache, "

@@ -126,7 +126,7 @@ def wrap_client(client: Client, inner: Any, harness: Harness) -> Client:
             "relies on. Upgrade jevharness, or use Harness.before_llm."
         )
     # A tracer's patches are bound to the client that it was given, and a copy would lose them.
-    if client is inner and not _is_patched(inner):
+    if id(client) == id(inner) and not _is_patched(inner):
         client = inner = inner.copy()
     shell = _Async if inspect.iscoroutinefunction(kind.request) else _Sync
     overrides = {"request": shell.request, "_process_response": shell._process_response}

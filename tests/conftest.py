@@ -1,0 +1,50 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from openai import OpenAI
+from provider import Provider
+from support import episode, learn
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("JEVHARNESS", "JEVHARNESS_HOME"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def learned(tmp_path_factory):
+    return learn(tmp_path_factory.mktemp("learned"), map(episode, range(60)))
+
+
+@pytest.fixture
+def home(learned, tmp_path):
+    """A home with a live model of the library's agent."""
+    return shutil.copytree(learned, tmp_path / "home")
+
+
+@pytest.fixture
+def provider():
+    server = Provider()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def plain(provider):
+    return OpenAI(base_url=provider.url, api_key="sk-secret-key", max_retries=0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Third parties' data, which is not part of this repository."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs ../shared")
+    return folder
