@@ -6,12 +6,22 @@ import difflib
 import io
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
@@ -19,6 +29,8 @@ from jevharness.conversation import digest
 from jevharness.errors import ConfigError
 
 MAX_BYTES = 1_000_000
+
+_CURES = {"alias": 'Put a pattern that starts with * in quotes, as in "*_get".', "'\\t'": "Indent with spaces."}
 
 TEMPLATE = """\
 # jevharness settings. This file is yours: `jevharness learn` changes only tools.read_only, and only when asked.
@@ -43,19 +55,27 @@ def _names(value: Any) -> Any:
     return value
 
 
-def _threshold(value: Any) -> Any:
-    if value == "auto":
-        return None
-    if value is not None and (isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1):
+def _threshold(value: Any) -> float | None:
+    with suppress(TypeError, ValueError):
+        if 0 <= float(value) <= 1:
+            return float(value)
+    if value != "auto":
         raise ValueError("Use auto, or a number from 0 to 1")
-    return value
+    return None
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _yes_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("This is not a yes-or-no setting")
+        return value
 
     @model_validator(mode="before")
     @classmethod
@@ -171,9 +191,7 @@ def _read(path: Path) -> Any:
         raise ConfigError(f"{path}: {error.strerror}.") from None
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        cure = (
-            'Put a pattern that starts with * in quotes, as in "*_get".' if "alias" in str(error) else "Fix the YAML."
-        )
+        cure = next((cure for sign, cure in _CURES.items() if sign in str(error.problem)), "Fix the YAML.")
         raise ConfigError(f"{path}:{mark.line + 1}: {error.problem}. {cure}") from None
     except (YAMLError, RecursionError, ValueError) as error:
         raise ConfigError(f"{path}: not readable as YAML: {str(error).splitlines()[0]}. Save it as UTF-8.") from None

@@ -114,7 +114,7 @@ class _Recording:
             added = len(history)
             if index in self._prices:
                 while asking and (accepted := self._accepted(history, policy)):
-                    history += self._local_step(index, accepted, tally, tools)
+                    history += self._local_step(index, accepted, fetched, tally, tools)
                     fetched.update(proposal.key for proposal in accepted)
                 meter.prompt += sum(each.size for each in history[added:])
                 added = len(history)
@@ -144,7 +144,12 @@ class _Recording:
         tally.cached_cost_alone += self._alone.cached_cost
 
     def _local_step(
-        self, step: int, accepted: Sequence[Proposal], tally: Tally, tools: defaultdict[str, ToolTally]
+        self,
+        step: int,
+        accepted: Sequence[Proposal],
+        fetched: set[CallKey],
+        tally: Tally,
+        tools: defaultdict[str, ToolTally],
     ) -> list[Message]:
         calls = [Call(_LOCAL_ID + "+" * i, *proposal.key) for i, proposal in enumerate(accepted)]
         results = []
@@ -157,10 +162,19 @@ class _Recording:
                 result = self._known.get(call.key) or self._unrecorded(call.name)
             else:
                 result = self._whole.messages[ahead]
-                tools[call.name].early += any(each.role == "user" for each in self._whole.messages[step:ahead])
+                tools[call.name].early += self._spoke_before(step, ahead, fetched)
             results.append(result._replace(call_id=call.id))
         tally.turns += 1
         return [Message("assistant", calls=tuple(calls)), *results]
+
+    def _spoke_before(self, step: int, result: int, fetched: set[CallKey]) -> bool:
+        """Whether the user spoke between the results that we already have and this one, in the recording."""
+        for index in range(result - 1, step - 1, -1):
+            if (call := self._whole.answers.get(index)) and call.key in fetched:
+                return False
+            if self._whole.messages[index].role == "user":
+                return True
+        return False
 
     def _unrecorded(self, tool: str) -> Message:
         """Nobody knows what this call would return. It gives no values, and costs what the tool's results do."""
