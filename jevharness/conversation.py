@@ -225,6 +225,8 @@ class Usage(NamedTuple):
 class Reply(NamedTuple):
     message: Message
     usage: Usage = Usage()
+    id: str = ""
+    """What a later request can name to continue from this reply, in formats that allow it."""
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from typing import Any
 
 import orjson
 
-from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical
+from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical, is_local_id
 from jevharness.errors import WireError
-from jevharness.wire.format import Format, fingerprint, listed, parse_tools, plain, text_of
+from jevharness.wire.format import Format, listed, output_of, parse_tools, plain, retold, text_of
+from jevharness.wire.rules import Repair
 
 _LLM_ONLY = ("logprobs", "audio", "functions", "web_search_options")
 
@@ -27,14 +28,13 @@ class Chat(Format):
                 system.append(text_of(raw.get("content")))
             else:
                 messages.append(_message(raw))
-        output = request.get("response_format")
         several = isinstance(request.get("n"), int) and request["n"] != 1
         return Conversation(
             tuple(messages),
             "\n".join(system),
             parse_tools(request.get("tools")),
             str(request.get("model") or ""),
-            fingerprint(output) if output and output != {"type": "text"} else "",
+            output_of(request.get("response_format")),
             _choices(request.get("tool_choice")),
             request.get("parallel_tool_calls") is not False,
             "n" if several else next((field for field in _LLM_ONLY if request.get(field)), ""),
@@ -92,6 +92,51 @@ class Chat(Format):
         if (request.get("stream_options") or {}).get("include_usage"):
             events.append(head | {"choices": [], "usage": body["usage"]})
         return events
+
+    def forces_tool(self, request: Mapping[str, Any]) -> bool:
+        choice = request.get("tool_choice")
+        return isinstance(choice, dict) and choice.get("type") == "function"
+
+    def repaired(self, request: Mapping[str, Any], repair: Repair) -> Mapping[str, Any]:
+        messages = [*map(plain, request["messages"])]
+        # A gateway can hide a model's name, but its own steps show what it expects to get back.
+        for message in messages:
+            if message.get("tool_calls"):
+                if message.get("reasoning_content"):
+                    repair |= Repair.REASONING_CONTENT
+                if "google" in (plain(message["tool_calls"][0]).get("extra_content") or ()):
+                    repair |= Repair.THOUGHT_SIGNATURE
+        if not repair:
+            return request
+        renamed: dict[str, str] = {}
+        position = 0
+        for index, message in enumerate(messages):
+            calls = [dict(plain(call)) for call in message.get("tool_calls") or ()]
+            if calls and is_local_id(calls[0]["id"]):
+                messages[index] = message = message | {"tool_calls": calls}
+                if Repair.THOUGHT_SIGNATURE in repair and not calls[0].get("extra_content"):
+                    calls[0]["extra_content"] = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+                if Repair.REASONING_CONTENT in repair and not message.get("reasoning_content"):
+                    message["reasoning_content"] = " "
+                for number, call in enumerate(calls if Repair.POSITIONAL_IDS in repair else (), position):
+                    renamed[call["id"]] = f"functions.{_call(call).name}:{number}"
+                    call["id"] = renamed[call["id"]]
+            elif message.get("tool_call_id") in renamed:
+                messages[index] = message | {"tool_call_id": renamed[message["tool_call_id"]]}
+            position += len(calls)
+        return {**request, "messages": messages}
+
+    def without_local_steps(self, request: Mapping[str, Any]) -> Json:
+        calls: dict[str, Call] = {}
+        messages = []
+        for message in map(plain, request["messages"]):
+            if local := {call.id: call for call in map(_call, message.get("tool_calls") or ()) if is_local_id(call.id)}:
+                calls |= local
+            elif call := calls.get(message.get("tool_call_id", "")):
+                messages.append({"role": "user", "content": retold(call, message.get("content"))})
+            else:
+                messages.append(message)
+        return {**request, "messages": messages}
 
     def encode_stream(self, events: Iterable[Json]) -> bytes:
         return b"".join(b"data: %s\n\n" % orjson.dumps(event) for event in events) + b"data: [DONE]\n\n"
