@@ -3,16 +3,16 @@
 With your own agent, only the two marked lines are new.
 """
 
-import subprocess
-import sys
-import tempfile
-
 from openai import OpenAI
+from rehearsal import POLICY, TOOLS, rehearse
 
 import jevharness  # new
-from jevharness.gym.server import ScriptedLLM
-from jevharness.gym.shop import POLICY, TOOLS
-from jevharness.gym.tasks import make_task
+
+
+def make_agent(url):
+    client = OpenAI(base_url=url, api_key="none")
+    client = jevharness.wrap(client)  # new
+    return lambda task: serve(client, task)
 
 
 def serve(client, task):
@@ -29,16 +29,4 @@ def serve(client, task):
             messages.append({"role": "user", "content": answer})
 
 
-with ScriptedLLM() as llm, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-    client = OpenAI(base_url=llm.url, api_key="none")
-    client = jevharness.wrap(client, home=home)  # new
-
-    for number in range(60):
-        serve(client, make_task(f"monday {number}"))
-    before = llm.calls
-    subprocess.run(
-        [sys.executable, "-m", "jevharness", "learn", "--home", home, "--read-only", "find_*,get_*"], check=True
-    )
-    for number in range(60):
-        serve(client, make_task(f"tuesday {number}"))
-    print(f"LLM calls for 60 tasks (scripted LLM): {before} before, {llm.calls - before} after")
+rehearse(make_agent)

@@ -125,12 +125,17 @@ class Limits(Section):
     deadline_ms: float = Field(default=250, gt=0)
 
 
+class Providers(Section):
+    allow: Annotated[list[Literal["claude_manual_thinking", "gemini_on_vertex"]], BeforeValidator(_names)] = []
+
+
 class Config(Section):
     tools: Tools = Tools()
     points: Points = Points()
     calibration: Calibration = Calibration()
     control: float = Field(default=0.05, ge=0, le=1)
     limits: Limits = Limits()
+    providers: Providers = Providers()
 
     @cached_property
     def hash(self) -> str:

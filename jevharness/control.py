@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import dropwhile
 
-from jevharness.conversation import Conversation, Message, history_digests, is_local_id
+from jevharness.conversation import Conversation, Message, history_digests
 from jevharness.home.journal import Journal
 
 
@@ -22,13 +22,13 @@ class ControlGroup:
 
     def holds(self, conversation: Conversation, share: float) -> bool:
         messages = conversation.messages
-        if share == 0 or any(is_local_id(call.id) for call in conversation.calls):
+        if share == 0 or conversation.has_local_steps:
             return False
         if share == 1:
             return True
         history = _until_first_call(messages)
         if conversation.calls:
-            return history in self._unwritten or self._journal.in_control(history)
+            return history in self._unwritten or bool(self._journal.read(lambda records: records.in_control(history)))
         answered = any(each.role == "assistant" for each in dropwhile(lambda each: each.role != "user", messages))
         return (int(history[:8], 16) if answered else secrets.randbits(32)) < share * 2**32
 

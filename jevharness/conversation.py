@@ -200,6 +200,10 @@ class Conversation:
                 answers[index] = asked[message.call_id]
         return answers
 
+    @cached_property
+    def has_local_steps(self) -> bool:
+        return any(is_local_id(call.id) for call in self.calls)
+
     def with_messages(self, messages: Iterable[Message]) -> Conversation:
         """Another state of the same agent, free of this request's constraints."""
         return Conversation(tuple(messages), self.system, self.tools, self.llm, self.output)
@@ -253,6 +257,6 @@ class Episode:
         start = next((i for i, message in enumerate(messages) if message.role == "user" or message.calls), 0)
         return tuple(i for i in range(max(start, self.start), len(messages)) if messages[i].role == "assistant")
 
-    @cached_property
+    @property
     def has_local_steps(self) -> bool:
-        return any(is_local_id(call.id) for call in self.conversation.calls)
+        return self.conversation.has_local_steps

@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+from jevharness.chains import Chains
 from jevharness.config import Config, switch
 from jevharness.control import ControlGroup
 from jevharness.conversation import Call, Conversation, Message, Reply, new_local_id
@@ -18,11 +20,11 @@ from jevharness.home import ConfigSource, Home, PathLike
 from jevharness.home.journal import Journal
 from jevharness.home.records import Records, Step
 from jevharness.installation import Brief, Installation
+from jevharness.providers import Providers, may_be_our_fault
 from jevharness.reasons import Reason
 from jevharness.step import Ruling, obstacle, rule
 from jevharness.verdict import Verdict
-from jevharness.wire.chat import CHAT
-from jevharness.wire.format import Format
+from jevharness.wire import CHAT, FORMATS, RESPONSES, FormatName, format_of
 
 
 class Harness:
@@ -37,6 +39,8 @@ class Harness:
         self._failures = Failures()
         self._journal = Journal(self._home, self._failures, self._review)
         self._control = ControlGroup(self._journal)
+        self._chains = Chains(self._journal)
+        self._providers = Providers(self._journal, self._failures)
         self._decider = None if decider is None else Supervised(decider)
         self._installed = Installation((), Config())
         if switch() == "off":
@@ -57,19 +61,26 @@ class Harness:
         """How often each part of jevharness has failed in this process."""
         return dict(self._failures.counts)
 
-    def before_llm(self, request: Mapping[str, Any], format: Format = CHAT) -> Verdict:
-        """Answer a provider request locally, or say what to send. Never raises and never changes `request`."""
+    def before_llm(self, request: Mapping[str, Any], format: FormatName | None = None, served_at: str = "") -> Verdict:
+        """Answer a provider request locally, or say what to send. Never raises and never changes `request`.
+
+        `format` is told from the request's shape unless given. `served_at` is the provider's URL, for its rules.
+        """
         started = time.perf_counter()
         step = Step(time.time(), self._installed.config.hash)
-        verdict = Verdict(request, Reason.FAILURE, format, step=step)
+        verdict = Verdict(request, Reason.FAILURE, CHAT, step=step)
         try:
             if (mode := switch()) == "off":
-                return Verdict(request, Reason.OFF, format)
-            step.conversation = format.parse(request)
-            step.reason, calls = self._decide(step, step.conversation, shadow=mode == "shadow")
+                verdict.step = None
+            verdict.format = FORMATS[format] if format else format_of(request)
+            # Even when switched off: conversations under way may hold local steps.
+            step.conversation = self._observe(verdict, served_at)
+            if mode == "off":
+                verdict.reason = Reason.OFF
+                return verdict
+            step.reason, calls = self._decide(verdict, step, served_at, shadow=mode == "shadow")
             if calls:
-                verdict.reply, verdict.step = format.render(request, calls), None
-                step.reply = Reply(Message("assistant", calls=calls))
+                self._answer_locally(verdict, step, request, calls)
         except Exception as error:
             step.reason, step.error = Reason.FAILURE, type(error).__name__
             self._failures.note("decision", error)
@@ -78,11 +89,24 @@ class Harness:
             self._journal.record(step)
         return verdict
 
-    async def abefore_llm(self, request: Mapping[str, Any], format: Format = CHAT) -> Verdict:
+    async def abefore_llm(
+        self, request: Mapping[str, Any], format: FormatName | None = None, served_at: str = ""
+    ) -> Verdict:
         """`before_llm` for an event loop."""
-        if self._decider or self._home.stamp() != self._installed.stamp:
-            return await asyncio.to_thread(self.before_llm, request, format)
-        return self.before_llm(request, format)
+        may_store = "messages" not in request and request.get("store") is not False
+        if may_store or self._decider or self._home.stamp() != self._installed.stamp:
+            return await asyncio.to_thread(self.before_llm, request, format, served_at)
+        return self.before_llm(request, format, served_at)
+
+    def recover(self, verdict: Verdict, error: BaseException) -> bool:
+        """If the provider may have rejected a local step, change `verdict.request` and say to send it again."""
+        if verdict.retelling and not verdict.retold and may_be_our_fault(error):
+            with self._failures.caught("recovery"):
+                retold = verdict.retelling()
+                if retold != verdict.request:
+                    verdict.request, verdict.retold = retold, True
+                    return True
+        return False
 
     def after_llm(self, verdict: Verdict, reply: Any) -> None:
         """Record the LLM's reply: an SDK object, a dict, a list of stream events, or the exception. Never raises."""
@@ -97,15 +121,33 @@ class Harness:
         else:
             with self._failures.caught("reading of a reply"):
                 step.reply = verdict.format.read_reply(reply)
-        if drawn and step.conversation and step.reply:
-            step.control = self._control.admit(step.conversation, step.reply.message)
+            if verdict.retold and step.conversation:
+                self._providers.note_refusal(step.conversation.llm)
+        if step.conversation and step.reply:
+            step.control = drawn and self._control.admit(step.conversation, step.reply.message)
+            if verdict.link and step.reply.id:
+                step.link = self._chains.add_reply(verdict.link, step.reply)
         self._journal.record(step)
 
     def flush(self) -> None:
         """Wait until the journal holds every step so far. This also happens when the process exits."""
         self._journal.flush()
 
-    def _decide(self, step: Step, conversation: Conversation, shadow: bool) -> tuple[Reason, tuple[Call, ...]]:
+    def _observe(self, verdict: Verdict, served_at: str) -> Conversation | None:
+        """Read the request, and put in the verdict a form of it that the provider will accept."""
+        format = verdict.format
+        if format is RESPONSES:
+            conversation, verdict.request, verdict.link = self._chains.follow(verdict.request)
+        else:
+            conversation = format.parse(verdict.request)
+        if conversation and conversation.has_local_steps:
+            verdict.retelling = partial(format.without_local_steps, verdict.request)
+            verdict.request = self._providers.outgoing(verdict.request, format, conversation, served_at)
+        return conversation
+
+    def _decide(self, verdict: Verdict, step: Step, served_at: str, shadow: bool) -> tuple[Reason, tuple[Call, ...]]:
+        if (conversation := step.conversation) is None:
+            return Reason.UNKNOWN_CHAIN, ()
         installed = self._refreshed()
         config = installed.config
         step.config, step.model = config.hash, installed.version
@@ -114,6 +156,7 @@ class Harness:
             return brief, ()
         step.unproven = brief.unproven
         withheld = Reason.SHADOW if shadow or config.shadow else brief.withheld
+        withheld = withheld or self._providers.objection(verdict.request, verdict.format, served_at, config)
         if not withheld and self._control.holds(conversation, config.control):
             withheld, step.control = Reason.CONTROL, True
         if reason := obstacle(conversation, brief.policy):
@@ -123,6 +166,12 @@ class Harness:
         if withheld:
             return withheld, ()
         return ruling.reason, tuple(Call(new_local_id(), *proposal.key) for proposal in ruling.accepted)
+
+    def _answer_locally(self, verdict: Verdict, step: Step, asked: Mapping[str, Any], calls: tuple[Call, ...]) -> None:
+        message, body = Message("assistant", calls=calls), verdict.format.render(asked, calls)
+        if verdict.link and not self._chains.add_local(verdict.link, message, body):
+            raise HomeError("a local response could not be stored for the request that continues it")
+        verdict.reply, verdict.step, step.reply = body, None, Reply(message)
 
     def _brief(self, installed: Installation, conversation: Conversation) -> Brief | Reason:
         if self._decider is None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 
 from jevharness.conversation import Json
-from jevharness.home.records import Step
+from jevharness.home.records import Link, Step
 from jevharness.reasons import Reason
 from jevharness.wire.format import Format
 
@@ -24,6 +24,10 @@ class Verdict:
     """The local answer, as the provider would have sent it."""
     step: Step | None = field(default=None, repr=False)
     """The journal's entry, until `after_llm` completes it."""
+    link: Link | None = field(default=None, repr=False)
+    retelling: Callable[[], Json] | None = field(default=None, repr=False)
+    """Makes the request without its local steps, if it has any."""
+    retold: bool = field(default=False, repr=False)
 
     @property
     def local(self) -> bool:
@@ -34,8 +38,12 @@ class Verdict:
         """The local answer as the events of a stream."""
         return self.format.events(self.request, self.reply) if self.reply else []
 
+    @property
+    def streamed(self) -> bool:
+        return self.request.get("stream") is True
+
     def encode(self) -> tuple[str, bytes]:
         """The local answer as an HTTP body, after its content type."""
-        if self.request.get("stream") is True:
+        if self.streamed:
             return "text/event-stream", self.format.encode_stream(self.events)
         return "application/json", orjson.dumps(self.reply)

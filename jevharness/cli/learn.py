@@ -27,6 +27,7 @@ def learn(
     """
     from jevharness.config import Tools
     from jevharness.home import Home
+    from jevharness.home.records import open_records
     from jevharness.learning.suggestions import suggest_read_only, tools_in
 
     home = Home(home_path)
@@ -47,6 +48,9 @@ def learn(
     if declared.read_only != config.tools.read_only or not home.yaml.exists():
         home.set_read_only(declared.read_only)
     version = home.models.install(model) if model else None
+    if model and home.journal.exists():
+        with open_records(home.journal) as records:
+            records.forget_refusals()
     live = not undecided and not config.shadow and any(profile["calibrated"] for profile in found["profiles"])
     if as_json:
         say_json(found | {"model": version, "live": live, "read_only_assumed": undecided})

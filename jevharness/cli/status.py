@@ -36,6 +36,8 @@ def status(home_path: Path | None, as_json: bool) -> None:
         return
     steps = counted(journal["steps"], "step")
     say(f"Journal: {counted(journal['episodes'], 'episode')}, {steps}, {journal['local_steps']:,} answered locally")
+    for llm in journal["refused_by"]:
+        say(f"{llm} rejected a local step and gets no more. `jevharness learn` lets it try again.")
     say_table(["reason", "steps"], list(journal["reasons"].items()))
 
 

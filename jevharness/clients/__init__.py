@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 if TYPE_CHECKING:
     from jevharness.deciders import Decider
@@ -10,6 +10,12 @@ if TYPE_CHECKING:
     from jevharness.home import ConfigSource, PathLike
 
 Client = TypeVar("Client")
+
+SUPPORTED = (
+    "It wraps OpenAI, AsyncOpenAI and their Azure clients; Anthropic, AsyncAnthropic and their Bedrock and Vertex "
+    "clients; litellm, its completion and acompletion, and its Router; and LangChain's ChatOpenAI and ChatAnthropic. "
+    "For anything else, use `jevharness serve` or jevharness.Harness."
+)
 
 
 def wrap(
@@ -24,16 +30,16 @@ def wrap(
 
     `home`, `config` and `decider` are those of `Harness`; or pass a `harness` to share one between clients.
     """
-    from jevharness.clients import sdk
+    from jevharness.clients import langchain, litellm, sdk
     from jevharness.harness import Harness
 
-    inner = sdk.client_inside(client)
-    if inner is None:
+    family: Any = next((each for each in (litellm, langchain, sdk) if each.accepts(client)), None)
+    if family is None:
         kind = f"{type(client).__module__}.{type(client).__qualname__}"
-        raise TypeError(f"jevharness cannot wrap a {kind}. It wraps OpenAI, AsyncOpenAI and their Azure clients.")
+        raise TypeError(f"jevharness cannot wrap a {kind}. {SUPPORTED}")
     given = home is not None or config is not None or decider is not None
     if harness and given:
         raise TypeError("Pass either a harness, or the home, config and decider to make one from.")
-    if not harness and not given and sdk.is_wrapped(inner):
+    if not harness and not given and family.is_wrapped(client):
         return client
-    return sdk.wrap_client(client, inner, harness or Harness(home, config, decider))
+    return cast(Client, family.wrap_client(client, harness or Harness(home, config, decider)))

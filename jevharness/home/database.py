@@ -27,6 +27,10 @@ MIGRATIONS = (
             decide_ms DOUBLE PRECISION NOT NULL, llm_ms DOUBLE PRECISION, config TEXT NOT NULL, model INTEGER)""",
         "CREATE INDEX steps_by_episode ON steps (episode, at)",
         "CREATE INDEX steps_in_control ON steps (reply) WHERE control = 1",
+        """CREATE TABLE links (
+            response TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL,
+            history TEXT NOT NULL, prompt TEXT NOT NULL, known TEXT NOT NULL, pending TEXT NOT NULL)""",
+        "CREATE TABLE refusals (llm TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)",
         "CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     ),
 )

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from typing import TypeVar
 
 from jevharness.failures import Failures
 from jevharness.home import Home
@@ -15,6 +17,11 @@ from jevharness.home.records import Records, Step
 
 BATCH_SECONDS = 0.05
 MAX_WAITING = 20_000
+DIRECT_SECONDS = 0.25
+REST_SECONDS = 30
+"""After a write on the request path fails, none is tried for this long, so that requests do not keep waiting."""
+
+Found = TypeVar("Found")
 
 _journals: weakref.WeakSet[Journal] = weakref.WeakSet()
 _inherited: list[object] = []
@@ -25,6 +32,7 @@ class Journal:
 
     def __init__(self, home: Home, failures: Failures, after_write: Callable[[Records, list[Step]], None]) -> None:
         self._home, self._failures, self._after_write = home, failures, after_write
+        self._resting_until = float("-inf")
         self._start()
         _journals.add(self)
 
@@ -33,11 +41,11 @@ class Journal:
         self._lock, self._reading, self._hurry = threading.Lock(), threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
         self._writer: Records | None = None
-        self._reader: Records | None = None
+        self._direct: Records | None = None
 
     def _after_fork(self) -> None:
         # SQLite connections must be neither used nor closed in a child process.
-        _inherited.append((self._writer, self._reader))
+        _inherited.append((self._writer, self._direct))
         self._start()
 
     def record(self, step: Step) -> None:
@@ -46,7 +54,7 @@ class Journal:
                 self._failures.note("journal", "steps arrive faster than they can be written")
                 return
             self._waiting.append(step)
-            if step.control:
+            if step.urgent:
                 self._hurry.set()
             if self._thread is None:
                 thread = threading.Thread(target=self._drain, name="jevharness-journal", daemon=False)
@@ -68,7 +76,7 @@ class Journal:
                     self._hurry.clear()
                     self._thread = None
                     return
-                if any(step.control for step in steps):
+                if any(step.urgent for step in steps):
                     self._hurry.clear()
             with self._failures.caught("journal", len(steps)):
                 if self._writer is None:
@@ -78,13 +86,24 @@ class Journal:
                 with self._failures.caught("promotion"):
                     self._after_write(self._writer, steps)
 
-    def in_control(self, history: str) -> bool:
-        """Whether any process drew this episode for the control group. False if that cannot be read at once."""
-        with self._reading, self._failures.caught("journal"):
-            if self._reader is None and self._home.journal.exists():
-                self._reader = Records(connect(self._home.journal, timeout=0.01))
-            return self._reader is not None and self._reader.in_control(history)
+    def read(self, query: Callable[[Records], Found]) -> Found | None:
+        """Look something up on the request path. None if the journal is missing or cannot be read."""
+        return self._directly(query) if self._direct or self._home.journal.exists() else None
+
+    def write_now(self, change: Callable[[Records], object]) -> bool:
+        """Write on the request path, for what the caller's next request depends on."""
+        if time.monotonic() < self._resting_until:
+            return False
+        if self._directly(lambda records: [change(records)]):
+            return True
+        self._resting_until = time.monotonic() + REST_SECONDS
         return False
+
+    def _directly(self, use: Callable[[Records], Found]) -> Found | None:
+        with self._reading, self._failures.caught("journal"):
+            self._direct = self._direct or Records(connect(self._home.journal, timeout=DIRECT_SECONDS))
+            return use(self._direct)
+        return None
 
 
 def _after_fork() -> None:

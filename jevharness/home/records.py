@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jevharness.conversation import (
     Call,
@@ -28,6 +30,18 @@ from jevharness.conversation import (
 from jevharness.errors import HomeError
 from jevharness.home.database import connect
 from jevharness.reasons import Reason
+from jevharness.wire.format import fingerprint
+
+
+class Link(NamedTuple):
+    """What a Responses id stands for."""
+
+    messages: tuple[Message, ...] = ()
+    system: str = ""
+    known: str = ""
+    """The last response id that the provider knows."""
+    pending: tuple[Json, ...] = ()
+    """The items since then."""
 
 
 @dataclass
@@ -48,6 +62,12 @@ class Step:
     model: int | None = None
     decide_ms: float = 0
     llm_ms: float | None = None
+    link: Link | None = None
+
+    @property
+    def urgent(self) -> bool:
+        """Another replica may need this for the conversation's next request."""
+        return self.control or self.link is not None
 
 
 class Records:
@@ -76,6 +96,8 @@ class Records:
                    WHERE id = ?""",
                 (chain[-1], step.at, step.control, step.unproven, episode),
             )
+        if step.link:
+            self._add_link([step.link.known], step.link)
         self._run(
             "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
@@ -91,7 +113,7 @@ class Records:
         self._run("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", (key, body))
         return key
 
-    def _store_history(self, messages: list[Message], chain: list[str]) -> None:
+    def _store_history(self, messages: Sequence[object], chain: list[str]) -> None:
         for index in range(len(messages), 0, -1):
             if self._one("SELECT 1 FROM histories WHERE digest = ?", chain[index]):
                 break
@@ -123,6 +145,35 @@ class Records:
     def _one(self, query: str, *values: object) -> Any:
         row = self._run(query, values).fetchone()
         return row[0] if row else None
+
+    def add_link(self, names: list[str], link: Link) -> None:
+        with self.connection:
+            self._run("BEGIN IMMEDIATE")
+            self._add_link(names, link)
+
+    def _add_link(self, names: list[str], link: Link) -> None:
+        history = ["", *history_digests(link.messages)]
+        pending = list(accumulate(map(fingerprint, link.pending), digest, initial=""))
+        self._store_history(link.messages, history)
+        self._store_history(link.pending, pending)
+        values = time.time(), history[-1], self._store_text(link.system), link.known, pending[-1]
+        for name in names:
+            self._run("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", (name, *values))
+
+    def link(self, name: str) -> Link | None:
+        query = "SELECT history, body, known, pending FROM links JOIN texts ON digest = prompt WHERE response = ?"
+        for history, system, known, pending in self._run(query, (name,)).fetchall():
+            return Link(self._messages(history), json.loads(system), known, tuple(self._history(pending)))
+        return None
+
+    def add_refusal(self, llm: str) -> None:
+        self._run("INSERT INTO refusals VALUES (?, ?) ON CONFLICT DO NOTHING", (llm, time.time()))
+
+    def refusals(self) -> list[str]:
+        return [llm for (llm,) in self._run("SELECT llm FROM refusals ORDER BY llm").fetchall()]
+
+    def forget_refusals(self) -> None:
+        self._run("DELETE FROM refusals")
 
     def in_control(self, history: str) -> bool:
         return bool(self._one("SELECT 1 FROM steps WHERE reply = ? AND control = 1", history))
@@ -160,6 +211,10 @@ class Records:
         ]
 
     def _messages(self, head: str) -> tuple[Message, ...]:
+        fields = self._history(head)
+        return tuple(Message(role, text, tuple(Call(*c) for c in calls), *rest) for role, text, calls, *rest in fields)
+
+    def _history(self, head: str) -> list[Any]:
         rows = self._run(
             """WITH RECURSIVE chain (parent, message, depth) AS (
                    SELECT parent, message, 0 FROM histories WHERE digest = ?
@@ -168,8 +223,7 @@ class Records:
                SELECT body FROM chain JOIN texts ON texts.digest = chain.message ORDER BY depth DESC""",
             (head,),
         )
-        fields = (json.loads(body) for (body,) in rows)
-        return tuple(Message(role, text, tuple(Call(*c) for c in calls), *rest) for role, text, calls, *rest in fields)
+        return [json.loads(body) for (body,) in rows]
 
     def summary(self) -> Json:
         names = ("steps", "local_steps", "prompt_tokens", "cached_tokens", "completion_tokens")
@@ -180,6 +234,7 @@ class Records:
             "episodes": self._one("SELECT count(*) FROM episodes"),
             "control_episodes": self._one("SELECT count(*) FROM episodes WHERE control = 1"),
             **{name: int(total or 0) for name, total in zip(names, totals, strict=True)},
+            "refused_by": self.refusals(),
             "reasons": dict(self._run("SELECT reason, count(*) FROM steps GROUP BY reason ORDER BY 2 DESC")),
         }
 

@@ -7,8 +7,10 @@ from typing import Any
 
 from jevharness.wire.anthropic import ANTHROPIC
 from jevharness.wire.chat import CHAT
-from jevharness.wire.format import Format, plain
+from jevharness.wire.format import Format, FormatName, plain
 from jevharness.wire.responses import RESPONSES
+
+__all__ = ["ANTHROPIC", "CHAT", "FORMATS", "RESPONSES", "Format", "FormatName", "format_at", "format_of"]
 
 FORMATS: dict[str, Format] = {each.name: each for each in (CHAT, RESPONSES, ANTHROPIC)}
 

@@ -138,7 +138,7 @@ class Responses(Format):
         }
 
     def events(self, request: Mapping[str, Any], body: Json) -> list[Json]:
-        opening = body | {"status": "in_progress", "output": [], "usage": None}
+        opening: Json = body | {"status": "in_progress", "output": [], "usage": None}
         events = [
             *({"type": kind, "response": opening} for kind in ("response.created", "response.in_progress")),
             *(event for index, item in enumerate(body["output"]) for event in call_events(item, index)),

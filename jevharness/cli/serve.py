@@ -1,0 +1,50 @@
+"""`jevharness serve`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from jevharness.cli import options
+from jevharness.cli.terminal import say
+
+
+@click.command()
+@click.option(
+    "--upstream", required=True, metavar="URL", help="The provider's base URL. Nothing is sent anywhere else."
+)
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", default=8787, show_default=True, type=click.IntRange(1, 65535))
+@click.option("--workers", default=1, show_default=True, type=click.IntRange(1))
+@click.option("--max-body-mb", default=64.0, show_default=True, type=click.FloatRange(0, min_open=True))
+@options.home
+def serve(upstream: str, host: str, port: int, workers: int, max_body_mb: float, home_path: Path | None) -> None:
+    """Run a proxy for agents in any language.
+
+    It serves Chat Completions, Responses and Anthropic Messages, and relays everything else.
+    """
+    import uvicorn
+
+    from jevharness.clients import proxy
+
+    loopback = host in ("localhost", "::1") or host.startswith("127.")
+    settings = proxy.Settings(upstream, str(home_path) if home_path else None, int(max_body_mb * 2**20), loopback)
+    # Made here even for workers, so that a bad setting gives one message.
+    app = proxy.Proxy(settings).app
+    settings.export()
+    address = f"[{host}]" if ":" in host else host
+    say(f"Set your agent's base URL to http://{address}:{port}/v1 (without /v1 for Anthropic's clients).")
+    uvicorn.run(
+        app if workers == 1 else f"{proxy.__name__}:app_from_environment",
+        factory=workers > 1,
+        host=host,
+        port=port,
+        workers=workers,
+        log_level="warning",
+        # Some providers take the key in the URL.
+        access_log=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=75,
+    )

@@ -1,0 +1,39 @@
+"""Sending a request, with one more try if the provider rejects a local step. Sync and async shells share this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from jevharness.harness import Harness
+from jevharness.verdict import Verdict
+
+in_flight: ContextVar[Verdict | None] = ContextVar("jevharness_verdict", default=None)
+
+
+class Attempts:
+    """Use as `for attempt in Attempts(...): with attempt: return send(verdict.request)`."""
+
+    def __init__(self, harness: Harness, verdict: Verdict) -> None:
+        self._harness, self._verdict = harness, verdict
+        self._first_error: BaseException | None = None
+
+    def __iter__(self) -> Iterator[Attempts]:
+        while True:
+            yield self
+
+    def __enter__(self) -> None:
+        self._token = in_flight.set(self._verdict)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        in_flight.reset(self._token)
+        if error is None:
+            return False
+        if self._harness.recover(self._verdict, error):
+            self._first_error = error
+            return True
+        self._harness.after_llm(self._verdict, error)
+        # Rejected again, so the fault was not ours: the caller gets the answer to its own request.
+        if self._first_error and getattr(error, "status_code", None) in (400, 422):
+            raise self._first_error from None
+        return False

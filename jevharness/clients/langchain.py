@@ -1,0 +1,37 @@
+"""Wraps a LangChain chat model by wrapping the SDK clients that it holds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jevharness.clients import sdk
+from jevharness.harness import Harness
+
+_CLIENTS = {"root_client": "client", "root_async_client": "async_client", "_client": None, "_async_client": None}
+"""ChatOpenAI's clients, each with the field that holds its `chat.completions`; then ChatAnthropic's."""
+
+
+def _is_langchain(client: Any) -> bool:
+    return any(kind.__module__.startswith("langchain_core.") for kind in type(client).__mro__)
+
+
+def _clients(model: Any) -> dict[str, Any]:
+    if hasattr(type(model), "model_fields") and "bound" in type(model).model_fields:
+        return _clients(model.bound)
+    return {name: held for name in _CLIENTS if sdk.accepts(held := getattr(model, name, None))}
+
+
+def accepts(client: Any) -> bool:
+    return _is_langchain(client) and bool(_clients(client))
+
+
+def is_wrapped(client: Any) -> bool:
+    return all(map(sdk.is_wrapped, _clients(client).values()))
+
+
+def wrap_client(client: Any, harness: Harness) -> Any:
+    if "bound" in type(client).model_fields:
+        return client.model_copy(update={"bound": wrap_client(client.bound, harness)})
+    wrapped = {name: sdk.wrap_client(held, harness) for name, held in _clients(client).items()}
+    wrapped |= {field: held.chat.completions for name, held in wrapped.items() if (field := _CLIENTS[name])}
+    return client.model_copy(update=wrapped)

@@ -1,0 +1,200 @@
+"""An HTTP proxy with a harness in it, so that an agent in any language only changes its base URL."""
+
+from __future__ import annotations
+
+import ipaddress
+import json
+import os
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import httpx2
+import orjson
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from jevharness.clients.attempts import Attempts
+from jevharness.errors import ConfigError
+from jevharness.harness import Harness
+from jevharness.verdict import Verdict
+from jevharness.wire import format_at
+
+SETTINGS_VARIABLE = "JEVHARNESS_SERVE"
+
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
+    b"upgrade host expect".split()
+)
+_VERSIONED = re.compile(r"/v\d")
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    upstream: str
+    home: str | None = None
+    max_body: int = 64 * 2**20
+    loopback: bool = True
+
+    def export(self) -> None:
+        """Worker processes make their own app, from the environment."""
+        os.environ[SETTINGS_VARIABLE] = json.dumps(asdict(self))
+
+
+class Rejected(Exception):
+    """An error from the upstream, read whole."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(response.text)
+        self.response, self.status_code = response, response.status_code
+
+
+class Proxy:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._upstream = _checked_url(settings.upstream)
+        self._harness = Harness(settings.home)
+        # An LLM can think for minutes, and the caller has a timeout of its own.
+        self._http = httpx2.AsyncClient(
+            timeout=httpx2.Timeout(None, connect=30),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64),
+        )
+        routes = [Route("/healthz", self._health), Route("/{path:path}", self._handle, methods=_METHODS)]
+        self.app = Starlette(routes=routes, lifespan=self._lifespan)
+
+    @asynccontextmanager
+    async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
+        async with self._http:
+            yield
+        self._harness.flush()
+
+    async def _health(self, _: Request) -> Response:
+        return JSONResponse({"status": "ok", "failures": self._harness.failures})
+
+    async def _handle(self, request: Request) -> Response:
+        if self._settings.loopback and not _is_local_name(request.url.hostname or ""):
+            # A web page can point its own domain at this machine.
+            return _error(403, "This proxy listens on loopback and answers only to localhost or an IP address.")
+        if ".." in re.split(r"[/\\]", request.scope["path"]):
+            return _error(400, "The path may not leave the upstream's.")
+        if (body := await self._read(request)) is None:
+            return _error(413, f"The request is over {self._settings.max_body:,} bytes. Raise --max-body-mb.")
+        format = format_at(request.scope["path"]) if request.method == "POST" else None
+        asked = None
+        if format:
+            with suppress(ValueError, RecursionError):
+                asked = json.loads(body)
+        try:
+            if not format or not isinstance(asked, dict):
+                upstream = await self._send(request, body, decoded=False)
+                return _Relay(upstream, upstream.aiter_raw(), decoded=False)
+            verdict = await self._harness.abefore_llm(asked, format.name, str(self._upstream.host))
+            if verdict.local:
+                content_type, content = verdict.encode()
+                return Response(content, media_type=content_type, headers={"x-jevharness": "local"})
+            return await self._ask(request, verdict, asked, body)
+        except Rejected as rejected:
+            return _whole(rejected.response)
+        except httpx2.TransportError as error:
+            return _error(502, f"The upstream {self._upstream.host} could not be reached ({type(error).__name__}).")
+
+    async def _read(self, request: Request) -> bytes | None:
+        if int(request.headers.get("content-length") or 0) > self._settings.max_body:
+            return None
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > self._settings.max_body:
+                return None
+        return bytes(body)
+
+    async def _ask(self, request: Request, verdict: Verdict, asked: Any, body: bytes) -> Response:
+        for attempt in Attempts(self._harness, verdict):
+            with attempt:
+                content = body if verdict.request is asked else json.dumps(verdict.request).encode()
+                upstream = await self._send(request, content, decoded=True)
+                if upstream.is_success and verdict.streamed:
+                    return _Relay(upstream, self._recorded(upstream, verdict), decoded=True)
+                await upstream.aread()
+                if not upstream.is_success:
+                    raise Rejected(upstream)
+                self._harness.after_llm(verdict, upstream.content)
+                break
+        return _whole(upstream)
+
+    async def _recorded(self, upstream: httpx2.Response, verdict: Verdict) -> AsyncIterator[bytes]:
+        chunks = []
+        try:
+            async for chunk in upstream.aiter_bytes():
+                chunks.append(chunk)
+                yield chunk
+        finally:
+            self._harness.after_llm(verdict, b"".join(chunks))
+
+    async def _send(self, request: Request, body: bytes, decoded: bool) -> httpx2.Response:
+        """`decoded` asks only for encodings that we can read."""
+        prefix, _, fixed_query = self._upstream.raw_path.partition(b"?")
+        path = request.scope["raw_path"]
+        # Clients disagree on whether the base URL holds the version.
+        if _VERSIONED.search(self._upstream.path) and path.startswith(b"/v1/"):
+            path = path[3:]
+        query = b"&".join(filter(None, (fixed_query, request.scope["query_string"])))
+        url = self._upstream.copy_with(raw_path=prefix.rstrip(b"/") + path + (b"?" + query if query else b""))
+        headers = _forwarded(request.headers.raw, b"content-length", *[b"accept-encoding"] * decoded)
+        # Built by hand, so that the client's cookie jar never carries one caller's cookies to another.
+        return await self._http.send(httpx2.Request(request.method, url, headers=headers, content=body), stream=True)
+
+
+class _Relay(StreamingResponse):
+    def __init__(self, upstream: httpx2.Response, chunks: AsyncIterator[bytes], decoded: bool) -> None:
+        super().__init__(chunks, upstream.status_code)
+        self._upstream = upstream
+        self.raw_headers = _forwarded(upstream.headers.raw, *[b"content-length", b"content-encoding"] * decoded)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            # A caller that hangs up should not go on paying for tokens.
+            await self._upstream.aclose()
+
+
+def _whole(upstream: httpx2.Response) -> Response:
+    response = Response(upstream.content, upstream.status_code)
+    response.raw_headers += _forwarded(upstream.headers.raw, b"content-length", b"content-encoding")
+    return response
+
+
+def _forwarded(headers: Iterable[tuple[bytes, bytes]], *dropped: bytes) -> list[tuple[bytes, bytes]]:
+    lowered = ((name.lower(), value) for name, value in headers)
+    return [(name, value) for name, value in lowered if name not in _HOP_BY_HOP and name not in dropped]
+
+
+def _error(status: int, message: str) -> Response:
+    """In a shape that both OpenAI's and Anthropic's clients show."""
+    body = {"type": "error", "error": {"type": "jevharness_proxy_error", "message": message}}
+    return Response(orjson.dumps(body), status, media_type="application/json")
+
+
+def _is_local_name(host: str) -> bool:
+    with suppress(ValueError):
+        return bool(ipaddress.ip_address(host))
+    return host in ("localhost", "host.docker.internal") or host.endswith(".localhost")
+
+
+def _checked_url(text: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL):
+        url = httpx2.URL(text)
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    raise ConfigError("--upstream must be an http or https URL, such as https://api.openai.com/v1.")
+
+
+def app_from_environment() -> Starlette:
+    return Proxy(Settings(**json.loads(os.environ[SETTINGS_VARIABLE]))).app
