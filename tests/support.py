@@ -14,7 +14,8 @@ SYSTEM = "You are a library's assistant. Identify the member before you open any
 
 def tool(name, description="", **properties):
     schema = {"type": "object", "properties": properties, "required": list(properties)}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+    function = {"name": name, "description": description, "parameters": schema, "strict": True}
+    return {"type": "function", "function": function}
 
 
 STRING = {"type": "string"}

@@ -5,7 +5,7 @@ import openai
 import pytest
 from openai import AsyncAzureOpenAI, AsyncOpenAI, AzureOpenAI, OpenAI
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from support import TOOLS, episode, request, rows, says
+from support import episode, request, rows, says
 
 import jevharness
 from jevharness import Harness, wrap
@@ -75,8 +75,7 @@ def test_stream_helper(client, check, asked):
 
 @both
 def test_parse(client, check, asked):
-    strict = [{"type": "function", "function": tool["function"] | {"strict": True}} for tool in TOOLS]
-    message = client.chat.completions.parse(**asked | {"tools": strict}).choices[0].message
+    message = client.chat.completions.parse(**asked).choices[0].message
     check(message, asked)
     assert asked is PASSED or message.tool_calls[0].function.parsed_arguments == {"member_id": "M10900"}
 
