@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jevharness.errors import ConfigError as ConfigError
     from jevharness.errors import JevharnessError as JevharnessError
     from jevharness.harness import Harness as Harness
+    from jevharness.retrieval.index import ToolIndex as ToolIndex
     from jevharness.verdict import Verdict as Verdict
 
 _MODULES = {
@@ -22,6 +23,7 @@ _MODULES = {
     "is_local_id": "conversation",
     "Decider": "deciders",
     "Proposal": "deciders",
+    "ToolIndex": "retrieval.index",
     "ConfigError": "errors",
     "JevharnessError": "errors",
 }

@@ -1,0 +1,67 @@
+"""Text in any script as search terms."""
+
+from __future__ import annotations
+
+import re
+import threading
+import unicodedata
+from functools import lru_cache
+
+import Stemmer
+
+STOP_WORDS = frozenset(
+    """a about additionally after again all also am an and any are as at be because been before being both but by can
+    could d did do does doing each finally for from furthermore had has have having he hello her here hers hey hi him
+    his how i if in into is it its just kindly lastly let like ll m may me might moreover much must my myself need no
+    nor not of ok okay on once or our ours please re s shall she should so some such sure t than thank thanks that the
+    their them then there these they this those through to too us ve very want was we were what when where whether which
+    while who whom why will with would yes you your yours""".split()
+)
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: no spaces, or none between a word and its endings.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002ffff"
+# `\w` leaves out the vowel signs of Indic scripts, which would cut their words to pieces.
+_WORD = re.compile(rf"[{_UNSPACED}]+|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+")
+_ASCII_WORD = re.compile(r"[A-Za-z0-9]+")
+_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_LANGUAGES = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi", "TAMIL": "tamil"}
+MAX_WORD = 40
+
+
+class _Stemmers(threading.local):
+    """A Snowball stemmer must not be shared between threads."""
+
+    def __init__(self) -> None:
+        self.of = lru_cache(maxsize=None)(Stemmer.Stemmer)
+
+
+_stemmers = _Stemmers()
+
+
+def spaced(identifier: str) -> str:
+    """`getUser_id` as `get User id`."""
+    return " ".join(re.split(r"[\s_.\-/]+", _HUMP.sub(" ", identifier))).strip()
+
+
+def terms(text: str) -> list[str]:
+    words = _ASCII_WORD.findall(text) if text.isascii() else _WORD.findall(unicodedata.normalize("NFKC", text))
+    return [term for word in words for term in (_terms_of if len(word) <= MAX_WORD else _terms_of.__wrapped__)(word)]
+
+
+@lru_cache(maxsize=100_000)
+def _terms_of(word: str) -> tuple[str, ...]:
+    if _IS_UNSPACED(word):
+        pairs = (word[i : i + 2] for i in range(len(word) - 1))
+        return (*pairs, *(char for char in word if "\u3400" <= char <= "\u9fff" or len(word) == 1))
+    parts = _HUMP.split(word[:MAX_WORD])
+    # `YouTube` must match both `youtube` and `you_tube`.
+    lowered = (part.casefold() for part in ([*parts, word[:MAX_WORD]] if len(parts) > 1 else parts))
+    return tuple(_stem(part) for part in lowered if part not in STOP_WORDS)
+
+
+def _stem(word: str) -> str:
+    script = "LATIN" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
+    if script == "LATIN" and not word.isascii():
+        word = "".join(char for char in unicodedata.normalize("NFD", word) if not unicodedata.combining(char))
+    return str(_stemmers.of(_LANGUAGES.get(script, "english")).stemWord(word))
