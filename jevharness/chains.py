@@ -6,15 +6,14 @@ the items since then, and is on disk before the caller sees it: the next request
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jevharness.conversation import Conversation, Json, Message, Reply
 from jevharness.home.journal import Journal
 from jevharness.home.records import Link
+from jevharness.recent import Recent
 from jevharness.wire.responses import RESPONSES, items_of, local_id_in, read_items
 
 MAX_REMEMBERED = 1024
@@ -32,7 +31,7 @@ class Followed(NamedTuple):
 class Chains:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._recent: OrderedDict[str, Link] = OrderedDict()
+        self._recent: Recent[Link] = Recent(MAX_REMEMBERED)
 
     def follow(self, request: Mapping[str, Any]) -> Followed:
         given = items_of(request)
@@ -41,7 +40,7 @@ class Chains:
         link = self._find(previous) if previous else Link()
         if link is None:
             return Followed(None, request)
-        if link.pending or items != given:
+        if link.pending or link.known != (previous or "") or items != given:
             request = {key: value for key, value in request.items() if key != "previous_response_id"}
             request |= {"input": [*link.pending, *items]} | ({"previous_response_id": link.known} if link.known else {})
         # System messages stay in a chain, unlike `instructions`.
@@ -59,19 +58,16 @@ class Chains:
         """False if the reply could not be stored, and so must not be given."""
         link = link._replace(messages=(*link.messages, message), pending=(*link.pending, *body["output"]))
         names = [f"resp_{call.id}" for call in message.calls]
-        self._remember(body["id"], link)
+        self._recent.put(body["id"], link)
         return self._journal.write_now(lambda records: records.add_link(names, link))
 
-    def add_reply(self, link: Link, reply: Reply) -> Link:
-        link = Link((*link.messages, reply.message), link.system, reply.id)
-        self._remember(reply.id, link)
+    def add_reply(self, link: Link, reply: Reply, known: str = "", owed: Sequence[Json] = ()) -> Link:
+        """After hidden turns the provider continues from `known`, and is `owed` the results of hidden calls."""
+        link = Link((*link.messages, reply.message), link.system, known or reply.id, tuple(owed))
+        self._recent.put(reply.id, link)
+        if link.known != reply.id or owed:
+            self._journal.write_now(lambda records: records.add_link([reply.id], link))
         return link
-
-    def _remember(self, name: str, link: Link) -> None:
-        self._recent[name] = link
-        with suppress(KeyError):
-            while len(self._recent) > MAX_REMEMBERED:
-                self._recent.popitem(last=False)
 
     def _find(self, name: str) -> Link | None:
         return self._recent.get(name) or self._journal.read(lambda records: records.link(name))

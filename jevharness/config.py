@@ -73,7 +73,7 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _yes_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+        if isinstance(value, bool) and not isinstance(cls.model_fields[str(info.field_name)].default, bool):
             raise ValueError("This is not a yes-or-no setting")
         return value
 
@@ -129,6 +129,13 @@ class Providers(Section):
     allow: Annotated[list[Literal["claude_manual_thinking", "gemini_on_vertex"]], BeforeValidator(_names)] = []
 
 
+class Retrieval(Section):
+    max_tools: int | None = Field(default=None, ge=1)
+    mode: Literal["narrow", "shadow"] = "narrow"
+    pinned: Names = []
+    embeddings: bool | str = True
+
+
 class Config(Section):
     tools: Tools = Tools()
     points: Points = Points()
@@ -136,6 +143,7 @@ class Config(Section):
     control: float = Field(default=0.05, ge=0, le=1)
     limits: Limits = Limits()
     providers: Providers = Providers()
+    retrieval: Retrieval = Retrieval()
 
     @cached_property
     def hash(self) -> str:

@@ -6,8 +6,13 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 logger = logging.getLogger("jevharness")
+
+
+class Blamed(Protocol):
+    error: str | None
 
 
 class Failures:
@@ -27,8 +32,10 @@ class Failures:
         self.warn_once(f"{part} {kind}", f"the {part} failed ({text}). The agent carries on with its LLM.")
 
     @contextmanager
-    def caught(self, part: str, times: int = 1) -> Iterator[None]:
+    def caught(self, part: str, times: int = 1, blame: Blamed | None = None) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             self.note(part, error, times)
+            if blame:
+                blame.error = type(error).__name__

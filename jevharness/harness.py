@@ -1,28 +1,28 @@
-"""The shell round `step`: loads the model, runs the decider and writes the journal."""
+"""The main path: observe a request, answer it locally or prepare it for the LLM, and record what happened."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from jevharness.chains import Chains
-from jevharness.config import Config, switch
-from jevharness.control import ControlGroup
-from jevharness.conversation import Call, Conversation, Message, Reply, new_local_id
+from jevharness.config import switch
+from jevharness.conversation import Call, Conversation, Json, Message, Reply
 from jevharness.deciders import Decider
-from jevharness.deciders.deadline import Supervised
-from jevharness.errors import ConfigError, HomeError
+from jevharness.delegation import Delegation
+from jevharness.errors import HomeError
 from jevharness.failures import Failures
 from jevharness.home import ConfigSource, Home, PathLike
 from jevharness.home.journal import Journal
 from jevharness.home.records import Records, Step
-from jevharness.installation import Brief, Installation
+from jevharness.installation import Installed
+from jevharness.narrowing.indexes import Indexes, MakeIndex
+from jevharness.narrowing.narrower import Narrower
 from jevharness.providers import Providers, may_be_our_fault
 from jevharness.reasons import Reason
-from jevharness.step import Ruling, obstacle, rule
 from jevharness.verdict import Verdict
 from jevharness.wire import CHAT, FORMATS, RESPONSES, FormatName, format_of
 
@@ -31,30 +31,31 @@ class Harness:
     """Decides, for each request of an agent loop, whether the LLM is needed. Safe to share between threads.
 
     `config` is a YAML file or a mapping that is used instead of the home's `jevharness.yaml`. A bad one raises
-    ConfigError here. `decider` replaces the learned one, and needs numbers for both thresholds.
+    ConfigError here. `decider` replaces the learned one, and needs numbers for both thresholds. `max_tools` overrides
+    `retrieval.max_tools`, and `index` makes the index of a catalogue in place of the default ToolIndex.
     """
 
-    def __init__(self, home: PathLike | None = None, config: ConfigSource = None, decider: Decider | None = None):
-        self._home = Home(home, config)
-        self._failures = Failures()
-        self._journal = Journal(self._home, self._failures, self._review)
-        self._control = ControlGroup(self._journal)
-        self._chains = Chains(self._journal)
-        self._providers = Providers(self._journal, self._failures)
-        self._decider = None if decider is None else Supervised(decider)
-        self._installed = Installation((), Config())
-        if switch() == "off":
-            return
-        self._installed = Installation.load(self._home, self._failures)
-        points = self._installed.config.points
-        if decider and None in (points.tool.threshold, points.argument.threshold):
-            raise ConfigError(
-                "Your own decider is not calibrated. Set points.tool.threshold and points.argument.threshold."
-            )
-        try:
-            self._home.create()
-        except HomeError as error:
-            self._failures.note("journal", error)
+    def __init__(
+        self,
+        home: PathLike | None = None,
+        config: ConfigSource = None,
+        *,
+        decider: Decider | None = None,
+        max_tools: int | None = None,
+        index: MakeIndex | None = None,
+    ) -> None:
+        self._home = Home(home, config, max_tools)
+        self._failures = failures = Failures()
+        self._journal = journal = Journal(self._home, failures, self._review)
+        self._installed = installed = Installed(self._home, failures)
+        self._chains = Chains(journal)
+        self._providers = Providers(journal, failures)
+        self._delegation = Delegation(journal, failures, self._providers, decider)
+        self._narrower = Narrower(journal, failures, Indexes(installed, self._home.vectors, index))
+        if switch() != "off":
+            installed.open()
+            self._delegation.check(installed.last.config)
+            self._narrower.indexes.check()
 
     @property
     def failures(self) -> dict[str, int]:
@@ -67,24 +68,24 @@ class Harness:
         `format` is told from the request's shape unless given. `served_at` is the provider's URL, for its rules.
         """
         started = time.perf_counter()
-        step = Step(time.time(), self._installed.config.hash)
+        step = Step(time.time(), self._installed.last.config.hash)
         verdict = Verdict(request, Reason.FAILURE, CHAT, step=step)
-        try:
+        with self._failures.caught("decision", blame=step):
             if (mode := switch()) == "off":
-                verdict.step = None
+                verdict.step, step.reason = None, Reason.OFF
             verdict.format = FORMATS[format] if format else format_of(request)
-            # Even when switched off: conversations under way may hold local steps.
-            step.conversation = self._observe(verdict, served_at)
-            if mode == "off":
-                verdict.reason = Reason.OFF
-                return verdict
-            step.reason, calls = self._decide(verdict, step, served_at, shadow=mode == "shadow")
-            if calls:
-                self._answer_locally(verdict, step, request, calls)
-        except Exception as error:
-            step.reason, step.error = Reason.FAILURE, type(error).__name__
-            self._failures.note("decision", error)
-        verdict.reason, step.decide_ms = step.reason, 1000 * (time.perf_counter() - started)
+            step.conversation = self._observe(verdict)
+            if mode != "off":
+                reason, calls = self._delegation.decide(
+                    self._installed.now(), verdict, step, served_at, mode == "shadow"
+                )
+                if calls:
+                    self._answer_locally(verdict, step, request, calls)
+                step.reason = reason
+        verdict.reason = step.reason
+        if step.conversation and not verdict.local:
+            self._prepare(verdict, step, step.conversation, served_at)
+        step.decide_ms = 1000 * (time.perf_counter() - started)
         if verdict.local:
             self._journal.record(step)
         return verdict
@@ -94,7 +95,8 @@ class Harness:
     ) -> Verdict:
         """`before_llm` for an event loop."""
         may_store = "messages" not in request and request.get("store") is not False
-        if may_store or self._decider or self._home.stamp() != self._installed.stamp:
+        narrows = self._installed.last.config.retrieval.max_tools
+        if may_store or narrows or self._delegation.may_block or self._installed.stale:
             return await asyncio.to_thread(self.before_llm, request, format, served_at)
         return self.before_llm(request, format, served_at)
 
@@ -108,64 +110,34 @@ class Harness:
                     return True
         return False
 
-    def after_llm(self, verdict: Verdict, reply: Any) -> None:
-        """Record the LLM's reply: an SDK object, a dict, a list of stream events, or the exception. Never raises."""
-        step, verdict.step = verdict.step, None
-        if step is None:
+    def after_llm(self, verdict: Verdict, reply: Any, as_shown: Callable[[Json], Json] | None = None) -> None:
+        """Record the LLM's reply: an SDK object, a dict, a list of stream events, or the exception. Never raises.
+
+        For a narrowed request this sets `verdict.again`, or else `verdict.reply`. `as_shown` turns that reply into
+        the one that the caller really got, if it was streamed.
+        """
+        verdict.again = False
+        if (step := verdict.step) is None:
             return
-        step.llm_ms = 1000 * (time.time() - step.at) - step.decide_ms
-        drawn, step.control = step.control, False
         if isinstance(reply, BaseException):
             # An error's text can quote a key.
             step.error = type(reply).__name__
         else:
             with self._failures.caught("reading of a reply"):
-                step.reply = verdict.format.read_reply(reply)
-            if verdict.retold and step.conversation:
-                self._providers.note_refusal(step.conversation.llm)
-        if step.conversation and step.reply:
-            step.control = drawn and self._control.admit(step.conversation, step.reply.message)
-            if verdict.link and step.reply.id:
-                step.link = self._chains.add_reply(verdict.link, step.reply)
-        self._journal.record(step)
+                self._read(verdict, step, verdict.format.body_of(reply), as_shown)
+        if not verdict.again:
+            verdict.step = None
+            self._record(verdict, step)
 
     def flush(self) -> None:
         """Wait until the journal holds every step so far. This also happens when the process exits."""
         self._journal.flush()
 
-    def _observe(self, verdict: Verdict, served_at: str) -> Conversation | None:
-        """Read the request, and put in the verdict a form of it that the provider will accept."""
-        format = verdict.format
-        if format is RESPONSES:
-            conversation, verdict.request, verdict.link = self._chains.follow(verdict.request)
-        else:
-            conversation = format.parse(verdict.request)
-        if conversation and conversation.has_local_steps:
-            verdict.retelling = partial(format.without_local_steps, verdict.request)
-            verdict.request = self._providers.outgoing(verdict.request, format, conversation, served_at)
+    def _observe(self, verdict: Verdict) -> Conversation | None:
+        if verdict.format is not RESPONSES:
+            return verdict.format.parse(verdict.request)
+        conversation, verdict.request, verdict.link = self._chains.follow(verdict.request)
         return conversation
-
-    def _decide(self, verdict: Verdict, step: Step, served_at: str, shadow: bool) -> tuple[Reason, tuple[Call, ...]]:
-        if (conversation := step.conversation) is None:
-            return Reason.UNKNOWN_CHAIN, ()
-        installed = self._refreshed()
-        config = installed.config
-        step.config, step.model = config.hash, installed.version
-        brief = self._brief(installed, conversation)
-        if isinstance(brief, Reason):
-            return brief, ()
-        step.unproven = brief.unproven
-        withheld = Reason.SHADOW if shadow or config.shadow else brief.withheld
-        withheld = withheld or self._providers.objection(verdict.request, verdict.format, served_at, config)
-        if not withheld and self._control.holds(conversation, config.control):
-            withheld, step.control = Reason.CONTROL, True
-        if reason := obstacle(conversation, brief.policy):
-            return withheld or reason, ()
-        ruling = rule(conversation, brief.decider.propose(conversation), brief.policy)
-        step.answer = _answer(ruling)
-        if withheld:
-            return withheld, ()
-        return ruling.reason, tuple(Call(new_local_id(), *proposal.key) for proposal in ruling.accepted)
 
     def _answer_locally(self, verdict: Verdict, step: Step, asked: Mapping[str, Any], calls: tuple[Call, ...]) -> None:
         message, body = Message("assistant", calls=calls), verdict.format.render(asked, calls)
@@ -173,40 +145,47 @@ class Harness:
             raise HomeError("a local response could not be stored for the request that continues it")
         verdict.reply, verdict.step, step.reply = body, None, Reply(message)
 
-    def _brief(self, installed: Installation, conversation: Conversation) -> Brief | Reason:
-        if self._decider is None:
-            return installed.brief(conversation, self._failures)
-        policy = installed.policy(installed.config.tools.permitted(conversation.tools))
-        return Brief(self._decider.within(installed.config.limits.deadline_ms / 1000), policy, None)
+    def _prepare(self, verdict: Verdict, step: Step, conversation: Conversation, served_at: str) -> None:
+        """Narrow the tools, and make the history acceptable to the provider."""
+        format, settings = verdict.format, self._installed.last.config.retrieval
+        with self._failures.caught("narrowing"):
+            if verdict.step and (plan := self._narrower.plan(conversation, settings, format)):
+                step.listed = plan.listed
+                if settings.mode == "narrow" and switch() != "shadow":
+                    verdict.request, verdict.exchange = self._narrower.narrow(
+                        verdict.request, format, conversation, plan
+                    )
+        # Even when switched off: conversations under way may hold local steps.
+        with self._failures.caught("repair of a history"):
+            if conversation.has_local_steps:
+                verdict.retelling = partial(format.without_local_steps, verdict.request)
+                verdict.request = self._providers.outgoing(verdict.request, format, conversation, served_at)
 
-    def _refreshed(self) -> Installation:
-        if (stamp := self._home.stamp()) != self._installed.stamp:
-            try:
-                self._installed = Installation.load(self._home, self._failures)
-            except ConfigError as error:
-                # The broken edit may have been meant to take a permission away, so nothing is permitted.
-                self._installed = Installation(stamp, Config())
-                self._failures.note("configuration", error)
-        return self._installed
+    def _read(self, verdict: Verdict, step: Step, body: Json | None, as_shown: Callable[[Json], Json] | None) -> None:
+        if verdict.retold and step.conversation:
+            self._providers.note_refusal(step.conversation.llm)
+        verdict.retelling, verdict.retold = None, False
+        if body and verdict.exchange:
+            verdict.request, body = verdict.exchange.take(verdict.request, body)
+            verdict.reply, verdict.again, step.hidden_calls = body, body is None, verdict.exchange.hidden_calls
+            body = body and (as_shown(body) if as_shown else body)
+        step.reply = verdict.format.parse_reply(body) if body else None
+
+    def _record(self, verdict: Verdict, step: Step) -> None:
+        step.llm_ms = 1000 * (time.time() - step.at) - step.decide_ms
+        drawn, step.control = step.control, False
+        if (conversation := step.conversation) and (reply := step.reply):
+            step.control = drawn and self._delegation.control.admit(conversation, reply.message)
+            if exchange := verdict.exchange:
+                self._narrower.keep(conversation, reply.message, exchange)
+            if verdict.link and reply.id:
+                after_hidden = (exchange.last_id, exchange.owed) if exchange else ()
+                step.link = self._chains.add_reply(verdict.link, reply, *after_hidden)
+        self._journal.record(step)
 
     def _review(self, records: Records, steps: list[Step]) -> None:
-        installed = self._installed
+        installed = self._installed.last
         if installed.model and installed.version and any(step.unproven for step in steps):
             from jevharness.promotion import promote
 
             promote(self._home, installed.config, records, installed.version, installed.model)
-
-
-def _answer(ruling: Ruling) -> dict[str, Any]:
-    proposals = [
-        {
-            "name": proposal.name,
-            "arguments": dict(proposal.arguments),
-            "tool_confidence": round(proposal.tool_confidence, 4),
-            "argument_confidence": round(proposal.argument_confidence, 4),
-            "sources": dict(proposal.sources),
-            "ruling": reason.value,
-        }
-        for proposal, reason in ruling.judged
-    ]
-    return {"ruling": ruling.reason.value, "proposals": proposals}

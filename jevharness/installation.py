@@ -9,7 +9,7 @@ from jevharness.calibration.evidence import Rung
 from jevharness.config import Config
 from jevharness.conversation import Conversation
 from jevharness.deciders import Decider
-from jevharness.errors import HomeError
+from jevharness.errors import ConfigError, HomeError
 from jevharness.failures import Failures
 from jevharness.home import Home
 from jevharness.reasons import Reason
@@ -54,7 +54,7 @@ class Installation:
         return Policy(permitted, thresholds, self.config.limits.local_steps)
 
     def brief(self, conversation: Conversation, failures: Failures) -> Brief | Reason:
-        if self.model is None:
+        if self.model is None or not self.model.agents:
             return Reason.NO_MODEL
         match = self.model.match(conversation, self.config.calibration) if conversation.tools else None
         if match is None:
@@ -74,3 +74,33 @@ class Installation:
         withheld = Reason.NOT_READ_ONLY if not permitted else Reason.UNPROVEN if unproven else None
         policy = self.policy(permitted or frozenset(decider.tools), rung or SHADOW_RUNG)
         return Brief(decider, replace(policy, habits=match.standing.habits), withheld, unproven)
+
+
+class Installed:
+    """Follows the home, so that a running process picks up a new model or an edit."""
+
+    def __init__(self, home: Home, failures: Failures) -> None:
+        self._home, self._failures = home, failures
+        self.last = Installation((), Config())
+
+    def open(self) -> None:
+        self.last = Installation.load(self._home, self._failures)
+        try:
+            self._home.create()
+        except HomeError as error:
+            self._failures.note("journal", error)
+
+    @property
+    def stale(self) -> bool:
+        return self._home.stamp() != self.last.stamp
+
+    def now(self) -> Installation:
+        if (stamp := self._home.stamp()) != self.last.stamp:
+            try:
+                self.last = Installation.load(self._home, self._failures)
+            except ConfigError as error:
+                # The broken edit may have been meant to take a permission away, so nothing is permitted.
+                # Narrowing goes on, since the whole catalogue may be more than the provider takes.
+                self.last = Installation(stamp, Config(retrieval=self.last.config.retrieval))
+                self._failures.note("configuration", error)
+        return self.last

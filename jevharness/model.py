@@ -13,6 +13,7 @@ from jevharness.conversation import Conversation
 from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.habits import Habits
 from jevharness.profile import Profile
+from jevharness.retrieval.usage import Usage
 
 FORMAT = 1
 
@@ -43,6 +44,8 @@ class Model(BaseModel):
     format: Literal[1] = 1
     learned_at: float = Field(default_factory=time.time)
     agents: list[Agent]
+    usage: Usage | None = None
+    """Which tools conversations went on to need, for narrowing."""
 
     def match(self, conversation: Conversation, wanted: Calibration) -> Match | None:
         """The request's profile, or else the nearest of an agent that uses these tools."""

@@ -50,7 +50,7 @@ class Replay:
         return tally
 
 
-class _Meter:
+class Meter:
     """Prices a conversation's LLM calls, without and with a prompt cache."""
 
     def __init__(self, fixed: int) -> None:
@@ -73,7 +73,7 @@ class _Recording:
         self._whole = whole = episode.conversation
         self._fixed = len(whole.system) + whole.tools.size
         self._proposals: dict[int, Sequence[Proposal]] = {}
-        self._alone = meter = _Meter(self._fixed)
+        self._alone = meter = Meter(self._fixed)
         self._prices: dict[int, float] = {}
         steps = set(episode.steps)
         for index, message in enumerate(whole.messages):
@@ -108,7 +108,7 @@ class _Recording:
         history: list[Message] = []
         fetched: set[CallKey] = set()
         skipped: set[Call] = set()
-        meter = _Meter(self._fixed)
+        meter = Meter(self._fixed)
         asking = True
         for index, message in enumerate(messages):
             added = len(history)

@@ -10,6 +10,7 @@ import orjson
 
 from jevharness.conversation import Json
 from jevharness.home.records import Link, Step
+from jevharness.narrowing.exchange import Exchange
 from jevharness.reasons import Reason
 from jevharness.wire.format import Format
 
@@ -21,7 +22,11 @@ class Verdict:
     reason: Reason
     format: Format
     reply: Json | None = None
-    """The local answer, as the provider would have sent it."""
+    """The local answer, as the provider would have sent it. For a narrowed request, `after_llm` puts the LLM's here."""
+    again: bool = False
+    """Set by `after_llm` if the LLM only searched for tools: send `request`, which has changed, and call it again."""
+    exchange: Exchange | None = field(default=None, repr=False)
+    """Present if the request is narrowed."""
     step: Step | None = field(default=None, repr=False)
     """The journal's entry, until `after_llm` completes it."""
     link: Link | None = field(default=None, repr=False)
@@ -31,12 +36,12 @@ class Verdict:
 
     @property
     def local(self) -> bool:
-        return self.reply is not None
+        return self.reason is Reason.ACCEPTED
 
     @property
     def events(self) -> list[Json]:
         """The local answer as the events of a stream."""
-        return self.format.events(self.request, self.reply) if self.reply else []
+        return self.format.events(self.request, self.reply) if self.local and self.reply else []
 
     @property
     def streamed(self) -> bool:
@@ -45,5 +50,5 @@ class Verdict:
     def encode(self) -> tuple[str, bytes]:
         """The local answer as an HTTP body, after its content type."""
         if self.streamed:
-            return "text/event-stream", self.format.encode_stream(self.events)
+            return "text/event-stream", b"".join(map(self.format.encode_event, self.events)) + self.format.stream_end
         return "application/json", orjson.dumps(self.reply)

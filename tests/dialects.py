@@ -38,6 +38,8 @@ def from_items(items):
             messages[-1].setdefault("tool_calls", []).append(
                 call(item["call_id"], item["name"], item["arguments"]) | item_id
             )
+        elif item.get("role") == "assistant" and messages and messages[-1]["role"] == "assistant":
+            messages[-1]["content"] = f"{messages[-1]['content']}\n{text_of(item['content'])}"
         elif "role" in item:
             messages.append({"role": item["role"], "content": text_of(item["content"])})
     return messages

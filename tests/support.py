@@ -80,11 +80,11 @@ def run_json(*arguments):
     return json.loads(result.stdout)
 
 
-def learn(folder, episodes, read_only="find_*,get_*", **fields):
+def learn(folder, episodes, read_only="find_*,get_*", settings="", **fields):
     """A home that has learned these episodes, with no control group to make verdicts vary."""
     home = folder / "home"
     home.mkdir(exist_ok=True)
-    (home / "jevharness.yaml").write_text("control: 0\n")
+    (home / "jevharness.yaml").write_text(f"control: 0\n{settings}\n")
     run_json("learn", write_logs(folder / "logs.jsonl", episodes, **fields), "--home", home, "--read-only", read_only)
     return home
 

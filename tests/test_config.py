@@ -55,9 +55,9 @@ def test_a_number_overrides_the_calibrated_threshold(home, point, reason):
 
     points = {"tool": {"threshold": 0.7}, "argument": {"threshold": 0.7}}
     settings = {"tools": {"read_only": ["*"]}, "points": points}
-    assert Harness(home, settings, Middling()).before_llm(request()).local
+    assert Harness(home, settings, decider=Middling()).before_llm(request()).local
     points[point] = {"threshold": 0.9}
-    assert Harness(home, settings, Middling()).before_llm(request()).reason == reason
+    assert Harness(home, settings, decider=Middling()).before_llm(request()).reason == reason
     assert (
         Harness(home, settings | {"points": {"tool": {"threshold": 1}}}).before_llm(request()).reason == "tool_unsure"
     )

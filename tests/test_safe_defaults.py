@@ -246,7 +246,7 @@ def test_a_decider_that_fails_sends_the_original_request(plain, provider, answer
 def test_a_decider_that_hangs_is_left_behind_logged_once_and_counted(tmp_path, caplog):
     release = threading.Event()
     decider = Answers(lambda: release.wait(30) and [Proposal(*GET_MEMBER, 1, 1)])
-    harness = Harness(tmp_path, trusting(limits={"deadline_ms": 20}), decider)
+    harness = Harness(tmp_path, trusting(limits={"deadline_ms": 20}), decider=decider)
     verdicts = [harness.before_llm(request()) for _ in range(3)]
     release.set()
     assert [verdict.reason for verdict in verdicts] == ["failure"] * 3

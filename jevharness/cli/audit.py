@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,10 +16,16 @@ from jevharness.cli.terminal import say, say_json
 @click.argument("logs", nargs=-1, type=Path)
 @options.read_only
 @options.tools
+@click.option("--max-tools", type=click.IntRange(1), metavar="N", help="The size of list to try for large catalogues.")
 @options.home
 @options.as_json
 def audit(
-    logs: tuple[Path, ...], read_only: tuple[str, ...], tools: Path | None, home_path: Path | None, as_json: bool
+    logs: tuple[Path, ...],
+    read_only: tuple[str, ...],
+    tools: Path | None,
+    max_tools: int | None,
+    home_path: Path | None,
+    as_json: bool,
 ) -> None:
     """Show what could be saved. Installs nothing.
 
@@ -27,8 +34,9 @@ def audit(
     from jevharness.config import Tools
     from jevharness.home import Home
     from jevharness.learning.suggestions import suggest_read_only, tools_in
+    from jevharness.learning.usage import audit_narrowing, narrowable
 
-    home = Home(home_path)
+    home = Home(home_path, max_tools=max_tools)
     config = home.config()
     loaded = options.load_episodes(logs, tools, home)
     suggested = suggest_read_only(loaded.episodes)
@@ -36,12 +44,16 @@ def audit(
     assumed = not read_only and not declared.read_only
     reads = suggested if assumed else declared.permitted(tools_in(loaded.episodes))
     model, found = study(loaded, reads, config)
+    large = narrowable(loaded.episodes, config.retrieval)
+    found["narrowing"] = audit_narrowing(large, config.retrieval, None) if large else None
     patterns = exact_patterns(suggested) if assumed else declared.read_only
-    command = learn_command(logs, patterns, tools, home_path) if model else None
+    command = learn_command(logs, patterns, tools, home_path) if model or large else None
     if as_json:
         say_json(found | {"read_only_assumed": assumed, "looks_read_only": suggested, "next_command": command})
         return
     say_study(found, detail=True)
+    if narrowing := found["narrowing"]:
+        _say_narrowing(narrowing)
     say()
     say(f"Tools that look read-only: {', '.join(suggested) or 'none'}")
     if assumed and suggested:
@@ -52,3 +64,12 @@ def audit(
         say("Next: wrap your client with jevharness.wrap(client) to record episodes, then run: jevharness audit")
     else:
         say("Next: name the tools that change nothing: jevharness audit LOGS --read-only 'get_*,find_*'")
+
+
+def _say_narrowing(found: dict[str, Any]) -> None:
+    say()
+    say(f"Narrowing {found['tools']:,} tools, with wrap(client, max_tools={found['max_tools']}):")
+    saved = f"{found['cost_saved']}% of cost without a prompt cache, {found['cost_saved_with_cache']}% with one"
+    say(f"  Tokens saved       {saved}")
+    say(f"  Tools missed       {found['miss_rate']}% after `learn`, {found['miss_rate_without_learning']}% without it")
+    say(f"  Hidden calls       {found['hidden_calls']}% more LLM calls, to search for those")

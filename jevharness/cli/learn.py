@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from jevharness.cli import options
 from jevharness.cli.findings import exact_patterns, learn_command, say_study, study
 from jevharness.cli.terminal import say, say_json
+from jevharness.errors import HomeError
+
+if TYPE_CHECKING:
+    from jevharness.home import Home
+    from jevharness.model import Model
 
 
 @click.command()
@@ -29,6 +35,8 @@ def learn(
     from jevharness.home import Home
     from jevharness.home.records import open_records
     from jevharness.learning.suggestions import suggest_read_only, tools_in
+    from jevharness.learning.usage import learn_usage, narrowable
+    from jevharness.model import Model
 
     home = Home(home_path)
     config = home.config()
@@ -45,6 +53,8 @@ def learn(
             say(f"No tool in the logs matches {pattern!r}.", error=True)
 
     model, found = study(loaded, suggested if undecided else declared.permitted(known), config)
+    if usage := learn_usage(narrowable(loaded.episodes, config.retrieval), config.retrieval, home.vectors):
+        model = (model or _installed(home) or Model(agents=[])).model_copy(update={"usage": usage})
     if declared.read_only != config.tools.read_only or not home.yaml.exists():
         home.set_read_only(declared.read_only)
     version = home.models.install(model) if model else None
@@ -59,8 +69,12 @@ def learn(
     say()
     if withdrawn := [pattern for pattern in config.tools.read_only if pattern not in declared.read_only]:
         say(f"Removed from tools.read_only: {', '.join(withdrawn)}")
+    if usage:
+        say("Learned which tools are needed together, for narrowing: jevharness.wrap(client, max_tools=20)")
     if version is None:
         say("No model was installed.")
+    elif not found["profiles"]:
+        say(f"Installed model {version}.")
     elif undecided:
         say(f"Installed model {version} in shadow, because you have not declared any tool read-only.")
         say(f"If these change nothing, run: {learn_command(logs, exact_patterns(suggested), tools, home_path)}")
@@ -72,6 +86,15 @@ def learn(
         say(f"Installed model {version} in {home.path}. To use it:")
         say("  import jevharness")
         say(f"  client = jevharness.wrap(client{f', home={str(home_path)!r}' if home_path else ''})")
+
+
+def _installed(home: Home) -> Model | None:
+    """Logs that teach only narrowing should not take away a decider."""
+    try:
+        version = home.models.current()
+        return None if version is None else home.models.load(version)
+    except HomeError:
+        return None
 
 
 def _ask(suggested: list[str]) -> list[str]:

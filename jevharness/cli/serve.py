@@ -18,8 +18,11 @@ from jevharness.cli.terminal import say
 @click.option("--port", default=8787, show_default=True, type=click.IntRange(1, 65535))
 @click.option("--workers", default=1, show_default=True, type=click.IntRange(1))
 @click.option("--max-body-mb", default=64.0, show_default=True, type=click.FloatRange(0, min_open=True))
+@click.option("--max-tools", type=click.IntRange(1), metavar="N", help="Send the LLM at most this many tools.")
 @options.home
-def serve(upstream: str, host: str, port: int, workers: int, max_body_mb: float, home_path: Path | None) -> None:
+def serve(
+    upstream: str, host: str, port: int, workers: int, max_body_mb: float, max_tools: int | None, home_path: Path | None
+) -> None:
     """Run a proxy for agents in any language.
 
     It serves Chat Completions, Responses and Anthropic Messages, and relays everything else.
@@ -29,7 +32,9 @@ def serve(upstream: str, host: str, port: int, workers: int, max_body_mb: float,
     from jevharness.clients import proxy
 
     loopback = host in ("localhost", "::1") or host.startswith("127.")
-    settings = proxy.Settings(upstream, str(home_path) if home_path else None, int(max_body_mb * 2**20), loopback)
+    settings = proxy.Settings(
+        upstream, str(home_path) if home_path else None, int(max_body_mb * 2**20), loopback, max_tools
+    )
     # Made here even for workers, so that a bad setting gives one message.
     app = proxy.Proxy(settings).app
     settings.export()

@@ -36,6 +36,11 @@ def status(home_path: Path | None, as_json: bool) -> None:
         return
     steps = counted(journal["steps"], "step")
     say(f"Journal: {counted(journal['episodes'], 'episode')}, {steps}, {journal['local_steps']:,} answered locally")
+    if (narrowing := journal["narrowing"])["steps"]:
+        say(
+            f"Narrowing: in {narrowing['missed']:,} of {counted(narrowing['steps'], 'step')} the LLM needed a tool "
+            f"that was not listed; {counted(narrowing['hidden_calls'], 'hidden call')}"
+        )
     for llm in journal["refused_by"]:
         say(f"{llm} rejected a local step and gets no more. `jevharness learn` lets it try again.")
     say_table(["reason", "steps"], list(journal["reasons"].items()))
@@ -58,7 +63,7 @@ def _status(home_path: Path | None) -> dict[str, Any]:
     proven = any((profile["calibrated"] or overridden) and profile["has_schemas"] for profile in described)
     modes = (
         (switch() == "off", "off", "JEVHARNESS=off is set."),
-        (model is None, "recording", "No model is installed; run `jevharness learn`."),
+        (not described, "recording", "No decider is installed; run `jevharness learn`."),
         (switch() == "shadow", "shadow", "JEVHARNESS=shadow is set."),
         (config.shadow, "shadow", "A point's mode is shadow in jevharness.yaml."),
         (not permitted, "shadow", "No tool that the model knows is declared read-only; run `learn --read-only`."),

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from jevharness.deciders import Decider
     from jevharness.harness import Harness
     from jevharness.home import ConfigSource, PathLike
+    from jevharness.narrowing.indexes import MakeIndex
 
 Client = TypeVar("Client")
 
@@ -24,11 +25,13 @@ def wrap(
     config: ConfigSource = None,
     *,
     decider: Decider | None = None,
+    max_tools: int | None = None,
+    index: MakeIndex | None = None,
     harness: Harness | None = None,
 ) -> Client:
     """A client of the same type, whose routine steps are answered locally once a model is installed.
 
-    `home`, `config` and `decider` are those of `Harness`; or pass a `harness` to share one between clients.
+    The other arguments are those of `Harness`; or pass a `harness` to share one between clients.
     """
     from jevharness.clients import langchain, litellm, sdk
     from jevharness.harness import Harness
@@ -37,9 +40,10 @@ def wrap(
     if family is None:
         kind = f"{type(client).__module__}.{type(client).__qualname__}"
         raise TypeError(f"jevharness cannot wrap a {kind}. {SUPPORTED}")
-    given = home is not None or config is not None or decider is not None
+    given = any(setting is not None for setting in (home, config, decider, max_tools, index))
     if harness and given:
-        raise TypeError("Pass either a harness, or the home, config and decider to make one from.")
+        raise TypeError("Pass either a harness, or the settings to make one from.")
     if not harness and not given and family.is_wrapped(client):
         return client
-    return cast(Client, family.wrap_client(client, harness or Harness(home, config, decider)))
+    harness = harness or Harness(home, config, decider=decider, max_tools=max_tools, index=index)
+    return cast(Client, family.wrap_client(client, harness))

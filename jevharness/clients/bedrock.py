@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from base64 import b64encode
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 from zlib import crc32
@@ -27,11 +26,8 @@ def is_framed(client: Any) -> bool:
     return type(client._make_sse_decoder()).__name__ == "AWSEventStreamDecoder"
 
 
-def frames(events: Iterable[Json]) -> bytes:
-    return b"".join(_frame(orjson.dumps({"bytes": b64encode(orjson.dumps(event)).decode()})) for event in events)
-
-
-def _frame(payload: bytes) -> bytes:
+def frame(event: Json) -> bytes:
+    payload = orjson.dumps({"bytes": b64encode(orjson.dumps(event)).decode()})
     prelude = struct.pack(">II", 16 + len(_HEADERS) + len(payload), len(_HEADERS))
     message = prelude + struct.pack(">I", crc32(prelude)) + _HEADERS + payload
     return message + struct.pack(">I", crc32(message))

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from fnmatch import fnmatchcase
 from functools import cache, wraps
 from typing import Any
 
 from jevharness.clients.attempts import Attempts
+from jevharness.clients.relay import Relay
 from jevharness.conversation import Json
 from jevharness.harness import Harness
 from jevharness.verdict import Verdict
+from jevharness.wire import CHAT
+from jevharness.wire.format import plain
 
 _FUNCTIONS = ("completion", "acompletion")
 
@@ -74,9 +78,22 @@ def _wrap_function(send: Callable[..., Any], harness: Harness, router: Any) -> C
         verdict = harness.before_llm(request, "chat", _served_at(request, router))
         if verdict.local:
             return _local(verdict)
-        for attempt in Attempts(harness, verdict):
-            with attempt:
-                return _recorded(send(**verdict.request), harness, verdict)
+
+        def ask() -> Any:
+            for attempt in Attempts(harness, verdict):
+                with attempt:
+                    return send(**verdict.request)
+
+        response = ask()
+        if verdict.exchange is None:
+            return _recorded(response, harness, verdict)
+        if verdict.streamed:
+            events = Relay(harness, verdict, _joined).events(map(plain, response), lambda: map(plain, ask()))
+            return _stream_type()(events, response.model)
+        responses = [response]
+        while _again(harness, verdict, responses[-1]):
+            responses.append(ask())
+        return _shown(verdict, responses)
 
     async def acompletion(*arguments: Any, **named: Any) -> Any:
         if (request := read(arguments, named)) is None:
@@ -84,9 +101,25 @@ def _wrap_function(send: Callable[..., Any], harness: Harness, router: Any) -> C
         verdict = await harness.abefore_llm(request, "chat", _served_at(request, router))
         if verdict.local:
             return _local(verdict)
-        for attempt in Attempts(harness, verdict):
-            with attempt:
-                return _recorded(await send(**verdict.request), harness, verdict)
+
+        async def ask() -> Any:
+            for attempt in Attempts(harness, verdict):
+                with attempt:
+                    return await send(**verdict.request)
+
+        async def stream() -> AsyncIterator[Json]:
+            return (plain(chunk) async for chunk in await ask())
+
+        if verdict.exchange is None:
+            return _recorded(await ask(), harness, verdict)
+        if verdict.streamed:
+            return _stream_type()(
+                Relay(harness, verdict, _joined).aevents(await stream(), stream), request.get("model")
+            )
+        responses = [await ask()]
+        while await asyncio.to_thread(_again, harness, verdict, responses[-1]):
+            responses.append(await ask())
+        return _shown(verdict, responses)
 
     wrapped = wraps(send)(acompletion if inspect.iscoroutinefunction(send) else completion)
     wrapped._jev_original = send  # type: ignore[attr-defined]
@@ -99,7 +132,9 @@ _POSITIONS = ("model", "messages")
 def _served_at(request: Json, router: Any) -> str:
     """A router's model name is an alias, and the rules of every deployment behind it apply."""
     alias = str(request.get("model"))
-    deployments = [each for each in getattr(router, "model_list", ()) if fnmatchcase(alias, each["model_name"])]
+    # Newer routers warn about `model_list`.
+    known = router.registry().all() if hasattr(router, "registry") else getattr(router, "model_list", ())
+    deployments = [each for each in known if fnmatchcase(alias, each["model_name"])]
     places = [request, *(deployment["litellm_params"] for deployment in deployments)]
     keys = ("model", "custom_llm_provider", "api_base", "base_url")
     return " ".join(str(place[key]) for place in places for key in keys if place.get(key))
@@ -109,31 +144,69 @@ def _local(verdict: Verdict) -> Any:
     """Built without calling litellm, whose callbacks and rate limits would count it as an LLM call."""
     litellm = sys.modules["litellm"]
     if verdict.streamed:
-        return _local_stream_type()([litellm.ModelResponseStream(**event) for event in verdict.events])
+        return _stream_type()(iter(verdict.events), verdict.request.get("model"))
     response = litellm.ModelResponse(**verdict.reply or {})
     response._hidden_params["response_cost"] = 0.0
     return response
 
 
+def _again(harness: Harness, verdict: Verdict, response: Any) -> bool:
+    harness.after_llm(verdict, response)
+    return verdict.again
+
+
+def _shown(verdict: Verdict, responses: list[Any]) -> Any:
+    """The reply to a narrowed request, at the cost of all its turns."""
+    if verdict.reply is None:
+        return responses[-1]
+    shown = sys.modules["litellm"].ModelResponse(**verdict.reply)
+    cost = sum(response._hidden_params.get("response_cost") or 0 for response in responses)
+    shown._hidden_params = responses[-1]._hidden_params | {"response_cost": cost}
+    return shown
+
+
+def _joined(events: list[Json]) -> Any:
+    """litellm streams thinking blocks in pieces that only it knows how to join."""
+    litellm = sys.modules["litellm"]
+    whole = CHAT.collect(events)
+    if whole and "thinking_blocks" in (message := whole["choices"][0]["message"]):
+        built = litellm.stream_chunk_builder([litellm.ModelResponseStream(**event) for event in events])
+        message["thinking_blocks"] = built.choices[0].message.thinking_blocks
+    return whole or []
+
+
 @cache
-def _local_stream_type() -> type:
-    class LocalStream(sys.modules["litellm"].CustomStreamWrapper):  # type: ignore[misc]
-        def __init__(self, chunks: list[Any]) -> None:
-            self.chunks, self.model, self.completion_stream = chunks, chunks[0].model, iter(chunks)
-            self._hidden_params = {"response_cost": 0.0}
+def _stream_type() -> type:
+    litellm = sys.modules["litellm"]
+
+    class Stream(litellm.CustomStreamWrapper):  # type: ignore[misc,name-defined]
+        """Events of ours, from a plain or an async iterator, as litellm's chunks."""
+
+        def __init__(self, events: Any, model: str) -> None:
+            self.completion_stream, self.model = events, model
+            self.chunks: list[Any] = []
+            self._hidden_params: Json = {}
+
+        def _chunk(self, event: Json) -> Any:
+            self.chunks.append(litellm.ModelResponseStream(**event))
+            return self.chunks[-1]
 
         def __next__(self) -> Any:
-            return next(self.completion_stream)
+            return self._chunk(next(self.completion_stream))
 
         async def __anext__(self) -> Any:
-            for chunk in self.completion_stream:
-                return chunk
+            if hasattr(self.completion_stream, "__anext__"):
+                return self._chunk(await anext(self.completion_stream))
+            for event in self.completion_stream:
+                return self._chunk(event)
             raise StopAsyncIteration
 
         async def aclose(self) -> None:
-            self.completion_stream = iter(())
+            events, self.completion_stream = self.completion_stream, iter(())
+            if hasattr(events, "aclose"):
+                await events.aclose()
 
-    return LocalStream
+    return Stream
 
 
 def _recorded(response: Any, harness: Harness, verdict: Verdict) -> Any:

@@ -6,13 +6,12 @@ import ipaddress
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import httpx2
-import orjson
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -20,10 +19,13 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from jevharness.clients.attempts import Attempts
+from jevharness.clients.relay import Relay
+from jevharness.conversation import Json
 from jevharness.errors import ConfigError
 from jevharness.harness import Harness
 from jevharness.verdict import Verdict
 from jevharness.wire import format_at
+from jevharness.wire.format import decode_stream
 
 SETTINGS_VARIABLE = "JEVHARNESS_SERVE"
 
@@ -41,6 +43,7 @@ class Settings:
     home: str | None = None
     max_body: int = 64 * 2**20
     loopback: bool = True
+    max_tools: int | None = None
 
     def export(self) -> None:
         """Worker processes make their own app, from the environment."""
@@ -59,7 +62,7 @@ class Proxy:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._upstream = _checked_url(settings.upstream)
-        self._harness = Harness(settings.home)
+        self._harness = Harness(settings.home, max_tools=settings.max_tools)
         # An LLM can think for minutes, and the caller has a timeout of its own.
         self._http = httpx2.AsyncClient(
             timeout=httpx2.Timeout(None, connect=30),
@@ -93,7 +96,7 @@ class Proxy:
         try:
             if not format or not isinstance(asked, dict):
                 upstream = await self._send(request, body, decoded=False)
-                return _Relay(upstream, upstream.aiter_raw(), decoded=False)
+                return _Relay([upstream], upstream.aiter_raw(), decoded=False)
             verdict = await self._harness.abefore_llm(asked, format.name, str(self._upstream.host))
             if verdict.local:
                 content_type, content = verdict.encode()
@@ -115,18 +118,42 @@ class Proxy:
         return bytes(body)
 
     async def _ask(self, request: Request, verdict: Verdict, asked: Any, body: bytes) -> Response:
-        for attempt in Attempts(self._harness, verdict):
-            with attempt:
-                content = body if verdict.request is asked else json.dumps(verdict.request).encode()
-                upstream = await self._send(request, content, decoded=True)
-                if upstream.is_success and verdict.streamed:
-                    return _Relay(upstream, self._recorded(upstream, verdict), decoded=True)
-                await upstream.aread()
-                if not upstream.is_success:
-                    raise Rejected(upstream)
-                self._harness.after_llm(verdict, upstream.content)
-                break
-        return _whole(upstream)
+        opened: list[httpx2.Response] = []
+
+        async def ask() -> httpx2.Response:
+            for attempt in Attempts(self._harness, verdict):
+                with attempt:
+                    content = body if verdict.request is asked else json.dumps(verdict.request).encode()
+                    opened.append(await self._send(request, content, decoded=True))
+                    if not (opened[-1].is_success and verdict.streamed):
+                        await opened[-1].aread()
+                    if not opened[-1].is_success:
+                        raise Rejected(opened[-1])
+                    break
+            return opened[-1]
+
+        upstream = await ask()
+        if verdict.streamed:
+            chunks = self._spliced(upstream, verdict, ask) if verdict.exchange else self._recorded(upstream, verdict)
+            return _Relay(opened, chunks, decoded=True)
+        self._harness.after_llm(verdict, upstream.content)
+        while verdict.again:
+            self._harness.after_llm(verdict, (upstream := await ask()).content)
+        return _whole(upstream, json.dumps(verdict.reply).encode() if verdict.reply else None)
+
+    async def _spliced(
+        self, first: httpx2.Response, verdict: Verdict, ask: Callable[[], Awaitable[httpx2.Response]]
+    ) -> AsyncIterator[bytes]:
+        async def send() -> AsyncIterator[Json]:
+            return _events(await ask())
+
+        try:
+            async for event in Relay(self._harness, verdict).aevents(_events(first), send):
+                yield verdict.format.encode_event(event)
+        except Rejected as rejected:
+            # The status line has gone out, so a hidden turn's error can only be an event.
+            yield verdict.format.encode_event(_error_body(f"The upstream answered {rejected.status_code}: {rejected}"))
+        yield verdict.format.stream_end
 
     async def _recorded(self, upstream: httpx2.Response, verdict: Verdict) -> AsyncIterator[bytes]:
         chunks = []
@@ -152,21 +179,29 @@ class Proxy:
 
 
 class _Relay(StreamingResponse):
-    def __init__(self, upstream: httpx2.Response, chunks: AsyncIterator[bytes], decoded: bool) -> None:
-        super().__init__(chunks, upstream.status_code)
-        self._upstream = upstream
-        self.raw_headers = _forwarded(upstream.headers.raw, *[b"content-length", b"content-encoding"] * decoded)
+    def __init__(self, opened: list[httpx2.Response], chunks: AsyncIterator[bytes], decoded: bool) -> None:
+        super().__init__(chunks, opened[-1].status_code)
+        self._opened = opened
+        self.raw_headers = _forwarded(opened[-1].headers.raw, *[b"content-length", b"content-encoding"] * decoded)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
         finally:
             # A caller that hangs up should not go on paying for tokens.
-            await self._upstream.aclose()
+            await self._opened[-1].aclose()
 
 
-def _whole(upstream: httpx2.Response) -> Response:
-    response = Response(upstream.content, upstream.status_code)
+async def _events(upstream: httpx2.Response) -> AsyncIterator[Json]:
+    rest = b""
+    async for chunk in upstream.aiter_bytes():
+        lines, end, rest = (rest + chunk).rpartition(b"\n")
+        for event in decode_stream(lines + end):
+            yield event
+
+
+def _whole(upstream: httpx2.Response, content: bytes | None = None) -> Response:
+    response = Response(content or upstream.content, upstream.status_code)
     response.raw_headers += _forwarded(upstream.headers.raw, b"content-length", b"content-encoding")
     return response
 
@@ -176,10 +211,13 @@ def _forwarded(headers: Iterable[tuple[bytes, bytes]], *dropped: bytes) -> list[
     return [(name, value) for name, value in lowered if name not in _HOP_BY_HOP and name not in dropped]
 
 
-def _error(status: int, message: str) -> Response:
+def _error_body(message: str) -> Json:
     """In a shape that both OpenAI's and Anthropic's clients show."""
-    body = {"type": "error", "error": {"type": "jevharness_proxy_error", "message": message}}
-    return Response(orjson.dumps(body), status, media_type="application/json")
+    return {"type": "error", "error": {"type": "jevharness_proxy_error", "message": message}}
+
+
+def _error(status: int, message: str) -> Response:
+    return JSONResponse(_error_body(message), status)
 
 
 def _is_local_name(host: str) -> bool:

@@ -15,13 +15,15 @@ from jevharness.home.models import Models
 PathLike = str | os.PathLike[str]
 ConfigSource = PathLike | Mapping[str, Any] | None
 
-_OURS = {"jevharness.yaml", ".gitignore", "models", "journal.db", "journal.db-wal", "journal.db-shm"}
+_OURS = {"jevharness.yaml", ".gitignore", "models", "vectors", "journal.db", "journal.db-wal", "journal.db-shm"}
 
 
 class Home:
-    def __init__(self, path: PathLike | None = None, config: ConfigSource = None) -> None:
+    def __init__(self, path: PathLike | None = None, config: ConfigSource = None, max_tools: int | None = None) -> None:
         self.path = Path(path or os.environ.get("JEVHARNESS_HOME") or ".jevharness").expanduser().absolute()
         self.journal = self.path / "journal.db"
+        self.vectors = self.path / "vectors"
+        self._max_tools = load_config({"retrieval": {"max_tools": max_tools}}).retrieval.max_tools
         self.models = Models(self.path / "models")
         self._settings = config if isinstance(config, Mapping) else None
         self._named = config is not None and not isinstance(config, Mapping)
@@ -39,11 +41,19 @@ class Home:
                 self.path.chmod(0o700)
                 write_atomically(ignore, b"*\n!jevharness.yaml\n")
             else:
-                write_atomically(ignore, b"/journal.db*\n/models/\n")
+                write_atomically(ignore, b"/journal.db*\n/models/\n/vectors/\n")
         except OSError as error:
             raise HomeError(f"Cannot write to {self.path}: {error.strerror}. Choose another home.") from None
 
     def config(self) -> Config:
+        config = self._stored_config()
+        if self._max_tools is None:
+            return config
+        return config.model_copy(
+            update={"retrieval": config.retrieval.model_copy(update={"max_tools": self._max_tools})}
+        )
+
+    def _stored_config(self) -> Config:
         if self._settings is not None:
             return load_config(self._settings)
         return load_config(self.yaml) if self._named or self.yaml.exists() else Config()

@@ -63,6 +63,17 @@ class Step:
     decide_ms: float = 0
     llm_ms: float | None = None
     link: Link | None = None
+    listed: list[str] | None = None
+    """The tools that narrowing chose, whether or not it was in shadow."""
+    hidden_calls: int = 0
+
+    @property
+    def missed(self) -> list[str]:
+        """Tools that were not listed, and that the LLM used here for the first time."""
+        if self.listed is None or not self.reply or not self.conversation:
+            return []
+        known = {*self.listed, *(call.name for call in self.conversation.calls)}
+        return sorted({call.name for call in self.reply.message.calls} - known)
 
     @property
     def urgent(self) -> bool:
@@ -96,14 +107,19 @@ class Records:
                    WHERE id = ?""",
                 (chain[-1], step.at, step.control, step.unproven, episode),
             )
-        if step.link:
-            self._add_link([step.link.known], step.link)
+        if step.link and step.reply:
+            self._add_link([step.reply.id], step.link)
         self._run(
-            "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            f"INSERT INTO steps VALUES ({', '.join('?' * 21)})",
             (
                 *(secrets.token_hex(8), episode, step.at, request, reply, conversation and conversation.llm),
                 *(step.reason is Reason.ACCEPTED, step.reason.value, step.answer and json.dumps(step.answer)),
                 *(step.error, step.control, *usage, step.decide_ms, step.llm_ms, step.config, step.model),
+                *(
+                    step.listed and len(step.listed),
+                    step.hidden_calls,
+                    json.dumps(step.missed) if step.missed else None,
+                ),
             ),
         )
 
@@ -165,6 +181,21 @@ class Records:
         for history, system, known, pending in self._run(query, (name,)).fetchall():
             return Link(self._messages(history), json.loads(system), known, tuple(self._history(pending)))
         return None
+
+    def add_turn(self, history: str, turn: Json) -> None:
+        self._run(
+            """INSERT INTO turns VALUES (?, ?, ?)
+               ON CONFLICT (history) DO UPDATE SET at = excluded.at, body = excluded.body""",
+            (history, time.time(), json.dumps(turn)),
+        )
+
+    def turns(self, histories: list[str]) -> dict[str, Json]:
+        found: dict[str, Json] = {}
+        for start in range(0, len(histories), 500):
+            some = histories[start : start + 500]
+            rows = self._run(f"SELECT history, body FROM turns WHERE history IN ({', '.join('?' * len(some))})", some)
+            found |= {history: json.loads(body) for history, body in rows.fetchall()}
+        return found
 
     def add_refusal(self, llm: str) -> None:
         self._run("INSERT INTO refusals VALUES (?, ?) ON CONFLICT DO NOTHING", (llm, time.time()))
@@ -230,10 +261,14 @@ class Records:
         totals = self._run(
             "SELECT count(*), sum(local), sum(prompt_tokens), sum(cached_tokens), sum(completion_tokens) FROM steps"
         ).fetchone()
+        narrowing = self._run(
+            "SELECT count(tools_listed), count(missed), coalesce(sum(hidden_calls), 0) FROM steps"
+        ).fetchone()
         return {
             "episodes": self._one("SELECT count(*) FROM episodes"),
             "control_episodes": self._one("SELECT count(*) FROM episodes WHERE control = 1"),
             **{name: int(total or 0) for name, total in zip(names, totals, strict=True)},
+            "narrowing": dict(zip(("steps", "missed", "hidden_calls"), narrowing, strict=True)),
             "refused_by": self.refusals(),
             "reasons": dict(self._run("SELECT reason, count(*) FROM steps GROUP BY reason ORDER BY 2 DESC")),
         }

@@ -113,7 +113,7 @@ class Anthropic(Format):
                 if not is_local_id(str(block.get("id") or block.get("tool_use_id"))):
                     kept.append(block)
                 elif block["type"] == "tool_use":
-                    calls[block["id"]] = _call(block)
+                    calls[block["id"]] = parse_call(block)
                 else:
                     marker = {"cache_control": block["cache_control"]} if "cache_control" in block else {}
                     text = retold(calls.get(block["tool_use_id"]), block.get("content"))
@@ -132,13 +132,13 @@ def call_events(block: Json, index: int) -> Iterator[Json]:
     yield {"type": "content_block_stop", "index": index}
 
 
-def _call(block: Json) -> Call:
+def parse_call(block: Json) -> Call:
     return Call(str(block["id"]), str(block["name"]), canonical(block.get("input")))
 
 
 def _assistant(blocks: list[Json]) -> Message:
     text = "\n".join(block["text"] for block in blocks if block.get("type") == "text")
-    return Message("assistant", text, tuple(_call(block) for block in blocks if block.get("type") == "tool_use"))
+    return Message("assistant", text, tuple(parse_call(block) for block in blocks if block.get("type") == "tool_use"))
 
 
 def _user(blocks: list[Json]) -> Iterator[Message]:

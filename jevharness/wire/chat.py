@@ -19,6 +19,7 @@ _LLM_ONLY = ("logprobs", "audio", "functions", "web_search_options")
 class Chat(Format):
     name = "chat"
     path = "/chat/completions"
+    stream_end = b"data: [DONE]\n\n"
 
     def parse(self, request: Mapping[str, Any]) -> Conversation:
         system, messages = [], []
@@ -49,25 +50,21 @@ class Chat(Format):
         )
 
     def collect(self, events: Iterable[Json]) -> Json | None:
-        text: list[str] = []
+        message: Json = {}
         calls: dict[object, Json] = {}
-        usage, finished = None, False
+        usage = finish = None
         for event in events:
             usage = event.get("usage") or usage
             for choice in event.get("choices") or ():
                 if choice.get("index"):
                     continue
-                finished = finished or bool(choice.get("finish_reason"))
-                delta = choice.get("delta") or {}
-                text.append(delta.get("content") or "")
-                for part in delta.get("tool_calls") or ():
-                    blank = {"id": "", "function": {"name": "", "arguments": ""}}
-                    call = calls.setdefault(part.get("index", part.get("id")), blank)
-                    call["id"] = part.get("id") or call["id"]
-                    for field in ("name", "arguments"):
-                        call["function"][field] += (part.get("function") or {}).get(field) or ""
-        message = {"content": "".join(text), "tool_calls": list(calls.values())}
-        return {"choices": [{"message": message}], "usage": usage} if finished else None
+                finish = choice.get("finish_reason") or finish
+                delta = dict(choice.get("delta") or {})
+                for part in delta.pop("tool_calls", None) or ():
+                    _extend(calls.setdefault(part.get("index", part.get("id")), {}), part)
+                _extend(message, delta)
+        message |= {"tool_calls": list(calls.values())} if calls else {}
+        return {"choices": [{"message": message, "finish_reason": finish}], "usage": usage} if finish else None
 
     def render(self, request: Mapping[str, Any], calls: Sequence[Call]) -> Json:
         message = render_message(Message("assistant", calls=tuple(calls)))
@@ -119,7 +116,7 @@ class Chat(Format):
                 if Repair.REASONING_CONTENT in repair and not message.get("reasoning_content"):
                     message["reasoning_content"] = " "
                 for number, call in enumerate(calls if Repair.POSITIONAL_IDS in repair else (), position):
-                    renamed[call["id"]] = f"functions.{_call(call).name}:{number}"
+                    renamed[call["id"]] = f"functions.{parse_call(call).name}:{number}"
                     call["id"] = renamed[call["id"]]
             elif message.get("tool_call_id") in renamed:
                 messages[index] = message | {"tool_call_id": renamed[message["tool_call_id"]]}
@@ -130,7 +127,9 @@ class Chat(Format):
         calls: dict[str, Call] = {}
         messages = []
         for message in map(plain, request["messages"]):
-            if local := {call.id: call for call in map(_call, message.get("tool_calls") or ()) if is_local_id(call.id)}:
+            if local := {
+                call.id: call for call in map(parse_call, message.get("tool_calls") or ()) if is_local_id(call.id)
+            }:
                 calls |= local
             elif call := calls.get(message.get("tool_call_id", "")):
                 messages.append({"role": "user", "content": retold(call, message.get("content"))})
@@ -138,8 +137,19 @@ class Chat(Format):
                 messages.append(message)
         return {**request, "messages": messages}
 
-    def encode_stream(self, events: Iterable[Json]) -> bytes:
-        return b"".join(b"data: %s\n\n" % orjson.dumps(event) for event in events) + b"data: [DONE]\n\n"
+    def encode_event(self, event: Json) -> bytes:
+        return b"data: %s\n\n" % orjson.dumps(event)
+
+
+def _extend(whole: Json, delta: Json) -> None:
+    """Unknown fields are kept too: they carry reasoning and signatures."""
+    for key, value in delta.items():
+        if key == "function" and value:
+            _extend(whole.setdefault(key, {}), value)
+        elif isinstance(value, str | list) and key in whole and key not in ("role", "id", "type", "name"):
+            whole[key] = whole[key] + value
+        elif value and key != "index":
+            whole[key] = value
 
 
 def _message(raw: Json) -> Message:
@@ -147,7 +157,7 @@ def _message(raw: Json) -> Message:
     text = content if type(content) is str else text_of(content)
     if role == "assistant":
         calls = raw.get("tool_calls")
-        return Message(role, text, tuple(map(_call, listed(calls, "tool_calls"))) if calls else ())
+        return Message(role, text, tuple(map(parse_call, listed(calls, "tool_calls"))) if calls else ())
     if role == "user":
         return Message(role, text)
     if role in ("tool", "function"):
@@ -155,7 +165,7 @@ def _message(raw: Json) -> Message:
     raise WireError(f"a message has the role {role!r}; expected system, user, assistant or tool")
 
 
-def _call(item: Any) -> Call:
+def parse_call(item: Any) -> Call:
     raw = plain(item)
     function = plain(raw.get("function") or raw.get("custom") or {})
     if not isinstance(name := function.get("name"), str):

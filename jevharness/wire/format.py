@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -20,6 +21,7 @@ class Format(ABC):
     name: FormatName
     path: str
     """How the URL of this format's endpoint ends."""
+    stream_end = b""
 
     @abstractmethod
     def parse(self, request: Mapping[str, Any]) -> Conversation: ...
@@ -50,15 +52,14 @@ class Format(ABC):
         """The request with its local steps as the provider demands them. The LLM's own steps are left alone."""
         return request
 
-    def encode_stream(self, events: Iterable[Json]) -> bytes:
-        return b"".join(b"event: %s\ndata: %s\n\n" % (event["type"].encode(), orjson.dumps(event)) for event in events)
+    def encode_event(self, event: Json) -> bytes:
+        return b"event: %s\ndata: %s\n\n" % (event.get("type", "error").encode(), orjson.dumps(event))
 
-    def read_reply(self, reply: Any) -> Reply | None:
-        """Parse a reply given as an SDK object, a dict, the events of a stream, or the bytes of either."""
+    def body_of(self, reply: Any) -> Json | None:
+        """A reply given as an SDK object, a dict, the events of a stream, or the bytes of either."""
         if isinstance(reply, bytes):
-            reply = orjson.loads(reply) if reply.lstrip().startswith(b"{") else decode_stream(reply)
-        body = self.collect(map(plain, reply)) if isinstance(reply, list | tuple) else plain(reply)
-        return None if body is None else self.parse_reply(body)
+            reply = json.loads(reply) if reply.lstrip().startswith(b"{") else decode_stream(reply)
+        return self.collect(map(plain, reply)) if isinstance(reply, list | tuple) else plain(reply)
 
 
 def decode_stream(stream: bytes) -> list[Json]:

@@ -1,0 +1,110 @@
+"""Learns which tools conversations go on to need, and replays held-out episodes with a narrowed list."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jevharness.config import Retrieval
+from jevharness.conversation import Episode, Json, Message, Toolset, digest, is_local_id
+from jevharness.learning.findings import percent
+from jevharness.learning.suggestions import tools_in
+from jevharness.narrowing.pair import FOUND_AT_ONCE, Pair
+from jevharness.narrowing.shortlist import choose, opening
+from jevharness.replay import Meter
+from jevharness.retrieval.index import ToolIndex
+from jevharness.retrieval.usage import Usage
+
+USUAL_LIST = 20
+"""Catalogues up to this size are left alone, unless `max_tools` is smaller."""
+FOLDS = 3
+MAX_REPLAYED = 1000
+
+
+def narrowable(episodes: Sequence[Episode], settings: Retrieval) -> list[Episode]:
+    most = settings.max_tools or USUAL_LIST
+    return [each for each in episodes if len(each.conversation.tools) > most and not each.conversation.tools.inferred]
+
+
+def learn_usage(episodes: Sequence[Episode], settings: Retrieval, cache: Path | None) -> Usage | None:
+    examples = []
+    for episode in episodes:
+        conversation = episode.conversation
+        used = (
+            call.name for call in conversation.calls if call.name in conversation.tools and not is_local_id(call.id)
+        )
+        if names := list(dict.fromkeys(used)):
+            examples.append((opening(conversation), names))
+    if not examples:
+        return None
+    index = ToolIndex(Toolset(tools_in(episodes).values()), embeddings=settings.embeddings, cache=cache)
+    index.learn(examples)
+    return index.usage
+
+
+def audit_narrowing(episodes: Sequence[Episode], settings: Retrieval, cache: Path | None) -> Json:
+    """A tool that was not listed is taken to cost one hidden call, whose search finds it."""
+    episodes = sorted(episodes, key=lambda episode: digest(episode.task))[:MAX_REPLAYED]
+    tasks = dict.fromkeys(episode.task for episode in episodes)
+    fold_of = {task: number % FOLDS for number, task in enumerate(tasks)}
+    learned, unlearned = _Totals(settings, cache), _Totals(settings, cache)
+    unlearned.add(episodes, None)
+    for fold in range(FOLDS):
+        usage = learn_usage([each for each in episodes if fold_of[each.task] != fold], settings, cache)
+        learned.add([each for each in episodes if fold_of[each.task] == fold], usage)
+    return {
+        "tools": max(len(episode.conversation.tools) for episode in episodes),
+        "max_tools": settings.max_tools or USUAL_LIST,
+        "miss_rate": percent(learned.missed, learned.needed),
+        "miss_rate_without_learning": percent(unlearned.missed, unlearned.needed),
+        "hidden_calls": percent(learned.hidden_calls, learned.steps),
+        "tokens_saved": round(learned.saved[0]),
+        "cost_saved": percent(learned.saved[0], learned.costs[0]),
+        "tokens_saved_with_cache": round(learned.saved[1]),
+        "cost_saved_with_cache": percent(learned.saved[1], learned.costs[1]),
+    }
+
+
+class _Totals:
+    def __init__(self, settings: Retrieval, cache: Path | None) -> None:
+        self._settings, self._cache = settings, cache
+        self.steps = self.hidden_calls = self.needed = self.missed = 0
+        self.costs, self.saved = [0.0, 0.0], [0.0, 0.0]
+        """Without a prompt cache, and with one."""
+
+    def add(self, episodes: Sequence[Episode], usage: Usage | None) -> None:
+        indexes: dict[str, ToolIndex] = {}
+        for episode in episodes:
+            tools = episode.conversation.tools
+            if tools.digest not in indexes:
+                indexes[tools.digest] = ToolIndex(
+                    tools, embeddings=self._settings.embeddings, cache=self._cache, usage=usage
+                )
+                # Unlike a request, this can wait for the whole index.
+                indexes[tools.digest].search(next(iter(tools)))
+            start, most = opening(episode.conversation), self._settings.max_tools or USUAL_LIST
+            self._play(episode, choose(start, most, self._settings.pinned, indexes[tools.digest].shortlist))
+
+    def _play(self, episode: Episode, listed: list[str]) -> None:
+        conversation, tools = episode.conversation, episode.conversation.tools
+        sent = Toolset([*(tools[name] for name in listed), *Pair(tools).definitions()])
+        alone, narrowed = (Meter(len(conversation.system) + each.size) for each in (tools, sent))
+        known, steps = set(listed), set(episode.steps)
+        search = Message("assistant", " " * 100)
+        for index, message in enumerate(conversation.messages):
+            if index in steps:
+                if missing := {call.name for call in message.calls if call.name in tools} - known:
+                    narrowed.call(search)
+                    narrowed.prompt += search.size + FOUND_AT_ONCE * tools.size // len(tools)
+                    self.hidden_calls += 1
+                    known |= missing
+                alone.call(message)
+                narrowed.call(message)
+            alone.prompt += message.size
+            narrowed.prompt += message.size
+        self.steps += len(steps)
+        self.needed += len({call.name for call in conversation.calls if call.name in tools})
+        self.missed += len(known) - len(listed)
+        for kind, (whole, short) in enumerate(((alone.cost, narrowed.cost), (alone.cached_cost, narrowed.cached_cost))):
+            self.costs[kind] += whole
+            self.saved[kind] += whole - short
