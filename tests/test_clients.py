@@ -126,7 +126,7 @@ def test_the_litellm_module_and_a_router_stay_what_they_were(provider, home):
 
     wrapped = wrap(router, home)
     assert isinstance(wrapped, litellm.Router) and wrap(wrapped) is wrapped
-    assert wrapped.cache is router.cache
+    assert wrapped.embedding == router.embedding
     for function in (wrap(litellm, home).completion, wrap(wrap(litellm.completion, home), home)):
         reply = function("gpt-4o", request()["messages"], tools=TOOLS, api_base=provider.url, api_key="k")
         assert reply.choices[0].message.tool_calls[0].function.name == "get_member"

@@ -239,7 +239,7 @@ class Answers:
 def test_a_decider_that_fails_sends_the_original_request(plain, provider, answer):
     client = wrap(plain, config=trusting(), decider=Answers(answer))
     chunks = list(client.chat.completions.create(**request(), stream=True))
-    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "From the LLM."
+    assert "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices) == "From the LLM."
     assert provider.received == [request(stream=True)]
 
 
