@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 from jevharness.conversation import Tool, Toolset
@@ -41,7 +42,7 @@ class Card(NamedTuple):
         for sentence in filter(None, map(str.strip, rest)):
             part = conditions if _CONDITION.match(sentence) else effects if _EFFECT.match(sentence) else capability
             part.append(sentence)
-        inputs = tuple(each for each, _ in zip(_inputs(tool.parameters), range(MAX_INPUTS), strict=False))
+        inputs = tuple(islice(_inputs(tool.parameters), MAX_INPUTS))
         return cls(tool.name, " ".join(capability), " ".join(conditions), " ".join(effects), inputs)
 
     @property
@@ -51,8 +52,8 @@ class Card(NamedTuple):
     @property
     def text(self) -> str:
         """What a model reads. The capability leads, because encoders cut long texts short."""
-        inputs = ", ".join(spaced(name) for name, _ in self.inputs)
-        return f"{spaced(self.name)}: {self.description}" + (f" Inputs: {inputs}" if inputs else "")
+        inputs = (f"{spaced(name)}: {note}" for name, note in self.inputs)
+        return " ".join([f"{spaced(self.name)}: {self.description}", *inputs])
 
 
 def _inputs(schema: Any, depth: int = 0) -> Iterator[tuple[str, str]]:

@@ -2,69 +2,209 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import threading
+from collections import deque
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain, islice
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
-import numpy as np
-
-from jevharness.conversation import Conversation
-from jevharness.retrieval.cards import Card, CatalogueError, read_catalogue
-from jevharness.retrieval.terms import terms
+from jevharness.conversation import Conversation, Toolset
+from jevharness.retrieval import learning, routing
+from jevharness.retrieval.arrays import Floats
+from jevharness.retrieval.background import Background, undisturbed
+from jevharness.retrieval.cards import Card, read_catalogue
+from jevharness.retrieval.hybrid import Hybrid, Scan
+from jevharness.retrieval.keywords import Keywords
+from jevharness.retrieval.planner import ClausePlanner, Query, conversation_of, user_turns
+from jevharness.retrieval.ranking import ranking
+from jevharness.retrieval.routing import Route
+from jevharness.retrieval.selector import ClauseSelector
+from jevharness.retrieval.specialist import Specialist
+from jevharness.retrieval.stages import Found, Planner, Retriever, Selector
+from jevharness.retrieval.styles import Wording, wording
 from jevharness.retrieval.usage import Usage
-from jevharness.wire import format_of
+from jevharness.retrieval.vectors import choose_model, embed_catalogue
 
-Query = str | Sequence[Any] | Conversation
+MAX_INLINE = 2000
+DEPTH = 20
+WIDER = 15
+"""How many tools `select` gives when nothing matches."""
+
+_CLAUSES = ClausePlanner()
+_ROUTES = get_args(Route)
+
+
+class Explanation(NamedTuple):
+    plan: list[Found]
+    ranking: dict[str, float]
+    """What `search` returns, with the number of steps that each tool is expected to serve."""
+    selected: list[str]
+    model: str | None
+    """The embedding model that took part."""
 
 
 class ToolIndex:
+    """Finds the tools that a request needs. Safe to share between threads, and to use after a fork.
+
+    `tools` are in any provider's shape or MCP's. `embeddings` is True for the default model if the extra is installed,
+    a hub name or a folder, or False for keywords alone. `cache` is the folder for vectors. `usage` is what an earlier
+    index learned.
+    """
+
     def __init__(
         self,
         tools: Iterable[Any],
         *,
-        embeddings: bool | str = True,
+        embeddings: bool | str | PathLike[str] = True,
         cache: str | PathLike[str] | None = None,
         usage: Usage | None = None,
+        planner: Planner | None = None,
+        retriever: Retriever | None = None,
+        selector: Selector | None = None,
     ) -> None:
-        self._tools = read_catalogue(tools)
-        self.usage = usage or Usage()
+        catalogue = read_catalogue(tools)
+        self.tools = Toolset(catalogue)
+        self._names = list(self.tools)
+        self._positions = {name: position for position, name in enumerate(self._names)}
+        self._planner, self._retriever, self._selector = planner or _CLAUSES, retriever, selector or ClauseSelector()
+        self._specialist = Specialist(usage, self._positions) if usage and usage.examples else None
+        self._learning = threading.Lock()
+        self._model = choose_model(embeddings)
+        self._keywords = Background(lambda: Keywords([Card.of(tool) for tool in catalogue]))
+        self._vectors = Background(partial(embed_catalogue, catalogue, self._model, cache, embeddings is not True))
+        if catalogue and not retriever:
+            self._keywords.peek()
+            self._vectors.peek()
 
-    @cached_property
-    def _keywords(self) -> Any:
-        import bm25s
+    @property
+    def usage(self) -> Usage:
+        """All that was learned. Store it as JSON, and pass it to a later index as `usage=`."""
+        return self._specialist.usage if self._specialist else Usage()
 
-        index = bm25s.BM25()
-        cards = map(Card.of, self._tools)
-        index.index([[*terms(card.text), " "] for card in cards], show_progress=False)
-        return index
+    def wait(self) -> None:
+        """Return once the index is whole. From then on `shortlist` always gives one answer to one query."""
+        if self._names:
+            self._keywords.wait()
+            self._vectors.wait()
 
-    def _scores(self, query: Query) -> Any:
-        if isinstance(query, str):
-            query = [{"role": "user", "content": query}]
-        if not isinstance(query, Conversation):
-            query = format_of({"messages": query}).parse({"messages": query})
-        said = " ".join(message.text for message in query.messages if message.role == "user")
-        scores = np.zeros(len(self._tools))
-        for text, weight in ((said, 1), (query.system, 0.7)):
-            if self._tools and (words := sorted(set(terms(text)))):
-                found = self._keywords.get_scores(words)
-                scores += weight * found / (found.max() or 1)
-        return scores + [self.usage.counts.get(tool.name, 0) / (self.usage.examples or 1) for tool in self._tools]
-
-    def shortlist(self, query: Query, k: int) -> list[str]:
-        return [self._tools[i].name for i in np.argsort(-self._scores(query), kind="stable")[:k]]
-
-    def search(self, query: Query, k: int = 15) -> list[str]:
-        return self.shortlist(query, k) if query else []
+    def search(self, query: Query, k: int = 15, *, route: Route = "blend") -> list[str]:
+        """The k likeliest tools, best first. If fewer match, others fill the list."""
+        conversation = conversation_of(query)
+        return self._search(conversation, k, self._routed(route, [conversation]))
 
     def select(self, query: Query) -> list[str]:
-        return self.search(query, 1)
+        """The tools that the request needs, however many. If none matches, a wider list."""
+        return self.explain(query).selected
+
+    def explain(self, query: Query, k: int = WIDER) -> Explanation:
+        """What `search` and `select` return, and how they got there."""
+        conversation = conversation_of(query)
+        routed = self._routed("blend", [conversation])
+        if not (plan := self._find(conversation, k, routed)):
+            return Explanation([], {}, [], None)
+        needs = ranking(plan, routed.specialist)
+        chosen = [name for name in self._selector.select(conversation, plan, self.tools) if name in self.tools]
+        if routed.specialist and isinstance(self._selector, ClauseSelector):
+            chosen += routed.specialist.companions(chosen)
+        return Explanation(
+            plan,
+            {name: needs.get(name, 0.0) for name in self._filled(needs, k)},
+            list(dict.fromkeys(chosen)) or self._filled(needs, WIDER),
+            self._model if not self._retriever and self._vectors.peek() else None,
+        )
+
+    def shortlist(self, query: Query, k: int) -> list[str]:
+        """Exactly k tools, or all, for a conversation to start with, from as much of the index as is ready.
+
+        It uses the built-in planner and retriever, since replacements may wait for a network.
+        """
+        if not self._names:
+            return []
+        conversation = conversation_of(query)
+        specialist, prior = self._routed("blend", [conversation])
+        keywords = self._keywords.wait() if len(self._names) <= MAX_INLINE else self._keywords.peek()
+        retriever = Hybrid(self._names, keywords, self._vectors.peek(), specialist, prior) if keywords else self._scan
+        steps = _CLAUSES.plan(conversation)
+        plan = list(map(Found, steps, retriever.retrieve(steps, max(k, DEPTH))))
+        return self._filled(ranking(plan, specialist, habits=True), k)
 
     def learn(self, examples: Iterable[tuple[Query, Sequence[str]]]) -> None:
-        used = [names for _, names in examples]
-        counts = Counter(name for names in used for name in dict.fromkeys(names))
-        if unknown := counts.keys() - {tool.name for tool in self._tools}:
-            raise CatalogueError(f"The examples name tools that are not in the catalogue: {sorted(unknown)[:5]}.")
-        self.usage = Usage(examples=self.usage.examples + len(used), counts=counts + Counter(self.usage.counts))
+        """Add (query, the tools that it needed) pairs to what was learned. Examples of a new style repair routing."""
+        if not (read := learning.read_examples(examples, self.tools)):
+            return
+        vectors = self._vectors.wait()
+        encoder = vectors.encoder if vectors else None
+        lessons = learning.lessons(read, self._positions, self._keywords.wait(), encoder)
+        with undisturbed(), self._learning:
+            usage = learning.added(self.usage, read, lessons, encoder.fingerprint if encoder else "")
+            self._specialist = Specialist(usage, self._positions)
+
+    def route(self, queries: Iterable[Query]) -> Route:
+        """Which retriever suits a batch from one source: the specialist if it knows their style, else the general."""
+        return routing.route_batch(self._specialist, [_wording(conversation_of(query)) for query in queries])
+
+    def search_batch(self, queries: Iterable[Query], k: int = 15) -> list[list[str]]:
+        """`search` for queries from one source, routed together."""
+        batch = list(map(conversation_of, queries))
+        routed = self._routed(self.route(batch), batch)
+        return [self._search(conversation, k, routed) for conversation in batch]
+
+    def stream(self) -> Stream:
+        """A searcher for queries that come one at a time."""
+        return Stream(self)
+
+    def _routed(self, route: Route, batch: Sequence[Conversation]) -> _Routed:
+        if route not in _ROUTES:
+            raise ValueError(f"{route!r} is not a route. Use {', '.join(_ROUTES)}.")
+        if route == "general" or not (specialist := self._specialist):
+            return _Routed(None, None)
+        return _Routed(specialist, routing.prior(specialist, route, list(map(_wording, batch))))
+
+    def _search(self, conversation: Conversation, k: int, routed: _Routed) -> list[str]:
+        plan = self._find(conversation, k, routed)
+        return self._filled(ranking(plan, routed.specialist), k) if plan else []
+
+    def _find(self, conversation: Conversation, k: int, routed: _Routed) -> list[Found]:
+        if not self._names or not (steps := self._planner.plan(conversation)):
+            return []
+        if not self._retriever:
+            hybrid = Hybrid(self._names, self._keywords.wait(), self._vectors.wait(), *routed)
+            return list(map(Found, steps, hybrid.retrieve(steps, max(k, DEPTH))))
+        return [
+            Found(step, [candidate for candidate in candidates if candidate.name in self.tools])
+            for step, candidates in zip(steps, self._retriever.retrieve(steps, max(k, DEPTH)), strict=True)
+        ]
+
+    def _filled(self, needs: dict[str, float], k: int) -> list[str]:
+        return list(islice(chain(needs, (name for name in self._names if name not in needs)), max(k, 0)))
+
+    @cached_property
+    def _scan(self) -> Scan:
+        return Scan(list(self.tools.values()))
+
+
+class Stream:
+    """Routes each query by the style of the latest few. Keep one for each source or connection."""
+
+    def __init__(self, index: ToolIndex) -> None:
+        self._index = index
+        self._recent: deque[Wording] = deque(maxlen=max(routing.WINDOWS))
+        self.route: Route = "blend"
+        """The route that the last query took."""
+
+    def search(self, query: Query, k: int = 15) -> list[str]:
+        conversation = conversation_of(query)
+        self._recent.append(_wording(conversation))
+        self.route = route = routing.route_latest(self._index._specialist, list(self._recent))
+        return self._index.search(conversation, k, route=route)
+
+
+class _Routed(NamedTuple):
+    specialist: Specialist | None
+    prior: Floats | None
+
+
+def _wording(conversation: Conversation) -> Wording:
+    return wording("\n".join(user_turns(conversation)))

@@ -44,9 +44,23 @@ def spaced(identifier: str) -> str:
     return " ".join(re.split(r"[\s_.\-/]+", _HUMP.sub(" ", identifier))).strip()
 
 
+def _split(text: str) -> list[str]:
+    return _ASCII_WORD.findall(text) if text.isascii() else _WORD.findall(unicodedata.normalize("NFKC", text))
+
+
+def words(text: str) -> list[str]:
+    """As written, but for case."""
+    split = _split(text.casefold())
+    if text.isascii():
+        return split
+    return [part for word in split for part in (terms(word) if _IS_UNSPACED(word) else [word])]
+
+
 def terms(text: str) -> list[str]:
-    words = _ASCII_WORD.findall(text) if text.isascii() else _WORD.findall(unicodedata.normalize("NFKC", text))
-    return [term for word in words for term in (_terms_of if len(word) <= MAX_WORD else _terms_of.__wrapped__)(word)]
+    """Stems without stop words, and pairs of characters where a script has no spaces."""
+    return [
+        term for word in _split(text) for term in (_terms_of if len(word) <= MAX_WORD else _terms_of.__wrapped__)(word)
+    ]
 
 
 @lru_cache(maxsize=100_000)
@@ -65,3 +79,19 @@ def _stem(word: str) -> str:
     if script == "LATIN" and not word.isascii():
         word = "".join(char for char in unicodedata.normalize("NFD", word) if not unicodedata.combining(char))
     return str(_stemmers.of(_LANGUAGES.get(script, "english")).stemWord(word))
+
+
+WEAK_TERMS = frozenset(
+    terms(
+        """able allow api appreciate assist assistance available based best curious currently detail different endpoint
+        fetch find first get give given good great help helpful include including information interested know last look
+        make more most new next one other out plan possible provide really regarding related relevant request retrieve
+        return show something specific tell thing tool try two up use various way well wondering"""
+    )
+)
+"""Words of asking and describing. In a small catalogue they are rare enough to pass for a subject."""
+
+
+def subjects(text: str) -> set[str]:
+    """The terms that say what a text is about."""
+    return set(terms(text)) - WEAK_TERMS

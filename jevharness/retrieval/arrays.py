@@ -1,0 +1,38 @@
+"""Scores and vectors as arrays, with a column or a row for each tool."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Positions = NDArray[np.integer[Any]]
+Postings = tuple[Positions, Floats]
+"""The tools that a term points to, and how strongly."""
+
+
+def unit(vectors: Floats) -> Floats:
+    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
+    return scaled.astype(np.float32)
+
+
+def summed(postings: Sequence[Postings], size: int) -> Floats:
+    if not postings:
+        return np.zeros(size)
+    positions, weights = zip(*postings, strict=True)
+    return np.bincount(np.concatenate(positions), np.concatenate(weights), size).astype(float, copy=False)
+
+
+def best(scores: Floats, k: int) -> Positions:
+    """Where the k highest positive scores are, highest first. Ties go to the earlier tool on every machine."""
+    # The k-th best of a sample is a floor for the k-th best of all, and far cheaper than partitioning all.
+    sample = np.sort(scores[:: max(1, len(scores) // (16 * k))])
+    floor = sample[-k] if len(sample) >= k else 0
+    kept = np.flatnonzero(scores >= floor if floor > 0 else scores > 0)
+    if len(kept) > 2 * k:
+        values = scores[kept]
+        kept = kept[values >= np.partition(values, -k)[-k]]
+    return kept[np.argsort(-scores[kept], kind="stable")[:k]]

@@ -1,0 +1,100 @@
+"""BM25 over skill cards, widened to near spellings and to the tools that resemble the best matches."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from jevharness.retrieval.arrays import Floats, Postings, best, summed
+from jevharness.retrieval.background import undisturbed
+from jevharness.retrieval.cards import Card
+from jevharness.retrieval.terms import WEAK_TERMS, terms
+
+K1, B = 1.8, 0.75
+WEAK_WEIGHT = 0.3
+NEAR_WEIGHT = 0.6
+MIN_OVERLAP = 0.15
+MAX_NEAR = 6
+MAX_SHARING = 100
+"""A run of letters that more terms share than this says nothing about any of them."""
+KEY_TERMS = 12
+MAX_ALIKE = 0.5
+
+
+def _fields(card: Card) -> list[str]:
+    name = terms(card.name)
+    inputs = " ".join(part for each in card.inputs for part in each)
+    return [*name, *name, *terms(card.description), *terms(inputs)]
+
+
+def _runs(term: str) -> set[str]:
+    marked = f"<{term}"
+    return {marked[i : i + 4] for i in range(len(marked) - 3)} if term.isalpha() else set()
+
+
+class Keywords:
+    def __init__(self, cards: Sequence[Card]) -> None:
+        with undisturbed():
+            import bm25s
+
+        self._size = len(cards)
+        self._ids: dict[str, int] = {"": 0}
+        # bm25s divides by the mean length, so each card holds one term that no query has.
+        documents = [[0, *(self._ids.setdefault(term, len(self._ids)) for term in _fields(card))] for card in cards]
+        index = bm25s.BM25(method="lucene", k1=K1, b=B)
+        index.index((documents, dict(self._ids)), show_progress=False)
+        # Its matrix is read directly, because its own search gives every term of a query the same weight.
+        self._tools, self._weights = index.scores["indices"].astype(np.intp), index.scores["data"].astype(float)
+        self._starts: list[int] = index.scores["indptr"].tolist()
+        self._vocabulary = list(self._ids)
+        self._sharing: defaultdict[str, list[int]] = defaultdict(list)
+        for term, number in self._ids.items():
+            for run in () if term in WEAK_TERMS else _runs(term):
+                self._sharing[run].append(number)
+        self._cards = cards
+        self._postings = lru_cache(maxsize=20_000)(self._postings_of)
+        self.alike = lru_cache(maxsize=20_000)(self._alike)
+
+    def scores(self, words: Sequence[str]) -> Floats:
+        return summed([found for word in dict.fromkeys(words) if (found := self._postings(word))], self._size)
+
+    def _column(self, number: int) -> Postings:
+        start, end = self._starts[number : number + 2]
+        return self._tools[start:end], self._weights[start:end]
+
+    def _postings_of(self, term: str) -> Postings | None:
+        own = self._ids.get(term)
+        if term in WEAK_TERMS:
+            return (self._column(own)[0], WEAK_WEIGHT * self._column(own)[1]) if own else None
+        shares = [(own, 1.0)] if own else []
+        shares += [(number, NEAR_WEIGHT * overlap) for number, overlap in self._near(term) if number != own]
+        if not shares:
+            return None
+        columns = [(*self._column(number), share) for number, share in shares]
+        return np.concatenate([c[0] for c in columns]), np.concatenate([c[1] * c[2] for c in columns])
+
+    def _near(self, term: str) -> list[tuple[int, float]]:
+        """Stemming misses `finance` in `financial`, a typing slip, and `park` in `themeparkhours`."""
+        runs = _runs(term)
+        lists = (self._sharing.get(run, ()) for run in sorted(runs))
+        shared = Counter(number for numbers in lists if len(numbers) <= MAX_SHARING for number in numbers)
+        overlaps = (
+            (number, count * count / len(runs) / max(count, min(len(self._vocabulary[number]) - 2, 2 * len(runs))))
+            for number, count in shared.most_common(3 * MAX_NEAR)
+        )
+        return sorted((each for each in overlaps if each[1] >= MIN_OVERLAP), key=lambda each: -each[1])[:MAX_NEAR]
+
+    def _alike(self, position: int) -> Postings:
+        """The tools that are described most like this one, on a scale up to 1."""
+        card = self._cards[position]
+        numbers = [
+            self._ids.get(term)
+            for term in dict.fromkeys(terms(f"{card.name} {card.capability}"))
+            if term not in WEAK_TERMS
+        ]
+        scores = summed([self._column(number) for number in numbers[:KEY_TERMS] if number], self._size)
+        near = best(scores, 30)
+        return near, np.minimum(scores[near] / (MAX_ALIKE * scores[position] or 1), 1)

@@ -1,0 +1,122 @@
+"""Adding examples to a `Usage`. It holds sums, so nothing is refitted and nothing is forgotten."""
+
+from __future__ import annotations
+
+from base64 import b64decode, b64encode
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import NamedTuple
+
+import numpy as np
+
+from jevharness.retrieval.arrays import Floats
+from jevharness.retrieval.cards import CatalogueError
+from jevharness.retrieval.clauses import clauses
+from jevharness.retrieval.encoder import Encoder
+from jevharness.retrieval.keywords import Keywords
+from jevharness.retrieval.planner import Query, conversation_of, user_turns
+from jevharness.retrieval.styles import with_source, wording
+from jevharness.retrieval.terms import terms
+from jevharness.retrieval.usage import ToolUsage, Usage, hashed
+
+MAX_TERMS = 300
+MAX_PARTNERS = 30
+MAX_EMBEDDED = 100
+"""A tool's mean vector hardly moves after this many examples."""
+
+
+class Example(NamedTuple):
+    text: str
+    names: tuple[str, ...]
+
+
+def read_examples(examples: Iterable[tuple[Query, Sequence[str]]], tools: Mapping[str, object]) -> list[Example]:
+    """The examples that needed any tool."""
+    read = []
+    for number, pair in enumerate(examples):
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or isinstance(pair[1], str):
+            raise CatalogueError(f'examples[{number}] must be a query and a list of names, as in ("…", ["get_order"]).')
+        query, names = pair[0], tuple(sorted(set(pair[1])))
+        for name in names:
+            if name not in tools:
+                meant = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), list(tools), 1))
+                raise CatalogueError(f"examples[{number}] names {name!r}, which is not in the catalogue.{meant}")
+        if names:
+            read.append(Example("\n".join(user_turns(conversation_of(query))), names))
+    return read
+
+
+@dataclass
+class Lesson:
+    """What new examples say about one tool."""
+
+    texts: list[str] = field(default_factory=list)
+    partners: Counter[str] = field(default_factory=Counter)
+    vectors: list[Floats] = field(default_factory=list)
+
+
+def lessons(
+    examples: Sequence[Example], positions: Mapping[str, int], keywords: Keywords, encoder: Encoder | None
+) -> dict[str, Lesson]:
+    learned: defaultdict[str, Lesson] = defaultdict(Lesson)
+    for example in examples:
+        for name, text in _shares(example, positions, keywords).items():
+            learned[name].texts.append(text)
+            learned[name].partners.update(other for other in example.names if other != name)
+    if encoder:
+        for lesson in learned.values():
+            texts = list(filter(None, lesson.texts))
+            spread = np.linspace(0, len(texts) - 1, min(len(texts), MAX_EMBEDDED)).astype(int)
+            lesson.vectors = list(encoder.queries(texts[i] for i in spread))
+    return learned
+
+
+def _shares(example: Example, positions: Mapping[str, int], keywords: Keywords) -> dict[str, str]:
+    """The clauses that ask for each tool, lest it learn its partners' words. A tool that none asks for gets all."""
+    asked: dict[str, list[str]] = {name: [] for name in example.names}
+    if len(asked) > 1:
+        columns = [positions[name] for name in example.names]
+        for clause in clauses(example.text):
+            if (scores := keywords.scores(terms(clause))[columns]).any():
+                asked[example.names[scores.argmax()]].append(clause)
+    return {name: " ".join(parts) or example.text for name, parts in asked.items()}
+
+
+def mean_vector(tool: ToolUsage) -> Floats:
+    direction = np.frombuffer(b64decode(tool.vector), np.int8).astype(np.float32)
+    return direction * np.float32(tool.length / (np.linalg.norm(direction) or 1))
+
+
+def added(usage: Usage, examples: Sequence[Example], learned: Mapping[str, Lesson], encoder: str) -> Usage:
+    tools = dict(usage.tools)
+    if encoder and encoder != usage.encoder:
+        tools = {name: ToolUsage(count=t.count, terms=t.terms, partners=t.partners) for name, t in tools.items()}
+    tools |= {name: _with_lesson(tools.get(name), lesson) for name, lesson in learned.items()}
+    needed = Counter(name for example in examples for name in example.names)
+    return Usage(
+        examples=usage.examples + len(examples),
+        tools=dict(sorted(tools.items())),
+        styles=with_source(usage.styles, [wording(example.text) for example in examples], needed),
+        encoder=encoder or usage.encoder,
+    )
+
+
+def _with_lesson(old: ToolUsage | None, lesson: Lesson) -> ToolUsage:
+    # New terms come first, so that they win ties for the last places and a full table can still learn.
+    counts = Counter(hashed(term) for text in lesson.texts for term in dict.fromkeys(terms(text)))
+    vector, length, embedded = (old.vector, old.length, old.embedded) if old else ("", 0.0, 0)
+    if lesson.vectors:
+        total = np.sum(lesson.vectors, axis=0) + (embedded * mean_vector(old) if old and embedded else 0)
+        embedded += len(lesson.vectors)
+        vector = b64encode(np.round(127 * total / (np.abs(total).max() or 1)).astype(np.int8).tobytes()).decode()
+        length = round(float(np.linalg.norm(total)) / embedded, 4)
+    return ToolUsage(
+        count=len(lesson.texts) + (old.count if old else 0),
+        terms=dict((counts + Counter(old.terms if old else {})).most_common(MAX_TERMS)),
+        partners=dict((lesson.partners + Counter(old.partners if old else {})).most_common(MAX_PARTNERS)),
+        vector=vector,
+        length=length,
+        embedded=embedded,
+    )

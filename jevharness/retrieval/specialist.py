@@ -1,0 +1,98 @@
+"""A `Usage` laid over today's catalogue. Each part counts for as much as its evidence allows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jevharness.retrieval.arrays import Floats, Positions, Postings, summed, unit
+from jevharness.retrieval.learning import mean_vector
+from jevharness.retrieval.styles import Detector
+from jevharness.retrieval.usage import Style, Usage, hashed
+from jevharness.retrieval.vectors import Vectors
+
+HALF_TRUST = 12
+"""With this many examples, a tool's usage counts for half of what it can."""
+SMOOTHING = 600
+BACKGROUND = 2000
+PULL = 5.0
+CENTRING = 0.8
+TOGETHER = 0.75
+
+
+class Specialist:
+    def __init__(self, usage: Usage, positions: Mapping[str, int]) -> None:
+        self.usage = usage
+        self.detector = Detector(usage.styles)
+        self._size = len(positions)
+        self._tools = {name: tool for name, tool in usage.tools.items() if name in positions}
+        self._rows = np.array([positions[name] for name in self._tools], np.intp)
+        self.priors = [_prior(style, positions) for style in usage.styles]
+        """For each style, how much likelier each tool is than one that it never needed, as a logarithm."""
+        self._postings = self._index_terms()
+        self._moved: tuple[Positions, Floats] | None = None
+
+    def _index_terms(self) -> dict[int, Postings]:
+        """Query likelihood with Dirichlet smoothing: a term counts as far as it is commoner for a tool than for all."""
+        tools = self._tools.values()
+        keys = np.array([key for tool in tools for key in tool.terms], np.int64)
+        counts = np.array([count for tool in tools for count in tool.terms.values()], float)
+        owners = np.repeat(np.arange(len(tools)), [len(tool.terms) for tool in tools]).astype(np.intp)
+        distinct, term = np.unique(keys, return_inverse=True)
+        overall = (np.bincount(term, counts) + 1)[term] / (counts.sum() + BACKGROUND)
+        lengths = np.bincount(owners, counts)[owners]
+        examples = np.array([tool.count for tool in tools], float)[owners]
+        ratio = (counts / overall + SMOOTHING) / (lengths + SMOOTHING)
+        weights = np.log(np.maximum(ratio, 1)) * examples / (examples + HALF_TRUST)
+        order = np.argsort(term, kind="stable")
+        rows, weights, ends = self._rows[owners][order], weights[order], np.cumsum(np.bincount(term)).tolist()
+        spans = zip(distinct.tolist(), [0, *ends], ends, strict=False)
+        return {key: (rows[start:end], weights[start:end]) for key, start, end in spans}
+
+    def scores(self, words: Sequence[str]) -> Floats:
+        keys = map(hashed, dict.fromkeys(words))
+        return summed([self._postings[key] for key in keys if key in self._postings], self._size)
+
+    def moved(self, vectors: Vectors) -> tuple[Positions, Floats]:
+        """The tools whose vectors usage pulls towards the queries that needed them, and where to."""
+        if self._moved is None:
+            comparable = self.usage.encoder == vectors.encoder.fingerprint
+            kept = np.array([comparable and tool.embedded > 0 for tool in self._tools.values()], bool)
+            tools = [tool for tool, keep in zip(self._tools.values(), kept, strict=True) if keep]
+            rows = self._rows[kept]
+            means = np.array([mean_vector(tool) for tool in tools]).reshape(len(rows), vectors.encoder.width)
+            counts = np.array([tool.embedded for tool in tools], float)[:, None]
+            # What all queries have in common would draw every query to the tools that happen to have examples.
+            common = means.sum(axis=0) / (len(means) + 1)
+            pull = PULL * counts / (counts + PULL * HALF_TRUST)
+            self._moved = rows, unit(vectors.matrix[rows] + pull * (means - CENTRING * common))
+        return self._moved
+
+    def partners(self, name: str) -> dict[str, float]:
+        """A cautious share of the examples with this tool that needed each other tool too."""
+        if not (tool := self._tools.get(name)):
+            return {}
+        return {
+            other: (count - 1) / (tool.count + 1)
+            for other, count in tool.partners.items()
+            if count > 1 and other in self._tools
+        }
+
+    def companions(self, names: Sequence[str]) -> list[str]:
+        """The tools that these are hardly ever needed without."""
+        return [other for name in names for other, share in self.partners(name).items() if share >= TOGETHER]
+
+    def shares(self) -> dict[str, float]:
+        """The share of all examples that needed each tool."""
+        return {name: tool.count / (self.usage.examples + 1) for name, tool in self._tools.items()}
+
+
+def _prior(style: Style, positions: Mapping[str, int]) -> Floats:
+    """Good-Turing: tools needed only once show how often the next query will need one that was never seen."""
+    prior = np.zeros(len(positions))
+    once = 1 + sum(count == 1 for count in style.tools.values())
+    for name, count in style.tools.items():
+        if name in positions:
+            prior[positions[name]] = np.log1p((count - 1) * len(positions) / once)
+    return prior

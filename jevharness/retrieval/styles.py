@@ -1,0 +1,101 @@
+"""ToolScout's detector: are these queries put like the ones that were learned from?"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from jevharness.retrieval.terms import words
+from jevharness.retrieval.usage import Style, hashed
+
+SIZES = (1, 2, 4, 8, 16, 32, 64)
+MIN_EXAMPLES = 10
+MAX_WORDS = 4000
+TRIALS = 300
+FALSE_ALARMS = 0.01
+
+Wording = frozenset[int]
+
+
+def wording(text: str) -> Wording:
+    """Stop words stay: they say little about the tool and much about the style."""
+    return frozenset(map(hashed, words(text)))
+
+
+def _counts(batch: Sequence[Wording]) -> Counter[int]:
+    return Counter(word for query in batch for word in sorted(query))
+
+
+class Centroid:
+    def __init__(self, counts: Mapping[int, int], examples: int) -> None:
+        self._unseen = 1 + math.log(1 + examples)
+        self._idf = {word: 1 + math.log((1 + examples) / (1 + count)) for word, count in counts.items()}
+        length = math.hypot(*(count * self._idf[word] for word, count in counts.items())) or 1
+        self._weights = {word: count * self._idf[word] / length for word, count in counts.items()}
+
+    def distance(self, batch: Sequence[Wording]) -> float:
+        """The cosine distance from the batch's TF-IDF centroid."""
+        theirs = {word: count * self._idf.get(word, self._unseen) for word, count in _counts(batch).items()}
+        product = math.fsum(weight * self._weights.get(word, 0) for word, weight in theirs.items())
+        return 1 - product / (math.hypot(*theirs.values()) or 1)
+
+
+class Detector:
+    def __init__(self, styles: Sequence[Style]) -> None:
+        self._known = [(style, Centroid(style.words, style.examples)) for style in styles]
+
+    def nearest(self, batch: Sequence[Wording]) -> int:
+        return min(range(len(self._known)), key=lambda number: self._known[number][1].distance(batch))
+
+    def recognise(self, batch: Sequence[Wording]) -> int | None:
+        """The number of the style that the batch is in. None if it is foreign to all."""
+        near = []
+        for number, (style, centroid) in enumerate(self._known):
+            # A limit holds for its own size only, as larger batches lie nearer. So the batch is cut to that size.
+            if size := max((size for size in style.limits if size <= len(batch)), default=0):
+                starts = {*range(0, len(batch) - size + 1, size), len(batch) - size}
+                distance = math.fsum(centroid.distance(batch[i : i + size]) for i in starts) / len(starts)
+                if distance <= style.limits[size]:
+                    near.append((centroid.distance(batch), number))
+        return min(near)[1] if near else None
+
+
+def _limits(queries: Sequence[Wording]) -> dict[int, float]:
+    """How far held-out batches of the training queries lie from the centroid of the rest."""
+    if len(queries) < MIN_EXAMPLES:
+        return {}
+    draw = random.Random(0)
+    shuffled = sorted(queries, key=sorted)
+    distances: dict[int, list[float]] = {size: [] for size in SIZES if size <= len(queries) // 4}
+    everything, rounds = _counts(queries), 10
+    for _ in range(rounds):
+        held = draw.sample(shuffled, min(len(queries) // 4, 1000))
+        centroid = Centroid(dict((everything - _counts(held)).most_common(MAX_WORDS)), len(queries) - len(held))
+        for size, found in distances.items():
+            found += (centroid.distance(draw.sample(held, size)) for _ in range(TRIALS // rounds))
+    return {size: round(sorted(found)[int((1 - FALSE_ALARMS) * len(found))], 4) for size, found in distances.items()}
+
+
+def with_source(styles: Sequence[Style], queries: Sequence[Wording], tools: Counter[str]) -> tuple[Style, ...]:
+    """Queries join the style that they are in, or start their own, so that a new source never blurs an old one."""
+    detector, limits = Detector(styles), _limits(queries)
+    home = detector.recognise(queries)
+    if home is None and styles:
+        nearest = detector.nearest(queries)
+        home = None if limits and styles[nearest].limits else nearest
+    counts, examples, calibrated_on = _counts(queries), len(queries), len(queries) if limits else 0
+    if home is not None:
+        old = styles[home]
+        counts, tools, examples = counts + Counter(old.words), tools + Counter(old.tools), examples + old.examples
+        if old.calibrated_on >= calibrated_on:
+            limits, calibrated_on = old.limits, old.calibrated_on
+    new = Style(
+        examples=examples,
+        words=dict(counts.most_common(MAX_WORDS)),
+        tools=dict(sorted(tools.items())),
+        limits=limits,
+        calibrated_on=calibrated_on,
+    )
+    return (*(style for number, style in enumerate(styles) if number != home), new)
