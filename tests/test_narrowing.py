@@ -174,7 +174,7 @@ def test_an_llm_that_only_searches_is_stopped_and_each_search_finds_more(provide
         if m["role"] == "tool"
         for t in json.loads(m["content"])["tools"]
     ]
-    assert len(set(found)) == len(found) == 32
+    assert len(set(found)) == len(found) == 40
 
 
 @pytest.mark.parametrize("mistake", [through_pair("add_calendar", id="7"), through_pair("add_calendar_event", wrong=1)])

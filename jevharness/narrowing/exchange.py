@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jevharness.conversation import Json
+from jevharness.conversation import Conversation, Json
 from jevharness.narrowing.editor import Editor, Splice
-from jevharness.narrowing.pair import Pair
+from jevharness.narrowing.pair import Pair, Rank
 from jevharness.wire.format import Format
 
 MAX_HIDDEN_CALLS = 4
@@ -20,7 +20,10 @@ class Exchange:
     editor: Editor
     pair: Pair
     listed: list[str]
-    rank: Callable[[str, int], Sequence[str]]
+    conversation: Conversation
+    rank: Rank
+    shown: set[str]
+    """The tools that the LLM has seen in this conversation."""
     pinned: bool
     """The list is already stored for this conversation."""
     hidden_calls: int = 0
@@ -29,7 +32,6 @@ class Exchange:
     owed: list[Json] = field(default_factory=list)
     """Results of hidden calls in the last turn, which the provider has yet to get."""
     last_id: str = ""
-    _known: set[str] = field(default_factory=set)
     _usage: Any = None
 
     def splice(self) -> Splice:
@@ -39,9 +41,9 @@ class Exchange:
         """Given what was sent and the reply: the next request and None, or the reply for the caller."""
         reply = self.format.parse_reply(body)
         self._usage, self.last_id = _added(self._usage, body.get("usage")), reply.id
-        self._known.update(self.listed)
         hidden = [call for call in reply.message.calls if self.pair.disclosed(call) is None]
-        self.owed = self.editor.results({call.id: self.pair.answer(call, self.rank, self._known) for call in hidden})
+        answers = {call.id: self.pair.answer(call, self.conversation, self.rank, self.shown) for call in hidden}
+        self.owed = self.editor.results(answers)
         turn = [*self.editor.turn(request, body), *self.owed]
         if hidden or self.transcript:
             self.transcript += turn

@@ -33,6 +33,8 @@ class Plan(NamedTuple):
     pinned: bool
     hidden: list[list[Json] | None]
     """For each assistant message, what really passed, if the caller saw less."""
+    found: list[str]
+    """What earlier searches returned."""
 
 
 class Narrower:
@@ -54,7 +56,12 @@ class Narrower:
             rank = partial(self._rank, conversation.tools)
             listed = choose(conversation, room, settings.pinned, rank)
         hidden = [turn.get("items") if turn.get("format") == format.name else None for turn in turns]
-        return Plan(listed, pinned, hidden)
+        return Plan(
+            listed,
+            pinned,
+            hidden,
+            [name for turn in turns if turn.get("format") == format.name for name in turn["shown"]],
+        )
 
     def narrow(
         self,
@@ -83,13 +90,13 @@ class Narrower:
         if history != [item for _, items in turns for item in items]:
             narrowed[editor.field] = editor.joined(history)
         rank = partial(self._rank, conversation.tools)
-        return narrowed, Exchange(format, editor, pair, listed, rank, plan.pinned)
+        return narrowed, Exchange(format, editor, pair, listed, conversation, rank, {*listed, *plan.found}, plan.pinned)
 
     def keep(self, conversation: Conversation, reply: Message, exchange: Exchange) -> None:
         """On disk before the caller's next request, which may reach another process."""
         turn: Json = {} if exchange.pinned else {"tools": exchange.listed}
         if exchange.transcript:
-            turn |= {"format": exchange.format.name, "items": exchange.transcript}
+            turn |= {"format": exchange.format.name, "items": exchange.transcript, "shown": sorted(exchange.shown)}
         if turn:
             key = _keys(conversation, (*conversation.messages, reply))[-1]
             self._recent.put(key, turn)

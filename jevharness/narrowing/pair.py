@@ -7,9 +7,12 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from jevharness.arguments import fits_schema
-from jevharness.conversation import Call, Json, Tool, Toolset, canonical
+from jevharness.conversation import Call, Conversation, Json, Tool, Toolset, canonical
 
-FOUND_AT_ONCE = 8
+FOUND_AT_ONCE = 10
+BY_QUERY = 6
+
+Rank = Callable[[Conversation | str, int], Sequence[str]]
 
 
 class Pair:
@@ -54,7 +57,7 @@ class Pair:
                 return None
         return Call(call.id, tool.name, canonical(arguments))
 
-    def answer(self, call: Call, rank: Callable[[str, int], Sequence[str]], known: set[str]) -> str:
+    def answer(self, call: Call, conversation: Conversation, rank: Rank, known: set[str]) -> str:
         """The result of a hidden call. `known` holds the tools that the LLM has seen, so that a repeat finds others."""
         tool, _ = self._target(call)
         if call.name == self.call and tool:
@@ -62,7 +65,10 @@ class Pair:
         query = str(call.parsed.get("query" if call.name == self.search else "name") or "")
         exact = [word for word in query.replace(",", " ").split()[:FOUND_AT_ONCE] if word in self._tools]
         ranked = rank(query, FOUND_AT_ONCE + len(known))
-        found = list(dict.fromkeys([*exact, *(name for name in ranked if name not in known)]))[:FOUND_AT_ONCE]
+        matching = [*exact, *(name for name in ranked if name not in known)]
+        # An LLM can only guess at the words of a tool that it has not seen, so the conversation has a say too.
+        fitting = [name for name in rank(conversation, FOUND_AT_ONCE + len(known)) if name not in known]
+        found = list(dict.fromkeys([*matching[:BY_QUERY], *fitting, *matching]))[:FOUND_AT_ONCE]
         result: Json = {"error": "No tool has that name."} if call.name == self.call else {}
         result["tools"] = [_card(self._tools[name]) for name in found]
         if seen := [name for name in ranked[:FOUND_AT_ONCE] if name in known and name not in found]:
