@@ -4,7 +4,8 @@
 
 TRACES holds an episode a line, TOOLS the agent's schemas, and each of OTHER_TOOLS a tool a line; all but TOOLS are
 gzipped. The LLM is a stand-in that wants to make the recorded calls. It can call only a tool that it was shown, and it
-searches with the conversation's messages, latest first, never with the tool's name. No tool is declared read-only.
+searches with the conversation's messages, latest first, never with the tool's name. Shown a name alone, it spends a
+turn to get the schema. No tool is declared read-only.
 Cost prices characters: new input 1, output 4, and a prefix shared with the conversation's last request 0.1.
 """
 
@@ -89,6 +90,12 @@ class StandIn:
                 )
             elif request.get("tool_choice") == "none":
                 return {"role": "assistant", "content": "I have no tool for that."}
+            elif f'"{name}"' in results:
+                guess = json.dumps({"name": name, "arguments": {"unknown": True}})
+                return {
+                    "role": "assistant",
+                    "tool_calls": [call(f"find{self.totals['llm_calls']}", "call_tool", guess)],
+                }
             else:
                 query = json.dumps({"query": next(self.queries, "")[:300]})
                 return {

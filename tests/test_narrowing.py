@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -175,6 +176,10 @@ def test_an_llm_that_only_searches_is_stopped_and_each_search_finds_more(provide
         for t in json.loads(m["content"])["tools"]
     ]
     assert len(set(found)) == len(found) == 40
+    assert set(names(asking())) <= {
+        *names(provider.received[0]),
+        *re.findall(r"\w+", str(provider.seen[2]["messages"])),
+    }
 
 
 @pytest.mark.parametrize("mistake", [through_pair("add_calendar", id="7"), through_pair("add_calendar_event", wrong=1)])

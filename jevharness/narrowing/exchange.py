@@ -42,7 +42,10 @@ class Exchange:
         reply = self.format.parse_reply(body)
         self._usage, self.last_id = _added(self._usage, body.get("usage")), reply.id
         hidden = [call for call in reply.message.calls if self.pair.disclosed(call) is None]
-        answers = {call.id: self.pair.answer(call, self.conversation, self.rank, self.shown) for call in hidden}
+        answers = {
+            call.id: self.pair.answer(call, self.conversation, self.rank, self.shown, (self.hidden_calls, i) == (1, 0))
+            for i, call in enumerate(hidden)
+        }
         self.owed = self.editor.results(answers)
         turn = [*self.editor.turn(request, body), *self.owed]
         if hidden or self.transcript:

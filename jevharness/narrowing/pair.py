@@ -11,6 +11,7 @@ from jevharness.conversation import Call, Conversation, Json, Tool, Toolset, can
 
 FOUND_AT_ONCE = 10
 BY_QUERY = 6
+MAX_NAMES = 3000
 
 Rank = Callable[[Conversation | str, int], Sequence[str]]
 
@@ -57,8 +58,11 @@ class Pair:
                 return None
         return Call(call.id, tool.name, canonical(arguments))
 
-    def answer(self, call: Call, conversation: Conversation, rank: Rank, known: set[str]) -> str:
-        """The result of a hidden call. `known` holds the tools that the LLM has seen, so that a repeat finds others."""
+    def answer(self, call: Call, conversation: Conversation, rank: Rank, known: set[str], index: bool) -> str:
+        """The result of a hidden call. `known` holds the tools that the LLM has seen, so that a repeat finds others.
+
+        `index` adds the names of all the rest, for an LLM whose words do not find what it needs.
+        """
         tool, _ = self._target(call)
         if call.name == self.call and tool:
             return json.dumps({"error": "The arguments do not fit this tool's schema.", "tools": [_card(tool)]})
@@ -74,6 +78,9 @@ class Pair:
         if seen := [name for name in ranked[:FOUND_AT_ONCE] if name in known and name not in found]:
             result["also_matching_and_already_shown"] = seen
         known.update(found)
+        if index:
+            result["other_tools"] = [name for name in rank(conversation, MAX_NAMES) if name not in known]
+            result["hint"] = "Search for one of these names to get its schema."
         return json.dumps(result, ensure_ascii=False)
 
     def _target(self, call: Call) -> tuple[Tool | None, Json | None]:
