@@ -13,6 +13,16 @@ if TYPE_CHECKING:
     from jevharness.errors import JevharnessError as JevharnessError
     from jevharness.harness import Harness as Harness
     from jevharness.retrieval.index import ToolIndex as ToolIndex
+    from jevharness.retrieval.llm import LLMPlanner as LLMPlanner
+    from jevharness.retrieval.llm import LLMSelector as LLMSelector
+    from jevharness.retrieval.paper import paper_index as paper_index
+    from jevharness.retrieval.stages import Candidate as Candidate
+    from jevharness.retrieval.stages import Found as Found
+    from jevharness.retrieval.stages import Planner as Planner
+    from jevharness.retrieval.stages import Retriever as Retriever
+    from jevharness.retrieval.stages import Selector as Selector
+    from jevharness.retrieval.stages import Step as Step
+    from jevharness.retrieval.usage import Usage as Usage
     from jevharness.verdict import Verdict as Verdict
 
 _MODULES = {
@@ -24,6 +34,16 @@ _MODULES = {
     "Decider": "deciders",
     "Proposal": "deciders",
     "ToolIndex": "retrieval.index",
+    "LLMPlanner": "retrieval.llm",
+    "LLMSelector": "retrieval.llm",
+    "paper_index": "retrieval.paper",
+    "Candidate": "retrieval.stages",
+    "Found": "retrieval.stages",
+    "Planner": "retrieval.stages",
+    "Retriever": "retrieval.stages",
+    "Selector": "retrieval.stages",
+    "Step": "retrieval.stages",
+    "Usage": "retrieval.usage",
     "ConfigError": "errors",
     "JevharnessError": "errors",
 }

@@ -36,7 +36,7 @@ class Style(BaseModel, frozen=True):
     tools: dict[str, PositiveInt]
     """How many of its queries needed each tool."""
     limits: dict[int, float] = {}
-    """By number of queries, the distance from the centroid beyond which they are foreign. Empty if too few were seen."""
+    """By number of queries, the distance from the centroid beyond which they are foreign, once it is known."""
     calibrated_on: NonNegativeInt = 0
 
 
