@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,6 +47,25 @@ def load_episodes(paths: Sequence[Path], tools: Path | None, home: Home) -> Logs
             say(f"Skipped {problem}", error=True)
 
     logs = read_logs(paths, tools, report)
-    if logs.skipped:
-        say(f"Skipped {counted(logs.skipped, 'broken line')} in all.", error=True)
+    for notice in _notices(logs):
+        say(notice, error=True)
     return logs
+
+
+def _notices(logs: Logs) -> Iterator[str]:
+    from jevharness.importers.native import NATIVE
+    from jevharness.importers.sample import MAX_CHARACTERS, MAX_EPISODES
+
+    if logs.skipped:
+        yield f"Skipped {counted(logs.skipped, 'broken line')} in all."
+    if logs.formats.keys() != {NATIVE.name}:
+        yield from (f"Read {counted(number, 'episode')} from {name}." for name, number in logs.formats.most_common())
+    if logs.duplicates:
+        yield f"Ignored {counted(logs.duplicates, 'duplicate')} of episodes or requests."
+    if logs.left_out:
+        yield (
+            f"Kept a sample of {counted(len(logs.episodes), 'episode')}, by task, and left out {logs.left_out:,}: "
+            f"the limit is {MAX_EPISODES:,} episodes or {MAX_CHARACTERS:,} characters."
+        )
+    if inferred := sum(episode.conversation.tools.inferred for episode in logs.episodes):
+        yield f"Inferred the tool schemas of {counted(inferred, 'episode')}. Give the real ones with --tools FILE."

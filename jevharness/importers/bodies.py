@@ -1,0 +1,159 @@
+"""Logged requests and replies, put into a provider's shape and parsed as live ones are."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from jevharness.conversation import Conversation, Json, Message, Reply
+from jevharness.errors import WireError
+from jevharness.importers.dialects import chat_messages
+from jevharness.importers.pairing import paired
+from jevharness.importers.source import Exchange, decoded, fields_of, first_of, id_of
+from jevharness.wire import ANTHROPIC, CHAT, RESPONSES, format_of
+from jevharness.wire.format import decode_stream, listed, text_of
+from jevharness.wire.responses import items_of, read_items
+
+_ITEMS = frozenset(
+    "function_call function_call_output custom_tool_call custom_tool_call_output reasoning item_reference".split()
+)
+# What says which agent this is. Constraints on one reply, such as tool_choice, are no part of an episode.
+_SETTINGS = ("model", "system", "instructions", "prompt")
+_STRUCTURED = ("tools", "functions", "response_format", "text", "output_config", "output_format")
+_ECHOED = ("model", "instructions", "tools", "text", "previous_response_id")
+
+
+def parse_exchange(given: Any, output: Any, settings: Json | None = None, trace: str = "", id: str = "") -> Exchange:
+    """`given` is a request or only its messages, and `settings` has what it may lack."""
+    given, body = decoded(given), _body(output)
+    request = given if isinstance(given, dict) and "role" not in given else {"messages": _as_messages(given)}
+    echo = body if isinstance(body, dict) else {}
+    # Only the Responses API repeats the request's settings in its reply.
+    echoed = {key: echo.get(key) for key in (_ECHOED if isinstance(echo.get("output"), list) else ("model",))}
+    request = {key: value for layer in (echoed, settings or {}, request) for key, value in layer.items() if value}
+    conversation, lasting = _parse(request)
+    reply = _reply(body)
+    previous = id_of(request, "previous_response_id")
+    if reply:
+        conversation = replace(conversation, messages=paired([*conversation.messages, reply.message]))
+    return Exchange(conversation, bool(reply), id_of(echo, "id") or id, trace, previous, lasting)
+
+
+def parse_conversation(request: Json) -> Conversation:
+    return _parse(request)[0]
+
+
+def _as_messages(given: Any) -> Any:
+    if isinstance(given, str):
+        return [{"role": "user", "content": given}]
+    return [given] if isinstance(given, dict) else given
+
+
+def _are_items(messages: Any) -> bool:
+    return any(type(item) is dict and item.get("type") in _ITEMS for item in messages)
+
+
+def _parse(logged: Json) -> tuple[Conversation, str]:
+    request = {key: logged[key] for key in _SETTINGS if logged.get(key)}
+    request |= {key: decoded(logged[key]) for key in _STRUCTURED if logged.get(key)}
+    request.setdefault("tools", request.get("functions"))
+    request["text"] = fields_of(request.get("text"))
+    history = decoded(first_of(logged, "messages", "input", "contents"))
+    if history is None and not logged.get("previous_response_id"):
+        raise WireError('the request has no "messages" or "input"')
+    if isinstance(history, str) and "messages" in logged:
+        raise WireError('"messages" is text, not a list. Was it cut short when it was logged?')
+    messages = listed(_as_messages(history), "messages")
+    if messages and _repeats_system(messages[0], first_of(request, "instructions", "system")):
+        messages = messages[1:]
+    if format_of(logged | {"tools": None}) is RESPONSES or logged.get("previous_response_id") or _are_items(messages):
+        request["input"] = [each for item in messages for each in _as_items(item)]
+        conversation = RESPONSES.parse(request)
+        lasting = "\n".join(filter(None, read_items(items_of(request))[0]))
+    else:
+        conversation, lasting = _parse_messages(request | {"messages": messages}), ""
+    return conversation.with_messages(conversation.messages), lasting
+
+
+def _repeats_system(message: Any, system: Any) -> bool:
+    """Tracers show a provider's separate system prompt as a first message too."""
+    if not system or not isinstance(message, dict) or message.get("role") not in ("system", "developer"):
+        return False
+    return text_of(chat_messages([message])[0].get("content")) == text_of(system)
+
+
+def _as_items(item: Any) -> list[Json]:
+    """Tracers retell a Responses request's items as chat messages."""
+    if isinstance(item, dict) and "role" not in item and item.get("type") not in ("human", "ai", "constructor"):
+        return [item]
+    items: list[Json] = []
+    for message in chat_messages([item]):
+        if message["role"] == "tool":
+            result = {"call_id": message.get("tool_call_id"), "output": message.get("content")}
+            items.append({"type": "function_call_output", **result})
+        else:
+            items.append({"role": message["role"], "content": message.get("content")})
+            calls = message.get("tool_calls") or ()
+            items += ({"type": "function_call", "call_id": call.get("id") or "", **call["function"]} for call in calls)
+    return items
+
+
+def _parse_messages(request: Json) -> Conversation:
+    native = (each.keys() == {"role", "content"} and each["role"] != "tool" for each in request["messages"])
+    if "system" in request and "instructions" not in request and all(native):
+        return ANTHROPIC.parse(request)
+    # Gateways and tracers mix the providers' shapes, and chat form can hold them all.
+    system = first_of(request, "system", "instructions")
+    chat = [*([{"role": "system", "content": system}] if system else []), *chat_messages(request["messages"])]
+    output = request["text"].get("format") or fields_of(request.get("output_config")).get("format")
+    output = request.get("response_format") or output or request.get("output_format")
+    conversation = CHAT.parse(request | {"messages": chat, "response_format": output})
+    spoken = [each for each in chat if each["role"] not in ("system", "developer")]
+    messages = [
+        message._replace(flagged=True) if raw.get("is_error") else message
+        for message, raw in zip(conversation.messages, spoken, strict=True)
+    ]
+    return conversation.with_messages(paired(messages, [raw.get("name") for raw in spoken]))
+
+
+def _body(output: Any) -> Any:
+    """A reply, with a stream collected into one. None if the stream was cut short."""
+    body = decoded(output)
+    if isinstance(body, str) and body.lstrip().startswith(("data:", "event:")):
+        body = decode_stream(body.lstrip().encode() + b"\n")
+    if not isinstance(body, list) or not body or not all(isinstance(event, dict) for event in body):
+        return body
+    if any("choices" in event for event in body):
+        whole = CHAT.collect(body)
+        return whole and whole | {key: body[-1].get(key) for key in ("id", "model")}
+    kind = str(body[0].get("type"))
+    if kind.startswith("response."):
+        return RESPONSES.collect(body)
+    return ANTHROPIC.collect(body) if kind in ("message_start", "ping", "error") else body
+
+
+def _reply(body: Any) -> Reply | None:
+    if not body:
+        return None
+    if isinstance(body, list):
+        if _are_items(body) or any(isinstance(item, dict) and item.get("type") == "message" for item in body):
+            return RESPONSES.parse_reply({"output": body})
+        whole = isinstance(body[0], dict) and not {"role", "lc"}.isdisjoint(body[0])
+        return _reply(body[0] if whole else {"content": body})
+    if not isinstance(body, dict):
+        return Reply(Message("assistant", str(body)))
+    if body.get("error") or body.get("status") in ("failed", "cancelled", "queued", "in_progress"):
+        return None
+    if "choices" in body:
+        return _reply(body["choices"][0]["message"] if body["choices"] else None)
+    if isinstance(body.get("output"), list):
+        return RESPONSES.parse_reply(body)
+    if body.get("type") == "message" and "stop_reason" in body:
+        return ANTHROPIC.parse_reply(body)
+    if body.get("candidates"):
+        return _reply(body["candidates"][0].get("content"))
+    if {"role", "content", "parts", "tool_calls", "function_call", "lc"}.isdisjoint(body):
+        # A structured answer that the tracer stored parsed.
+        return Reply(Message("assistant", text_of(body)))
+    message = chat_messages([body if "lc" in body else body | {"role": "assistant"}])[-1]
+    return CHAT.parse_reply({"choices": [{"message": message}]})

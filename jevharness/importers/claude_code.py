@@ -1,0 +1,41 @@
+"""Claude Code's session files, and its `--output-format stream-json`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from jevharness.conversation import Json
+from jevharness.importers.sessions import Entry, episodes_of
+from jevharness.importers.source import Context, Part, Source, id_of
+from jevharness.wire import ANTHROPIC
+
+_NAME = "Claude Code"
+_SESSION = ("sessionId", "session_id")
+
+
+def _claims(record: Json, context: Context) -> bool:
+    if "type" not in record or "messages" in record or "request" in record:
+        return False
+    if record["type"] in ("summary", "file-history-snapshot") or context.source == _NAME:
+        return True
+    return "sessionId" in record or ("session_id" in record and record["type"] in ("system", "user", "assistant"))
+
+
+def _read(record: Json, context: Context) -> Iterator[Part]:
+    spoken = record["type"] in ("user", "assistant")
+    if not spoken and "uuid" not in record:
+        return
+    parent = id_of(record, "parentUuid") if "parentUuid" in record else None
+    compacted = record.get("subtype") == "compact_boundary"
+    entry = Entry(id_of(record, "uuid") or f"@{context.position}", parent, compacted=compacted)
+    # Claude Code words its own errors as replies.
+    if spoken and not record.get("isApiErrorMessage") and record["message"].get("model") != "<synthetic>":
+        message = {"role": record["type"]} | record["message"]
+        entry = entry._replace(messages=ANTHROPIC.parse({"messages": [message]}).messages)
+        if record["type"] == "assistant":
+            entry = entry._replace(llm=id_of(message, "model"), reply=id_of(message, "id"))
+    helper = id_of(record, "agentId", "parent_tool_use_id") or ("sidechain" if record.get("isSidechain") else "")
+    yield Part("/".join(filter(None, (id_of(record, *_SESSION) or context.path, helper))), entry)
+
+
+CLAUDE_CODE = Source(_NAME, _claims, _read, episodes_of)

@@ -1,0 +1,48 @@
+"""Langfuse observations, from a trace's download, the API or a batch export."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from jevharness.conversation import Json
+from jevharness.importers.attributes import is_llm_call, reply_in, request_in, settings_in
+from jevharness.importers.bodies import parse_exchange
+from jevharness.importers.source import Context, Exchange, Source, decoded, fields_of, first_of, id_of
+
+
+def _claims(record: Json, context: Context) -> bool:
+    kind = record.get("type")
+    return kind == "GENERATION" or (str(kind).isupper() and bool(id_of(record, "traceId", "trace_id")))
+
+
+def _read(observation: Json, context: Context) -> Iterator[Exchange]:
+    metadata = fields_of(observation.get("metadata"))
+    attributes = fields_of(metadata.get("attributes"))
+    if observation["type"] != "GENERATION" or not is_llm_call(attributes):
+        return
+    request = request_in(attributes) or decoded(observation.get("input"))
+    if not request:
+        return
+    settings: Json = {
+        "model": metadata.get("ls_model_name") or first_of(observation, "model", "provided_model_name"),
+        **{key: metadata[key] for key in ("tools", "response_format") if key in metadata},
+        **fields_of(first_of(observation, "modelParameters", "model_parameters")),
+        **settings_in(attributes),
+    }
+    if isinstance(request, list) and (tools := [each["content"] for each in request if _is_definition(each)]):
+        request, settings["tools"] = [each for each in request if not _is_definition(each)], tools
+    reply = None if observation.get("level") == "ERROR" else reply_in(attributes) or observation.get("output")
+    trace = id_of(observation, "traceId", "trace_id")
+    yield parse_exchange(request, reply, settings, trace, id_of(attributes, "gen_ai.response.id"))
+
+
+def _is_definition(message: Any) -> bool:
+    """The LangChain integration appends each tool's schema to the messages as if it were a result."""
+    if not isinstance(message, dict) or message.get("role") != "tool" or message.get("tool_call_id"):
+        return False
+    content = message.get("content")
+    return isinstance(content, dict) and not {"function", "input_schema", "parameters"}.isdisjoint(content)
+
+
+LANGFUSE = Source("Langfuse", _claims, _read)

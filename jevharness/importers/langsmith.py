@@ -1,0 +1,60 @@
+"""LangSmith runs, whole or as the separate records that create and update them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from jevharness.conversation import Json
+from jevharness.importers.bodies import parse_exchange
+from jevharness.importers.source import Context, Exchange, Part, Source, fields_of, first_of, id_of
+
+_KEPT = ("run_type", "inputs", "outputs", "error", "extra", "trace_id")
+
+
+def _claims(record: Json, context: Context) -> bool:
+    is_update = "id" in record and "end_time" in record and ("outputs" in record or "error" in record)
+    return "run_type" in record or "dotted_order" in record or is_update
+
+
+def _read(run: Json, context: Context) -> Iterator[Exchange | Part]:
+    if run.get("run_type") == "llm" and run.get("inputs") and (run.get("outputs") or not run.get("id")):
+        yield _exchange(run)
+    elif run.get("run_type") in ("llm", None):
+        yield Part(id_of(run, "id"), {key: run[key] for key in _KEPT if run.get(key)})
+    for child in run.get("child_runs") or ():
+        yield from _read(child, context)
+
+
+def _join(name: str, parts: list[Any]) -> Iterator[Exchange]:
+    run = {key: value for part in parts for key, value in part.items()}
+    # An update may repeat only some of what the run began with.
+    run["extra"] = {key: value for part in parts for key, value in fields_of(part.get("extra")).items()}
+    if run.get("run_type") == "llm" and run.get("inputs"):
+        yield _exchange(run)
+
+
+def _exchange(run: Json) -> Exchange:
+    inputs, outputs, extra = (fields_of(run.get(key)) for key in ("inputs", "outputs", "extra"))
+    invocation, metadata = (fields_of(extra.get(key)) for key in ("invocation_params", "metadata"))
+    settings = invocation | {"model": first_of(invocation, "model", "model_name") or metadata.get("ls_model_name")}
+    # LangChain logs a batch of one.
+    if (messages := inputs.get("messages")) and isinstance(messages[0], list) and isinstance(messages[0][0], dict):
+        inputs = inputs | {"messages": messages[0]}
+    elif "prompts" in inputs:
+        inputs = {"input": inputs["prompts"][0]}
+    reply = None if run.get("error") else _reply(outputs)
+    return parse_exchange(inputs, reply, settings, id_of(run, "trace_id", "id"))
+
+
+def _reply(outputs: Json) -> Any:
+    if generations := outputs.get("generations"):
+        first = generations[0][0] if isinstance(generations[0], list) else generations[0]
+        return first.get("message") or first.get("text")
+    # A value that is no dict is logged under a key of its own.
+    if outputs.keys() - {"usage_metadata"} in ({"output"}, {"outputs"}, {"message"}, {"messages"}):
+        return first_of(outputs, "output", "outputs", "message", "messages")
+    return outputs
+
+
+LANGSMITH = Source("LangSmith", _claims, _read, _join)

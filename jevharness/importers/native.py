@@ -1,0 +1,65 @@
+"""Our own format, read and written. OpenAI's fine-tuning lines and bare requests have the same shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from jevharness.conversation import Episode, Json, Tool, Toolset
+from jevharness.errors import WireError
+from jevharness.importers.bodies import parse_conversation
+from jevharness.importers.source import Context, Exchange, Found, Source, id_of
+from jevharness.wire.chat import render_message
+
+NO_TOOLS = Toolset()
+"""The agent is known to have had none, so none are supplied or inferred."""
+
+_TRUTHS = {"true": True, "1": True, "1.0": True, "yes": True, "false": False, "0": False, "0.0": False, "no": False}
+
+
+def _read(record: Json, context: Context) -> Iterator[Found]:
+    if not record["messages"]:
+        raise WireError('"messages" is empty')
+    conversation = parse_conversation(record)
+    if record.get("output_digest"):
+        conversation = replace(conversation, output=str(record["output_digest"]))
+    name, task, success = (id_of(record, key) for key in ("id", "task_id", "success"))
+    start = record.get("start") or 0
+    if type(start) is not int:
+        # Other tools use the word for a time.
+        start = 0
+    if record.get("without_tools") is True:
+        conversation = replace(conversation, tools=NO_TOOLS)
+    if name or task or success or start or conversation.tools is NO_TOOLS:
+        start = start if 0 <= start <= len(conversation.messages) else 0
+        yield Episode(conversation, name, task, _TRUTHS.get(success.strip().lower()), start)
+    else:
+        # Nothing says that the conversation ends here: the next line may go on with it.
+        yield Exchange(conversation)
+
+
+def render_episode(episode: Episode) -> Json:
+    conversation = episode.conversation
+    messages = [render_message(each) | ({"is_error": True} if each.flagged else {}) for each in conversation.messages]
+    if conversation.system or not messages:
+        messages.insert(0, {"role": "system", "content": conversation.system})
+    optional = {
+        "id": episode.id,
+        "task_id": episode.task_id,
+        "model": conversation.llm,
+        "start": episode.start,
+        "output_digest": conversation.output,
+        "without_tools": not conversation.tools,
+        "tools": [*map(_render_tool, conversation.tools.values())],
+    }
+    outcome = {} if episode.success is None else {"success": episode.success}
+    return {key: value for key, value in optional.items() if value} | outcome | {"messages": messages}
+
+
+def _render_tool(tool: Tool) -> Json:
+    hint = {} if tool.read_only_hint is None else {"annotations": {"readOnlyHint": tool.read_only_hint}}
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function | hint}
+
+
+NATIVE = Source("jevharness or OpenAI fine-tuning", lambda record, context: "messages" in record, _read)

@@ -1,0 +1,85 @@
+"""Tool schemas for episodes whose logs had none."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from jevharness.conversation import Episode, Json, Tool, Toolset
+from jevharness.importers.source import Origin
+from jevharness.prompts import learn_templates
+
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+
+
+def infer_toolsets(found: Sequence[tuple[Episode, Origin]]) -> list[Toolset]:
+    """A toolset for each episode, shared by the episodes of one agent."""
+    toolsets = [Toolset()] * len(found)
+    for agent in (*_by_prompt(found), *_by_calls(found)):
+        if toolset := _toolset(found[index][0] for index in agent):
+            for index in agent:
+                toolsets[index] = toolset
+    return toolsets
+
+
+def _by_prompt(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
+    left: defaultdict[str, list[int]] = defaultdict(list)
+    for index, (episode, _) in enumerate(found):
+        if episode.conversation.system:
+            left[episode.conversation.system].append(index)
+    for template in learn_templates([prompt for prompt, members in left.items() for _ in members]):
+        yield [index for prompt in [*filter(template.matches, left)] for index in left.pop(prompt)]
+    yield from left.values()
+
+
+def _by_calls(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
+    """With no prompt to go by, a file is one agent, and so are files of one format that share a tool."""
+    files: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, (episode, origin) in enumerate(found):
+        if not episode.conversation.system:
+            files[origin.source][origin.file].append(index)
+    for of_format in files.values():
+        agents: list[tuple[set[str], list[int]]] = []
+        slight = []
+        for members in of_format.values():
+            names = {call.name for index in members for call in found[index][0].conversation.calls}
+            if len(members) == 1 and len(names) < 2 and not any(names & known for known, _ in agents):
+                # One episode that called one tool, or none, does not show a different agent.
+                slight += members
+                continue
+            for known, fellows in [agent for agent in agents if agent[0] & names]:
+                agents.remove((known, fellows))
+                names, members = names | known, fellows + members
+            agents.append((names, members))
+        largest, *others = sorted((members for _, members in agents), key=len, reverse=True) or [[]]
+        yield from (largest + slight, *others)
+
+
+def _toolset(episodes: Iterable[Episode]) -> Toolset:
+    calls: defaultdict[str, list[Json]] = defaultdict(list)
+    distinct = {call.key: call for episode in episodes for call in episode.conversation.calls}
+    for call in distinct.values():
+        calls[call.name].append(call.parsed)
+    return Toolset((Tool(name, "", _parameters(calls[name])) for name in sorted(calls)), inferred=True)
+
+
+def _parameters(calls: list[Json]) -> Json:
+    values = defaultdict(list)
+    for arguments in calls:
+        for name, value in arguments.items():
+            values[name].append(value)
+    return {
+        "type": "object",
+        "properties": {name: _schema(values[name]) for name in sorted(values)},
+        "required": sorted(name for name in values if len(values[name]) == len(calls)),
+    }
+
+
+def _schema(values: list[Any], nested: bool = False) -> Json:
+    types = {_TYPES.get(type(value), "null") for value in values}
+    names = sorted(types - {"integer"} if "number" in types else types)
+    schema: Json = {"type": names[0] if len(names) == 1 else names}
+    if not nested and (items := [item for value in values if isinstance(value, list) for item in value]):
+        schema["items"] = _schema(items, nested=True)
+    return schema
