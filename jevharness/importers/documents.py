@@ -173,7 +173,7 @@ def _numbered(found: Iterator[tuple[Any, Json]]) -> Iterator[Record]:
 
 
 def _streamed(rest: _Rest) -> Iterator[Record | Broken]:
-    events = ijson.basic_parse(rest, multiple_values=True, use_float=True)
+    events = ijson.basic_parse(rest, multiple_values=True, use_float=True, buf_size=1 << 20)
     numbers = count(1)
     try:
         for event, value in events:

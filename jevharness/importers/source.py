@@ -88,4 +88,6 @@ def first_of(record: Json, *keys: str) -> Any:
 
 
 def id_of(record: Json, *keys: str) -> str:
-    return "" if (value := first_of(record, *keys)) is None else str(value)
+    value = first_of(record, *keys)
+    # A data frame with a gap in a column writes 12 as 12.0.
+    return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
