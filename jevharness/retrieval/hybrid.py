@@ -9,17 +9,19 @@ import numpy as np
 
 from jevharness.conversation import Tool
 from jevharness.retrieval.arrays import Floats, best
+from jevharness.retrieval.dense import Dense
 from jevharness.retrieval.keywords import Keywords
 from jevharness.retrieval.specialist import Specialist
 from jevharness.retrieval.stages import Candidate, Step
-from jevharness.retrieval.terms import WEAK_TERMS, terms
-from jevharness.retrieval.vectors import Vectors
+from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
 
 KEYWORDS_ALONE = 0.55
-KEYWORDS = 0.5
+KEYWORDS = 0.4
 DENSE = 14.0
-UNRELATED = 0.1
+UNRELATED = 0.07
 """About the cosine between texts that have nothing to do with each other."""
+ECHOES = 0.8
+ECHOES_OF = 120
 USAGE_ALONE = 0.6
 USAGE = 0.5
 WHOLE = 0.25
@@ -27,7 +29,8 @@ WHOLE = 0.25
 ALIKE_ALONE = 2.5
 ALIKE = 1.0
 ALIKE_OF = 3
-CONTEXT_PEAK = 6.0
+STANDING_OUT = 4.0
+SLIGHT = 10
 CONTEXT = 0.5
 MAX_SCANNED_TERMS = 12
 
@@ -41,56 +44,62 @@ def _candidates(scores: Floats, names: Sequence[str], k: int) -> list[Candidate]
 class Hybrid:
     names: Sequence[str]
     keywords: Keywords
-    vectors: Vectors | None = None
+    dense: Dense | None = None
     specialist: Specialist | None = None
     prior: Floats | None = None
 
     def retrieve(self, steps: Sequence[Step], k: int) -> list[list[Candidate]]:
-        rows = self._matches(steps)
-        whole = next((row for step, row in zip(steps, rows, strict=True) if step.kind == "whole"), None)
-        lean = None if whole is None or len(steps) == 1 else WHOLE * whole
-        at_home = np.zeros(1)
-        for step, row in zip(steps, rows, strict=True):
-            if step.kind == "context":
-                # A long text matches many tools, and all of them are wanted, not only the best.
-                row *= CONTEXT_PEAK / max(row.max(), CONTEXT_PEAK)
-                at_home = np.maximum(at_home, CONTEXT * row)
-        for step, row in zip(steps, rows, strict=True):
+        asked = [step for step in steps if step.kind != "context"]
+        rows = dict(zip(asked, self._matches(asked), strict=True))
+        context = {step: self._topics(step.text) for step in steps if step.kind == "context"}
+        lean = next((WHOLE * row for step, row in rows.items() if step.kind == "whole"), None)
+        for step, row in rows.items():
             if step.kind == "part" and lean is not None:
                 row *= 1 - WHOLE
                 row += lean
-            if step.kind != "context":
-                if len(at_home) > 1:
-                    row += at_home
-                if self.prior is not None and row.any():
-                    row += self.prior
-                self._spread(row)
-        return [_candidates(row, self.names, k) for row in rows]
+            if self.prior is not None and row.any():
+                row += self.prior
+            for topics in context.values():
+                row *= 1 + CONTEXT * topics
+            self._spread(row)
+        rows |= context
+        return [_candidates(rows[step], self.names, k) for step in steps]
 
     def _matches(self, steps: Sequence[Step]) -> list[Floats]:
         rows = []
         for step in steps:
             words = terms(step.text)
             row = self.keywords.scores(words)
-            row *= KEYWORDS if self.vectors else KEYWORDS_ALONE
-            if self.specialist and step.kind != "context":
-                row += (USAGE if self.vectors else USAGE_ALONE) * self.specialist.scores(words)
-            rows.append(row)
-        if self.vectors and steps:
-            queries = self.vectors.encoder.queries(step.text for step in steps)
-            cosines = (self.vectors.matrix @ queries.T).T
+            row *= KEYWORDS if self.dense else KEYWORDS_ALONE
             if self.specialist:
-                positions, moved = self.specialist.moved(self.vectors)
+                row += (USAGE if self.dense else USAGE_ALONE) * self.specialist.scores(words)
+            rows.append(row)
+        if self.dense and steps:
+            queries = self.dense.queries([step.text for step in steps])
+            cosines = (self.dense.matrix @ queries.T).T
+            if self.specialist:
+                positions, moved = self.specialist.moved(self.dense)
                 cosines[:, positions] = queries @ moved.T
-            for row, cosine in zip(rows, cosines, strict=True):
+            for step, row, cosine in zip(steps, rows, cosines, strict=True):
                 row += DENSE * np.maximum(cosine - UNRELATED, 0)
+                top = best(row, ECHOES_OF)
+                row[top] += ECHOES * self.dense.echoes(step.text, top)
         return rows
+
+    def _topics(self, text: str) -> Floats:
+        """All the tools that a system prompt talks about are wanted, so its scores level off, at 1."""
+        views = [self.keywords.topics(text), *([self.dense.topics(text)] if self.dense else [])]
+        standing = np.maximum(np.mean([(view - np.median(view)) / (view.std() or 1) for view in views], axis=0), 0)
+        # "You are a helpful assistant" is nearer to some tools than to others, and means nothing by it.
+        substance = len(subjects(text[:1000]))
+        levelled: Floats = substance / (substance + SLIGHT) * np.tanh(standing / STANDING_OUT)
+        return levelled
 
     def _spread(self, row: Floats) -> None:
         """Tools that resemble the best matches are likely too, even where they share no word with the request."""
         top = best(row, ALIKE_OF)
         shares = np.exp(row[top] - row[top[:1]])
-        shares *= (ALIKE if self.vectors else ALIKE_ALONE) / (shares.sum() or 1)
+        shares *= (ALIKE if self.dense else ALIKE_ALONE) / (shares.sum() or 1)
         for position, share in zip(top.tolist(), shares.tolist(), strict=True):
             others, likeness = self.keywords.alike(position)
             row[others] += share * likeness

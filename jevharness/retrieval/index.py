@@ -73,10 +73,10 @@ class ToolIndex:
         self._learning = threading.Lock()
         self._model = choose_model(embeddings)
         self._keywords = Background(lambda: Keywords([Card.of(tool) for tool in catalogue]))
-        self._vectors = Background(partial(embed_catalogue, catalogue, self._model, cache, embeddings is not True))
+        self._dense = Background(partial(embed_catalogue, catalogue, self._model, cache, embeddings is not True))
         if catalogue and not retriever:
             self._keywords.peek()
-            self._vectors.peek()
+            self._dense.peek()
 
     @property
     def usage(self) -> Usage:
@@ -87,7 +87,7 @@ class ToolIndex:
         """Return once the index is whole. From then on `shortlist` always gives one answer to one query."""
         if self._names:
             self._keywords.wait()
-            self._vectors.wait()
+            self._dense.wait()
 
     def search(self, query: Query, k: int = 15, *, route: Route = "blend") -> list[str]:
         """The k likeliest tools, best first. If fewer match, others fill the list."""
@@ -112,7 +112,7 @@ class ToolIndex:
             plan,
             {name: needs.get(name, 0.0) for name in self._filled(needs, k)},
             list(dict.fromkeys(chosen)) or self._filled(needs, WIDER),
-            self._model if not self._retriever and self._vectors.peek() else None,
+            self._model if not self._retriever and self._dense.peek() else None,
         )
 
     def shortlist(self, query: Query, k: int) -> list[str]:
@@ -125,7 +125,7 @@ class ToolIndex:
         conversation = conversation_of(query)
         specialist, prior = self._routed("blend", [conversation])
         keywords = self._keywords.wait() if len(self._names) <= MAX_INLINE else self._keywords.peek()
-        retriever = Hybrid(self._names, keywords, self._vectors.peek(), specialist, prior) if keywords else self._scan
+        retriever = Hybrid(self._names, keywords, self._dense.peek(), specialist, prior) if keywords else self._scan
         steps = _CLAUSES.plan(conversation)
         plan = list(map(Found, steps, retriever.retrieve(steps, max(k, DEPTH))))
         return self._filled(ranking(plan, specialist, habits=True), k)
@@ -134,8 +134,8 @@ class ToolIndex:
         """Add (query, the tools that it needed) pairs to what was learned. Examples of a new style repair routing."""
         if not (read := learning.read_examples(examples, self.tools)):
             return
-        vectors = self._vectors.wait()
-        encoder = vectors.encoder if vectors else None
+        dense = self._dense.wait()
+        encoder = dense.encoder if dense else None
         lessons = learning.lessons(read, self._positions, self._keywords.wait(), encoder)
         with undisturbed(), self._learning:
             usage = learning.added(self.usage, read, lessons, encoder.fingerprint if encoder else "")
@@ -170,7 +170,7 @@ class ToolIndex:
         if not self._names or not (steps := self._planner.plan(conversation)):
             return []
         if not self._retriever:
-            hybrid = Hybrid(self._names, self._keywords.wait(), self._vectors.wait(), *routed)
+            hybrid = Hybrid(self._names, self._keywords.wait(), self._dense.wait(), *routed)
             return list(map(Found, steps, hybrid.retrieve(steps, max(k, DEPTH))))
         return [
             Found(step, [candidate for candidate in candidates if candidate.name in self.tools])

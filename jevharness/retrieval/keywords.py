@@ -55,11 +55,20 @@ class Keywords:
             for run in () if term in WEAK_TERMS else _runs(term):
                 self._sharing[run].append(number)
         self._cards = cards
+        self._mass = np.bincount(self._tools, self._weights, self._size)
+        self.topics = lru_cache(maxsize=16)(self._topics)
         self._postings = lru_cache(maxsize=20_000)(self._postings_of)
         self.alike = lru_cache(maxsize=20_000)(self._alike)
 
     def scores(self, words: Sequence[str]) -> Floats:
         return summed([found for word in dict.fromkeys(words) if (found := self._postings(word))], self._size)
+
+    def _topics(self, text: str) -> Floats:
+        """How much a long text dwells on each tool's terms. Without the divisor, wordy tools would always win."""
+        counts = Counter(self._ids[term] for term in terms(text) if term in self._ids and term not in WEAK_TERMS)
+        columns = ((*self._column(number), count) for number, count in counts.items())
+        dwelt = summed([(tools, weights * np.log1p(count)) for tools, weights, count in columns], self._size)
+        return dwelt / np.sqrt(self._mass + 5)
 
     def _column(self, number: int) -> Postings:
         start, end = self._starts[number : number + 2]

@@ -18,6 +18,7 @@ from jevharness.retrieval.planner import ClausePlanner, abridged, user_turns
 from jevharness.retrieval.selector import ClauseSelector
 from jevharness.retrieval.stages import Found, Planner, Selector, Step
 from jevharness.wire import ANTHROPIC, CHAT, Format
+from jevharness.wire.format import plain
 
 MAX_STEPS = 8
 MAX_MESSAGES = 12
@@ -96,8 +97,8 @@ def _completer(llm: Any, model: str | None, options: Json) -> Callable[[str], st
 
     def complete(prompt: str) -> str:
         messages = [{"role": "user", "content": prompt}]
-        reply = format_.read_reply(create(model=model, messages=messages, **{"timeout": TIMEOUT_S} | options))
-        return reply.message.text if reply else ""
+        reply = create(model=model, messages=messages, **{"timeout": TIMEOUT_S} | options)
+        return format_.parse_reply(plain(reply)).message.text
 
     return complete
 

@@ -64,7 +64,8 @@ class ClausePlanner:
             parts.append(Step(offer, OFFER_WEIGHT))
         steps = [Step("\n".join(turns), kind="whole"), *parts] if len(parts) > 1 else list(map(Step, turns[:1]))
         if system := conversation.system.strip():
-            steps.append(Step(abridged(system, MAX_SYSTEM), SYSTEM_WEIGHT, "context"))
+            # "Hello" has a vector like any text, and its neighbours would crowd out the prompt's tools.
+            return [*(steps if parts else ()), Step(abridged(system, MAX_SYSTEM), SYSTEM_WEIGHT, "context")]
         return steps
 
 

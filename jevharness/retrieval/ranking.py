@@ -11,6 +11,7 @@ from jevharness.retrieval.stages import Found
 
 NO_MATCH = 5.0
 """The score at which a step's only candidate is as likely as not."""
+SHARPNESS = 2
 PARTNERS = 0.5
 PARTNERS_OF = 10
 HABIT = 2.0
@@ -28,9 +29,16 @@ def ranking(plan: Sequence[Found], specialist: Specialist | None = None, habits:
     """Tools by the number of steps that they are expected to serve, most first."""
     needs: defaultdict[str, float] = defaultdict(float)
     for found in plan:
-        weight = found.step.weight
-        for candidate, chance in zip(found.candidates, chances(found), strict=True):
-            needs[candidate.name] += weight * chance
+        if found.step.kind != "context":
+            weight = found.step.weight
+            for candidate, chance in zip(found.candidates, chances(found), strict=True):
+                needs[candidate.name] += weight * chance
+    # However vague the user's words are, the context alone never outranks their best match.
+    ceiling = min(max(needs.values(), default=1), 1)
+    for step, candidates in plan:
+        if step.kind == "context" and candidates:
+            for name, score in candidates:
+                needs[name] += ceiling * step.weight * max(score / max(candidates[0].score, 1), 0) ** SHARPNESS
     if specialist:
         for name, need in sorted(needs.items(), key=lambda item: -item[1])[:PARTNERS_OF]:
             for other, share in specialist.partners(name).items():

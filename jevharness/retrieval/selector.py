@@ -15,7 +15,7 @@ MIN_SCORE = 0.5
 MAX_MARGIN = 6.0
 # Rounded from a logistic regression on requests that no reported figure uses.
 MARGIN, CHANCE, STRENGTH, LENGTH, ASKS = 0.55, 1.5, 1.0, 0.5, 1.0
-ENOUGH = 4.0
+ENOUGH = 4.1
 
 
 class ClauseSelector:

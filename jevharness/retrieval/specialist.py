@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jevharness.retrieval.arrays import Floats, Positions, Postings, summed, unit
+from jevharness.retrieval.dense import Dense
 from jevharness.retrieval.learning import mean_vector
 from jevharness.retrieval.styles import Detector
 from jevharness.retrieval.usage import Style, Usage, hashed
-from jevharness.retrieval.vectors import Vectors
 
 HALF_TRUST = 12
 """With this many examples, a tool's usage counts for half of what it can."""
 SMOOTHING = 600
 BACKGROUND = 2000
-PULL = 5.0
+PULL = 8.0
 CENTRING = 0.8
 TOGETHER = 0.75
 
@@ -54,19 +54,21 @@ class Specialist:
         keys = map(hashed, dict.fromkeys(words))
         return summed([self._postings[key] for key in keys if key in self._postings], self._size)
 
-    def moved(self, vectors: Vectors) -> tuple[Positions, Floats]:
+    def moved(self, dense: Dense) -> tuple[Positions, Floats]:
         """The tools whose vectors usage pulls towards the queries that needed them, and where to."""
         if self._moved is None:
-            comparable = self.usage.encoder == vectors.encoder.fingerprint
+            comparable = self.usage.encoder == dense.encoder.fingerprint
             kept = np.array([comparable and tool.embedded > 0 for tool in self._tools.values()], bool)
             tools = [tool for tool, keep in zip(self._tools.values(), kept, strict=True) if keep]
             rows = self._rows[kept]
-            means = np.array([mean_vector(tool) for tool in tools]).reshape(len(rows), vectors.encoder.width)
+            means = np.array([mean_vector(tool) for tool in tools]).reshape(len(rows), dense.encoder.width)
             counts = np.array([tool.embedded for tool in tools], float)[:, None]
             # What all queries have in common would draw every query to the tools that happen to have examples.
             common = means.sum(axis=0) / (len(means) + 1)
             pull = PULL * counts / (counts + PULL * HALF_TRUST)
-            self._moved = rows, unit(vectors.matrix[rows] + pull * (means - CENTRING * common))
+            own = dense.matrix[rows]
+            lengths = np.linalg.norm(own, axis=1, keepdims=True)
+            self._moved = rows, lengths * unit(own + pull * (means - CENTRING * common))
         return self._moved
 
     def partners(self, name: str) -> dict[str, float]:

@@ -8,9 +8,9 @@ import sqlite3
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,18 +18,13 @@ from jevharness.conversation import Tool, digest
 from jevharness.retrieval.arrays import Floats
 from jevharness.retrieval.background import undisturbed
 from jevharness.retrieval.cards import Card
+from jevharness.retrieval.dense import Dense
 from jevharness.retrieval.encoder import DEFAULT_MODEL, INSTALL, EmbeddingsError, Encoder, installed, load
 
 BATCH = 250
 
 logger = logging.getLogger("jevharness")
 _warned: dict[str, object] = {}
-
-
-class Vectors(NamedTuple):
-    encoder: Encoder
-    matrix: Floats
-    """A row for each tool."""
 
 
 def choose_model(embeddings: bool | str | PathLike[str]) -> str | None:
@@ -42,7 +37,7 @@ def choose_model(embeddings: bool | str | PathLike[str]) -> str | None:
 
 def embed_catalogue(
     tools: Sequence[Tool], model: str | None, folder: str | PathLike[str] | None, required: bool
-) -> Vectors | None:
+) -> Dense | None:
     """None without a model, or if one that the user did not name cannot be loaded."""
     if not model:
         return None
@@ -53,7 +48,8 @@ def embed_catalogue(
         if required:
             raise
         return None
-    return _embed([Card.of(tool).text for tool in tools], encoder, _user_cache() if folder is None else Path(folder))
+    store = _Store((_user_cache() if folder is None else Path(folder)) / f"vectors-{encoder.fingerprint}.db")
+    return Dense([Card.of(tool) for tool in tools], encoder, partial(_embed, encoder=encoder, store=store))
 
 
 def _warn_once(subject: str, message: str) -> None:
@@ -66,9 +62,8 @@ def _user_cache() -> Path:
     return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual or "~/.cache"), "jevharness")
 
 
-def _embed(texts: Sequence[str], encoder: Encoder, folder: Path) -> Vectors:
+def _embed(texts: Sequence[str], encoder: Encoder, store: _Store) -> Floats:
     """Saves as it goes, so that short-lived processes, or several at once, finish one catalogue between them."""
-    store = _Store(folder / f"vectors-{encoder.fingerprint}.db")
     matrix = np.zeros((len(texts), encoder.width), np.float32)
     for start in range(0, len(texts), BATCH):
         batch = texts[start : start + BATCH]
@@ -79,7 +74,7 @@ def _embed(texts: Sequence[str], encoder: Encoder, folder: Path) -> Vectors:
                 saved[key] = new[key] = encoder.vector(text).astype("<f4").tobytes()
             matrix[row] = np.frombuffer(saved[key], "<f4")
         store.write(new)
-    return Vectors(encoder, matrix)
+    return matrix
 
 
 class _Store:
