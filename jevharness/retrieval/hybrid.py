@@ -11,7 +11,7 @@ from jevharness.conversation import Tool
 from jevharness.retrieval.arrays import Floats, best
 from jevharness.retrieval.dense import Dense
 from jevharness.retrieval.keywords import Keywords
-from jevharness.retrieval.specialist import Specialist
+from jevharness.retrieval.specialist import Bias, Specialist
 from jevharness.retrieval.stages import Candidate, Step
 from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
 
@@ -46,7 +46,7 @@ class Hybrid:
     keywords: Keywords
     dense: Dense | None = None
     specialist: Specialist | None = None
-    prior: Floats | None = None
+    bias: Bias | None = None
 
     def retrieve(self, steps: Sequence[Step], k: int) -> list[list[Candidate]]:
         asked = [step for step in steps if step.kind != "context"]
@@ -57,8 +57,8 @@ class Hybrid:
             if step.kind == "part" and lean is not None:
                 row *= 1 - WHOLE
                 row += lean
-            if self.prior is not None and row.any():
-                row += self.prior
+            if self.bias and row.any():
+                row += self.bias.prior
             for topics in context.values():
                 row *= 1 + CONTEXT * topics
             self._spread(row)
@@ -67,19 +67,22 @@ class Hybrid:
 
     def _matches(self, steps: Sequence[Step]) -> list[Floats]:
         rows = []
+        heeded = self.bias.heeded if self.bias else None
         for step in steps:
             words = terms(step.text)
             row = self.keywords.scores(words)
             row *= KEYWORDS if self.dense else KEYWORDS_ALONE
             if self.specialist:
-                row += (USAGE if self.dense else USAGE_ALONE) * self.specialist.scores(words)
+                learned = (USAGE if self.dense else USAGE_ALONE) * self.specialist.scores(words)
+                row += learned if heeded is None else heeded * learned
             rows.append(row)
         if self.dense and steps:
             queries = self.dense.queries([step.text for step in steps])
             cosines = (self.dense.matrix @ queries.T).T
             if self.specialist:
                 positions, moved = self.specialist.moved(self.dense)
-                cosines[:, positions] = queries @ moved.T
+                kept = slice(None) if heeded is None else heeded[positions] > 0
+                cosines[:, positions[kept]] = queries @ moved[kept].T
             for step, row, cosine in zip(steps, rows, cosines, strict=True):
                 row += DENSE * np.maximum(cosine - UNRELATED, 0)
                 top = best(row, ECHOES_OF)

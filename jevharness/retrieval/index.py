@@ -12,18 +12,16 @@ from typing import Any, NamedTuple, get_args
 
 from jevharness.conversation import Conversation, Toolset
 from jevharness.retrieval import learning, routing
-from jevharness.retrieval.arrays import Floats
 from jevharness.retrieval.background import Background, undisturbed
 from jevharness.retrieval.cards import Card, read_catalogue
 from jevharness.retrieval.hybrid import Hybrid, Scan
 from jevharness.retrieval.keywords import Keywords
-from jevharness.retrieval.planner import ClausePlanner, Query, conversation_of, user_turns
+from jevharness.retrieval.planner import ClausePlanner, Query, conversation_of, said
 from jevharness.retrieval.ranking import ranking
 from jevharness.retrieval.routing import Route
 from jevharness.retrieval.selector import ClauseSelector
-from jevharness.retrieval.specialist import Specialist
+from jevharness.retrieval.specialist import Bias, Specialist
 from jevharness.retrieval.stages import Found, Planner, Retriever, Selector
-from jevharness.retrieval.styles import Wording, wording
 from jevharness.retrieval.usage import Usage
 from jevharness.retrieval.vectors import choose_model, embed_catalogue
 
@@ -92,7 +90,7 @@ class ToolIndex:
     def search(self, query: Query, k: int = 15, *, route: Route = "blend") -> list[str]:
         """The k likeliest tools, best first. If fewer match, others fill the list."""
         conversation = conversation_of(query)
-        return self._search(conversation, k, self._routed(route, [conversation]))
+        return self._search(conversation, k, self._routed(route, [said(conversation)]))
 
     def select(self, query: Query) -> list[str]:
         """The tools that the request needs, however many. If none matches, a wider list."""
@@ -101,7 +99,7 @@ class ToolIndex:
     def explain(self, query: Query, k: int = WIDER) -> Explanation:
         """What `search` and `select` return, and how they got there."""
         conversation = conversation_of(query)
-        routed = self._routed("blend", [conversation])
+        routed = self._routed("blend", [said(conversation)])
         if not (plan := self._find(conversation, k, routed)):
             return Explanation([], {}, [], None)
         needs = ranking(plan, routed.specialist)
@@ -123,9 +121,9 @@ class ToolIndex:
         if not self._names:
             return []
         conversation = conversation_of(query)
-        specialist, prior = self._routed("blend", [conversation])
+        specialist, bias = self._routed("blend", [said(conversation)])
         keywords = self._keywords.wait() if len(self._names) <= MAX_INLINE else self._keywords.peek()
-        retriever = Hybrid(self._names, keywords, self._dense.peek(), specialist, prior) if keywords else self._scan
+        retriever = Hybrid(self._names, keywords, self._dense.peek(), specialist, bias) if keywords else self._scan
         steps = _CLAUSES.plan(conversation)
         plan = list(map(Found, steps, retriever.retrieve(steps, max(k, DEPTH))))
         return self._filled(ranking(plan, specialist, habits=True), k)
@@ -143,24 +141,24 @@ class ToolIndex:
 
     def route(self, queries: Iterable[Query]) -> Route:
         """Which retriever suits a batch from one source: the specialist if it knows their style, else the general."""
-        return routing.route_batch(self._specialist, [_wording(conversation_of(query)) for query in queries])
+        return routing.route_batch(self._specialist, [said(conversation_of(query)) for query in queries])
 
     def search_batch(self, queries: Iterable[Query], k: int = 15) -> list[list[str]]:
         """`search` for queries from one source, routed together."""
         batch = list(map(conversation_of, queries))
-        routed = self._routed(self.route(batch), batch)
+        routed = self._routed(self.route(batch), list(map(said, batch)))
         return [self._search(conversation, k, routed) for conversation in batch]
 
     def stream(self) -> Stream:
         """A searcher for queries that come one at a time."""
         return Stream(self)
 
-    def _routed(self, route: Route, batch: Sequence[Conversation]) -> _Routed:
+    def _routed(self, route: Route, texts: Sequence[str]) -> _Routed:
         if route not in _ROUTES:
             raise ValueError(f"{route!r} is not a route. Use {', '.join(_ROUTES)}.")
         if route == "general" or not (specialist := self._specialist):
             return _Routed(None, None)
-        return _Routed(specialist, routing.prior(specialist, route, list(map(_wording, batch))))
+        return _Routed(specialist, routing.bias(specialist, route, texts))
 
     def _search(self, conversation: Conversation, k: int, routed: _Routed) -> list[str]:
         plan = self._find(conversation, k, routed)
@@ -190,21 +188,18 @@ class Stream:
 
     def __init__(self, index: ToolIndex) -> None:
         self._index = index
-        self._recent: deque[Wording] = deque(maxlen=max(routing.WINDOWS))
+        self._recent: deque[str] = deque(maxlen=routing.WINDOW)
         self.route: Route = "blend"
         """The route that the last query took."""
 
     def search(self, query: Query, k: int = 15) -> list[str]:
         conversation = conversation_of(query)
-        self._recent.append(_wording(conversation))
-        self.route = route = routing.route_latest(self._index._specialist, list(self._recent))
-        return self._index.search(conversation, k, route=route)
+        self._recent.append(said(conversation))
+        index, recent = self._index, list(self._recent)
+        self.route = route = routing.route_latest(index._specialist, recent)
+        return index._search(conversation, k, index._routed(route, recent if route == "specialist" else recent[-1:]))
 
 
 class _Routed(NamedTuple):
     specialist: Specialist | None
-    prior: Floats | None
-
-
-def _wording(conversation: Conversation) -> Wording:
-    return wording("\n".join(user_turns(conversation)))
+    bias: Bias | None

@@ -11,7 +11,7 @@ import numpy as np
 from jevharness.retrieval.arrays import Floats, Postings, best, summed
 from jevharness.retrieval.background import undisturbed
 from jevharness.retrieval.cards import Card
-from jevharness.retrieval.terms import WEAK_TERMS, terms
+from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
 
 K1, B = 1.8, 0.75
 WEAK_WEIGHT = 0.3
@@ -20,6 +20,10 @@ MIN_OVERLAP = 0.15
 MAX_NEAR = 6
 MAX_SHARING = 100
 """A run of letters that more terms share than this says nothing about any of them."""
+SURE_TOPICS = 8
+KIN = 0.7
+WORDINESS = 0.75
+"""How far a tool's score for a long text is divided by its own length. Without it, wordy tools always win."""
 KEY_TERMS = 12
 MAX_ALIKE = 0.5
 
@@ -64,11 +68,20 @@ class Keywords:
         return summed([found for word in dict.fromkeys(words) if (found := self._postings(word))], self._size)
 
     def _topics(self, text: str) -> Floats:
-        """How much a long text dwells on each tool's terms. Without the divisor, wordy tools would always win."""
+        """How much a long text dwells on each tool's terms."""
         counts = Counter(self._ids[term] for term in terms(text) if term in self._ids and term not in WEAK_TERMS)
+        direct = self._covered(counts)
+        # Tools of one domain share the words of their names and inputs, also where the text never mentions them.
+        cards = [self._cards[position] for position in best(direct, SURE_TOPICS)]
+        labels = (" ".join([card.name, *(name for name, _ in card.inputs)]) for card in cards)
+        kin = self._covered(Counter(self._ids[term] for label in labels for term in sorted(subjects(label))))
+        return direct / (direct.max() or 1) + KIN * kin / (kin.max() or 1)
+
+    def _covered(self, counts: Counter[int]) -> Floats:
         columns = ((*self._column(number), count) for number, count in counts.items())
         dwelt = summed([(tools, weights * np.log1p(count)) for tools, weights, count in columns], self._size)
-        return dwelt / np.sqrt(self._mass + 5)
+        covered: Floats = dwelt / (self._mass + 5) ** WORDINESS
+        return covered
 
     def _column(self, number: int) -> Postings:
         start, end = self._starts[number : number + 2]

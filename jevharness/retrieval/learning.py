@@ -16,7 +16,7 @@ from jevharness.retrieval.cards import CatalogueError
 from jevharness.retrieval.clauses import clauses
 from jevharness.retrieval.encoder import Encoder
 from jevharness.retrieval.keywords import Keywords
-from jevharness.retrieval.planner import Query, conversation_of, user_turns
+from jevharness.retrieval.planner import Query, conversation_of, said
 from jevharness.retrieval.styles import with_source, wording
 from jevharness.retrieval.terms import terms
 from jevharness.retrieval.usage import ToolUsage, Usage, hashed
@@ -44,7 +44,7 @@ def read_examples(examples: Iterable[tuple[Query, Sequence[str]]], tools: Mappin
                 meant = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), list(tools), 1))
                 raise CatalogueError(f"examples[{number}] names {name!r}, which is not in the catalogue.{meant}")
         if names:
-            read.append(Example("\n".join(user_turns(conversation_of(query))), names))
+            read.append(Example(said(conversation_of(query)), names))
     return read
 
 

@@ -44,14 +44,18 @@ def abridged(text: str, limit: int = MAX_MESSAGE) -> str:
 
 def user_turns(conversation: Conversation) -> list[str]:
     """The user's latest messages that say something, oldest first. Failing any, the last one."""
-    said = [message.text for message in conversation.messages if message.role == "user" and message.text.strip()]
+    texts = [message.text for message in conversation.messages if message.role == "user" and message.text.strip()]
     turns: list[str] = []
-    for text in map(abridged, reversed(said)):
+    for text in map(abridged, reversed(texts)):
         if terms(text):
             turns.insert(0, text)
         if len(turns) == MAX_TURNS:
             break
-    return turns or [abridged(text) for text in said[-1:]]
+    return turns or [abridged(text) for text in texts[-1:]]
+
+
+def said(conversation: Conversation) -> str:
+    return "\n".join(user_turns(conversation))
 
 
 class ClausePlanner:

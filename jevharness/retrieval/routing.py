@@ -3,44 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import median
 from typing import Literal
 
 import numpy as np
 
-from jevharness.retrieval.arrays import Floats
-from jevharness.retrieval.specialist import Specialist
-from jevharness.retrieval.styles import Wording
+from jevharness.retrieval.specialist import Bias, Specialist
+from jevharness.retrieval.styles import wording
 
 Route = Literal["general", "blend", "specialist"]
 """The general retriever ignores usage. The specialist expects the tools that this style of query has needed. The blend
 counts likeness to past queries but hardly expects any tool, so it is safe where the style is in doubt."""
 
 MIN_BATCH = 4
-WINDOWS = (1, 2, 4, 8)
+WINDOW = 8
+FAMILIAR = 0.55
 BLEND_PRIOR = 0.15
 MAX_BLEND_PRIOR = 1.0
 
 
-def route_batch(specialist: Specialist | None, batch: Sequence[Wording]) -> Route:
-    if not specialist:
-        return "general"
-    if len(batch) < MIN_BATCH or not any(MIN_BATCH in style.limits for style in specialist.usage.styles):
+def route_batch(specialist: Specialist | None, texts: Sequence[str]) -> Route:
+    route = _by_style(specialist, texts)
+    # New wording for the old tools is no reason to throw away what is known of them.
+    if specialist and route == "general" and median(map(specialist.familiarity, texts)) > FAMILIAR:
         return "blend"
-    return "general" if specialist.detector.recognise(batch) is None else "specialist"
-
-
-def route_latest(specialist: Specialist | None, recent: Sequence[Wording]) -> Route:
-    """The route for the last of these queries. Short windows notice a change of source soon; long ones are surer."""
-    route = route_batch(specialist, recent[-MIN_BATCH:])
-    if specialist and route == "specialist":
-        styles = {specialist.detector.recognise(recent[-size:]) for size in WINDOWS}
-        return "specialist" if len(styles) == 1 else "blend"
     return route
 
 
-def prior(specialist: Specialist, route: Route, batch: Sequence[Wording]) -> Floats | None:
-    """The head start that a route gives each tool."""
+def route_latest(specialist: Specialist | None, recent: Sequence[str]) -> Route:
+    """The route for the last of these queries.
+
+    A window notices a change of source a few queries late, and a wrong route fails each of them. So the window is
+    followed only where the latest queries themselves agree.
+    """
+    route = _by_style(specialist, recent)
+    if not specialist or route == "blend":
+        return route
+    latest = [specialist.familiarity(text) for text in recent[-2:]]
+    if route == "general":
+        return "blend" if min(latest) > FAMILIAR or latest[-1] > 2 * FAMILIAR else route
+    return route if min(latest) > FAMILIAR and _by_style(specialist, recent[-MIN_BATCH:]) == route else "blend"
+
+
+def _by_style(specialist: Specialist | None, texts: Sequence[str]) -> Route:
+    if not specialist:
+        return "general"
+    if len(texts) < MIN_BATCH or not any(MIN_BATCH in style.limits for style in specialist.usage.styles):
+        return "blend"
+    return "general" if specialist.detector.recognise(list(map(wording, texts))) is None else "specialist"
+
+
+def bias(specialist: Specialist, route: Route, texts: Sequence[str]) -> Bias | None:
+    batch = list(map(wording, texts))
     style = specialist.detector.recognise(batch)
     if route == "specialist":
-        return specialist.priors[specialist.detector.nearest(batch) if style is None else style]
-    return None if style is None else np.minimum(BLEND_PRIOR * specialist.priors[style], MAX_BLEND_PRIOR)
+        return specialist.biases[specialist.detector.nearest(batch) if style is None else style]
+    if style is None:
+        return None
+    return Bias(np.minimum(BLEND_PRIOR * specialist.biases[style].prior, MAX_BLEND_PRIOR), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +11,27 @@ from jevharness.retrieval.arrays import Floats, Positions, Postings, summed, uni
 from jevharness.retrieval.dense import Dense
 from jevharness.retrieval.learning import mean_vector
 from jevharness.retrieval.styles import Detector
+from jevharness.retrieval.terms import terms
 from jevharness.retrieval.usage import Style, Usage, hashed
 
 HALF_TRUST = 12
 """With this many examples, a tool's usage counts for half of what it can."""
 SMOOTHING = 600
 BACKGROUND = 2000
+WORD_PRICE = 0.25
 PULL = 8.0
 CENTRING = 0.8
+MAX_REPEATS = 10
 TOGETHER = 0.75
+
+
+class Bias(NamedTuple):
+    """What a style of query leads us to expect."""
+
+    prior: Floats
+    """How much likelier each tool is than one that the style never needed, as a logarithm."""
+    heeded: Floats | None
+    """1 for the tools whose usage counts and 0 for the rest. None for all."""
 
 
 class Specialist:
@@ -28,8 +41,9 @@ class Specialist:
         self._size = len(positions)
         self._tools = {name: tool for name, tool in usage.tools.items() if name in positions}
         self._rows = np.array([positions[name] for name in self._tools], np.intp)
-        self.priors = [_prior(style, positions) for style in usage.styles]
-        """For each style, how much likelier each tool is than one that it never needed, as a logarithm."""
+        self.biases = [_bias(style, positions) for style in usage.styles]
+        counts = np.array([tool.count for tool in self._tools.values()], float)
+        self._trust = counts / (counts + HALF_TRUST)
         self._postings = self._index_terms()
         self._moved: tuple[Positions, Floats] | None = None
 
@@ -42,17 +56,24 @@ class Specialist:
         distinct, term = np.unique(keys, return_inverse=True)
         overall = (np.bincount(term, counts) + 1)[term] / (counts.sum() + BACKGROUND)
         lengths = np.bincount(owners, counts)[owners]
-        examples = np.array([tool.count for tool in tools], float)[owners]
         ratio = (counts / overall + SMOOTHING) / (lengths + SMOOTHING)
-        weights = np.log(np.maximum(ratio, 1)) * examples / (examples + HALF_TRUST)
+        weights = np.log(np.maximum(ratio, 1)) * self._trust[owners]
         order = np.argsort(term, kind="stable")
         rows, weights, ends = self._rows[owners][order], weights[order], np.cumsum(np.bincount(term)).tolist()
         spans = zip(distinct.tolist(), [0, *ends], ends, strict=False)
         return {key: (rows[start:end], weights[start:end]) for key, start, end in spans}
 
     def scores(self, words: Sequence[str]) -> Floats:
-        keys = map(hashed, dict.fromkeys(words))
-        return summed([self._postings[key] for key in keys if key in self._postings], self._size)
+        keys = list(map(hashed, dict.fromkeys(words)))
+        scores = summed([self._postings[key] for key in keys if key in self._postings], self._size)
+        # Any long query shares some words with past ones, so each word has a price that only a real match earns back.
+        scores[self._rows] = np.maximum(scores[self._rows] - WORD_PRICE * len(keys) * self._trust, 0)
+        return scores
+
+    def familiarity(self, text: str) -> float:
+        """How like a query is to those that some one tool was needed for, by the term."""
+        words = list(dict.fromkeys(terms(text)))
+        return float(self.scores(words).max(initial=0)) / (len(words) or 1)
 
     def moved(self, dense: Dense) -> tuple[Positions, Floats]:
         """The tools whose vectors usage pulls towards the queries that needed them, and where to."""
@@ -90,11 +111,12 @@ class Specialist:
         return {name: tool.count / (self.usage.examples + 1) for name, tool in self._tools.items()}
 
 
-def _prior(style: Style, positions: Mapping[str, int]) -> Floats:
+def _bias(style: Style, positions: Mapping[str, int]) -> Bias:
     """Good-Turing: tools needed only once show how often the next query will need one that was never seen."""
-    prior = np.zeros(len(positions))
+    prior, heeded = np.zeros((2, len(positions)))
     once = 1 + sum(count == 1 for count in style.tools.values())
     for name, count in style.tools.items():
         if name in positions:
-            prior[positions[name]] = np.log1p((count - 1) * len(positions) / once)
-    return prior
+            prior[positions[name]] = np.log1p(min(count - 1, MAX_REPEATS) * len(positions) / once)
+            heeded[positions[name]] = 1
+    return Bias(prior, heeded)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
 
 from jevharness.retrieval.terms import words
 from jevharness.retrieval.usage import Style, hashed
@@ -13,8 +15,9 @@ from jevharness.retrieval.usage import Style, hashed
 SIZES = (1, 2, 4, 8, 16, 32, 64)
 MIN_EXAMPLES = 10
 MAX_WORDS = 4000
-TRIALS = 300
-FALSE_ALARMS = 0.01
+ROUNDS, BATCHES = 10, 30
+FALSE_ALARMS = 0.005
+LEEWAY = 0.97
 
 Wording = frozenset[int]
 
@@ -28,6 +31,13 @@ def _counts(batch: Sequence[Wording]) -> Counter[int]:
     return Counter(word for query in batch for word in sorted(query))
 
 
+class Likeness(NamedTuple):
+    cosine: float
+    """Between a batch's TF-IDF centroid and a style's."""
+    density: float
+    """The cosine for each word spent. Long queries of any style reach a high cosine by holding many common words."""
+
+
 class Centroid:
     def __init__(self, counts: Mapping[int, int], examples: int) -> None:
         self._unseen = 1 + math.log(1 + examples)
@@ -35,11 +45,11 @@ class Centroid:
         length = math.hypot(*(count * self._idf[word] for word, count in counts.items())) or 1
         self._weights = {word: count * self._idf[word] / length for word, count in counts.items()}
 
-    def distance(self, batch: Sequence[Wording]) -> float:
-        """The cosine distance from the batch's TF-IDF centroid."""
+    def likeness(self, batch: Sequence[Wording]) -> Likeness:
         theirs = {word: count * self._idf.get(word, self._unseen) for word, count in _counts(batch).items()}
         product = math.fsum(weight * self._weights.get(word, 0) for word, weight in theirs.items())
-        return 1 - product / (math.hypot(*theirs.values()) or 1)
+        cosine = product / (math.hypot(*theirs.values()) or 1)
+        return Likeness(cosine, cosine / math.sqrt(len(theirs) or 1))
 
 
 class Detector:
@@ -47,7 +57,7 @@ class Detector:
         self._known = [(style, Centroid(style.words, style.examples)) for style in styles]
 
     def nearest(self, batch: Sequence[Wording]) -> int:
-        return min(range(len(self._known)), key=lambda number: self._known[number][1].distance(batch))
+        return max(range(len(self._known)), key=lambda number: self._known[number][1].likeness(batch))
 
     def recognise(self, batch: Sequence[Wording]) -> int | None:
         """The number of the style that the batch is in. None if it is foreign to all."""
@@ -55,27 +65,37 @@ class Detector:
         for number, (style, centroid) in enumerate(self._known):
             # A limit holds for its own size only, as larger batches lie nearer. So the batch is cut to that size.
             if size := max((size for size in style.limits if size <= len(batch)), default=0):
-                starts = {*range(0, len(batch) - size + 1, size), len(batch) - size}
-                distance = math.fsum(centroid.distance(batch[i : i + size]) for i in starts) / len(starts)
-                if distance <= style.limits[size]:
-                    near.append((centroid.distance(batch), number))
-        return min(near)[1] if near else None
+                starts = sorted({*range(0, len(batch) - size + 1, size), len(batch) - size})
+                pieces = [centroid.likeness(batch[start : start + size]) for start in starts]
+                means = map(fmean, zip(*pieces, strict=True))
+                if all(mean >= least for mean, least in zip(means, style.limits[size], strict=True)):
+                    near.append(number)
+        if len(near) > 1:
+            return max(near, key=lambda number: self._known[number][1].likeness(batch))
+        return near[0] if near else None
 
 
-def _limits(queries: Sequence[Wording]) -> dict[int, float]:
-    """How far held-out batches of the training queries lie from the centroid of the rest."""
+def _limits(queries: Sequence[Wording]) -> dict[int, tuple[float, float]]:
+    """How unlike the centroid of the other training queries a held-out batch of them can be."""
     if len(queries) < MIN_EXAMPLES:
         return {}
     draw = random.Random(0)
-    shuffled = sorted(queries, key=sorted)
-    distances: dict[int, list[float]] = {size: [] for size in SIZES if size <= len(queries) // 4}
-    everything, rounds = _counts(queries), 10
-    for _ in range(rounds):
-        held = draw.sample(shuffled, min(len(queries) // 4, 1000))
+    ordered, everything = sorted(queries, key=sorted), _counts(queries)
+    seen: dict[int, list[Likeness]] = {size: [] for size in SIZES if size <= len(queries) // 4}
+    for _ in range(ROUNDS):
+        held = draw.sample(ordered, min(len(queries) // 4, 1000))
         centroid = Centroid(dict((everything - _counts(held)).most_common(MAX_WORDS)), len(queries) - len(held))
-        for size, found in distances.items():
-            found += (centroid.distance(draw.sample(held, size)) for _ in range(TRIALS // rounds))
-    return {size: round(sorted(found)[int((1 - FALSE_ALARMS) * len(found))], 4) for size, found in distances.items()}
+        for size, found in seen.items():
+            found += (centroid.likeness(draw.sample(held, size)) for _ in range(BATCHES))
+    return {
+        size: (_low(each.cosine for each in found), _low(each.density for each in found))
+        for size, found in seen.items()
+    }
+
+
+def _low(values: Iterable[float]) -> float:
+    ordered = sorted(values)
+    return round(LEEWAY * ordered[int(FALSE_ALARMS * len(ordered))], 5)
 
 
 def with_source(styles: Sequence[Style], queries: Sequence[Wording], tools: Counter[str]) -> tuple[Style, ...]:

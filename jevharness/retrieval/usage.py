@@ -35,8 +35,8 @@ class Style(BaseModel, frozen=True):
     """How many of its queries held each word. The TF-IDF centroid follows from this."""
     tools: dict[str, PositiveInt]
     """How many of its queries needed each tool."""
-    limits: dict[int, float] = {}
-    """By number of queries, the distance from the centroid beyond which they are foreign, once it is known."""
+    limits: dict[int, tuple[float, float]] = {}
+    """By number of queries, the least `Likeness` to the centroid that is not foreign, once that is known."""
     calibrated_on: NonNegativeInt = 0
 
 
