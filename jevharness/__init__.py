@@ -9,9 +9,13 @@ if TYPE_CHECKING:
     from jevharness.conversation import is_local_id as is_local_id
     from jevharness.deciders import Decider as Decider
     from jevharness.deciders import Proposal as Proposal
+    from jevharness.deciders.question import Answerer as Answerer
+    from jevharness.deciders.question import Question as Question
     from jevharness.errors import ConfigError as ConfigError
     from jevharness.errors import JevharnessError as JevharnessError
     from jevharness.harness import Harness as Harness
+    from jevharness.points.modes import Decision as Decision
+    from jevharness.points.questions import Copy as Copy
     from jevharness.retrieval.index import ToolIndex as ToolIndex
     from jevharness.retrieval.llm import LLMPlanner as LLMPlanner
     from jevharness.retrieval.llm import LLMSelector as LLMSelector
@@ -31,6 +35,10 @@ _MODULES = {
     "Verdict": "verdict",
     "Conversation": "conversation",
     "is_local_id": "conversation",
+    "Copy": "points.questions",
+    "Decision": "points.modes",
+    "Question": "deciders.question",
+    "Answerer": "deciders.question",
     "Decider": "deciders",
     "Proposal": "deciders",
     "ToolIndex": "retrieval.index",

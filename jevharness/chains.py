@@ -40,9 +40,10 @@ class Chains:
         link = self._find(previous) if previous else Link()
         if link is None:
             return Followed(None, request)
-        if link.pending or link.known != (previous or "") or items != given:
+        sent = [*map(_without_local_id, (*link.pending, *items))]
+        if link.known != (previous or "") or sent != given:
             request = {key: value for key, value in request.items() if key != "previous_response_id"}
-            request |= {"input": [*link.pending, *items]} | ({"previous_response_id": link.known} if link.known else {})
+            request |= {"input": sent} | ({"previous_response_id": link.known} if link.known else {})
         # System messages stay in a chain, unlike `instructions`.
         carried = [{"role": "system", "content": link.system}] if link.system else []
         conversation = RESPONSES.parse({**request, "input": [*carried, *items]})
@@ -57,7 +58,7 @@ class Chains:
     def add_local(self, link: Link, message: Message, body: Json) -> bool:
         """False if the reply could not be stored, and so must not be given."""
         link = link._replace(messages=(*link.messages, message), pending=(*link.pending, *body["output"]))
-        names = [f"resp_{call.id}" for call in message.calls]
+        names = [body["id"], *(f"resp_{call.id}" for call in message.calls[1:])]
         self._recent.put(body["id"], link)
         return self._journal.write_now(lambda records: records.add_link(names, link))
 
@@ -74,8 +75,13 @@ class Chains:
 
     def _dereferenced(self, reference: Json) -> Json:
         """Some clients send an item that was stored as its id alone."""
-        call_id = local_id_in(reference.get("id"), "fc_")
+        call_id = local_id_in(reference)
         link = self._find(f"resp_{call_id}") if call_id else None
         return (
             next((item for item in link.pending if item.get("id") == reference["id"]), reference) if link else reference
         )
+
+
+def _without_local_id(item: Json) -> Json:
+    """The provider looks item ids up, and it has never seen ours."""
+    return {key: value for key, value in item.items() if key != "id"} if local_id_in(item) else item

@@ -183,6 +183,7 @@ class Conversation:
     parallel: bool = True
     needs_llm: str = ""
     """The request field, if any, that only an LLM can satisfy."""
+    must_call: bool = False
 
     @cached_property
     def calls(self) -> tuple[Call, ...]:
@@ -243,6 +244,8 @@ class Episode:
     success: bool | None = None
     start: int = 0
     """Messages before this one came from elsewhere, such as an agent that handed over."""
+    assisted: bool = False
+    """jevharness changed a step in a way that its call ids do not show."""
 
     @cached_property
     def task(self) -> str:
@@ -259,4 +262,4 @@ class Episode:
 
     @property
     def has_local_steps(self) -> bool:
-        return self.conversation.has_local_steps
+        return self.assisted or self.conversation.has_local_steps

@@ -2,63 +2,139 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
 from jevharness.config import Config
 from jevharness.control import ControlGroup
-from jevharness.conversation import Call, Conversation, Json, new_local_id
-from jevharness.deciders import Decider
-from jevharness.deciders.deadline import Supervised
+from jevharness.conversation import Call, Conversation, Json, Message, new_local_id
+from jevharness.deciders import FINISH, Decider, Proposal
+from jevharness.deciders.deadline import Deadline
+from jevharness.deciders.question import Question
 from jevharness.errors import ConfigError
 from jevharness.failures import Failures
 from jevharness.home.journal import Journal
 from jevharness.home.records import Step
+from jevharness.hooks import Hooks
 from jevharness.installation import Brief, Installation
+from jevharness.points.calls import tool_options
+from jevharness.points.modes import Decision
+from jevharness.points.proposing import Supervised
+from jevharness.points.questions import ask
 from jevharness.providers import Providers
 from jevharness.reasons import Reason
-from jevharness.step import Ruling, obstacle, rule
+from jevharness.step import Ruling, Thresholds, obstacle, rule
 from jevharness.verdict import Verdict
+
+if TYPE_CHECKING:
+    from jevharness.deciders.learned.exact import Licence
 
 
 class Delegation:
-    def __init__(self, journal: Journal, failures: Failures, providers: Providers, decider: Decider | None) -> None:
-        self._failures, self._providers = failures, providers
-        self._decider = None if decider is None else Supervised(decider)
+    def __init__(
+        self, journal: Journal, failures: Failures, providers: Providers, hooks: Hooks, decider: Decider | None
+    ) -> None:
+        self._journal, self._failures, self._providers, self._hooks = journal, failures, providers, hooks
+        self._decider, self._deadline = decider, Deadline(0)
         self.control = ControlGroup(journal)
         self.may_block = decider is not None
 
     def check(self, config: Config) -> None:
-        if self._decider and None in (config.points.tool.threshold, config.points.argument.threshold):
+        if self._decider and None in config.points.overrides:
             raise ConfigError(
                 "Your own decider is not calibrated. Set points.tool.threshold and points.argument.threshold."
             )
 
     def decide(
-        self, installed: Installation, verdict: Verdict, step: Step, served_at: str, shadow: bool
-    ) -> tuple[Reason, tuple[Call, ...]]:
+        self, installed: Installation, verdict: Verdict, step: Step, shadow: bool
+    ) -> tuple[Reason, Message | None]:
         config = installed.config
         step.config, step.model = config.hash, installed.version
         if (conversation := step.conversation) is None:
-            return Reason.UNKNOWN_CHAIN, ()
+            return Reason.UNKNOWN_CHAIN, None
         brief = self._brief(installed, conversation)
         if isinstance(brief, Reason):
-            return brief, ()
-        step.unproven = brief.unproven
-        withheld = Reason.SHADOW if shadow or config.shadow else brief.withheld
-        withheld = withheld or self._providers.objection(verdict.request, verdict.format, served_at, config)
-        if not withheld and self.control.holds(conversation, config.control):
-            withheld, step.control = Reason.CONTROL, True
+            return brief, None
+        step.unproven, step.changed = brief.unproven, bool(brief.match and brief.match.differences)
+        licences = _licences(brief, config)
+        barred = Reason.SHADOW if shadow or config.shadow else None
+        barred = barred or self._providers.objection(verdict.request, verdict.format, verdict.served_at, config)
+        if not barred and (licences or not brief.withheld) and self.control.holds(conversation, config.control):
+            barred, step.control = Reason.CONTROL, True
+        withheld = barred or brief.withheld
         if reason := obstacle(conversation, brief.policy):
-            return withheld or reason, ()
+            return withheld or reason, None
+        if withheld and not licences and installed.asks_others:
+            step.aside = partial(self._rule, step, conversation, brief)
+            return withheld, None
+        question = ask("tool", config.points.tool, conversation, tool_options(conversation))[0] if self._hooks else None
+        if question and not self._hooks.allow(self._hooks.before, question):
+            return Reason.VETOED, None
+        ruling = self._rule(step, conversation, brief)
+        if (
+            not barred
+            and licences
+            and (withheld or not ruling.accepted)
+            and (exact := _exact(conversation, brief, licences))
+        ):
+            ruling, withheld, step.answer = exact, None, _answer(exact)
+        if question and not self._hooks.allow(self._hooks.after, _decision(question, config, ruling, withheld)):
+            return Reason.VETOED, None
+        return withheld or ruling.reason, None if withheld or not ruling.accepted else _message(ruling.accepted)
+
+    def _rule(self, step: Step, conversation: Conversation, brief: Brief) -> Ruling:
         ruling = rule(conversation, brief.decider.propose(conversation), brief.policy)
         step.answer = _answer(ruling)
-        if withheld:
-            return withheld, ()
-        return ruling.reason, tuple(Call(new_local_id(), *proposal.key) for proposal in ruling.accepted)
+        return ruling
 
     def _brief(self, installed: Installation, conversation: Conversation) -> Brief | Reason:
         if self._decider is None:
             return installed.brief(conversation, self._failures)
+        self._deadline.seconds = installed.config.limits.deadline_ms / 1000
         policy = installed.policy(installed.config.tools.permitted(conversation.tools))
-        return Brief(self._decider.within(installed.config.limits.deadline_ms / 1000), policy, None)
+        return Brief(Supervised(self._decider, self._deadline), policy, None)
+
+
+def _licences(brief: Brief, config: Config) -> dict[str, Licence]:
+    """The writes, and the ending, that are opted in and meet the bound as it is configured now."""
+    if not brief.match or brief.match.differences:
+        return {}
+    opted = [*config.tools.local_writes, *[FINISH] * (config.points.terminate.mode in ("cascade", "replace"))]
+    return {
+        name: licence
+        for name, licence in brief.match.standing.licences.items()
+        if name in opted and licence.threshold and licence.error_bound <= config.calibration.max_write_error
+    }
+
+
+def _exact(conversation: Conversation, brief: Brief, licences: dict[str, Licence]) -> Ruling | None:
+    from jevharness.deciders.learned.exact import propose_exact  # Recording alone should not import NumPy.
+
+    decider = brief.match.agent.exact if brief.match else None
+    if not decider or not (proposal := propose_exact(decider, licences, conversation)):
+        return None
+    if proposal.name == FINISH:
+        return Ruling(Reason.ACCEPTED, (proposal,), ((proposal, Reason.ACCEPTED),))
+    policy = replace(brief.policy, permitted=frozenset(licences), thresholds=Thresholds(None, 0, 0))
+    ruling = rule(conversation, [proposal], policy)
+    return ruling if ruling.accepted else None
+
+
+def _message(accepted: Sequence[Proposal]) -> Message:
+    if accepted[0].name == FINISH:
+        return Message("assistant", accepted[0].arguments["text"])
+    return Message("assistant", calls=tuple(Call(new_local_id(), *proposal.key) for proposal in accepted))
+
+
+def _decision(question: Question, config: Config, ruling: Ruling, withheld: Reason | None) -> Decision:
+    """For hooks. Its answer is the list of accepted proposals."""
+    decision = Decision("", question, config.points.tool.mode, withheld or ruling.reason, list(question.options))
+    decision.probabilities = {proposal.name: proposal.tool_confidence for proposal, _ in ruling.judged}
+    if ruling.accepted and not withheld:
+        decision.decided, decision.answer = True, list(ruling.accepted)
+    return decision
 
 
 def _answer(ruling: Ruling) -> Json:

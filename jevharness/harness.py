@@ -4,27 +4,35 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from jevharness.chains import Chains
 from jevharness.config import switch
-from jevharness.conversation import Call, Conversation, Json, Message, Reply
+from jevharness.conversation import Conversation, Json, Message, Reply
 from jevharness.deciders import Decider
+from jevharness.deciding import NOTHING, Deciding
 from jevharness.delegation import Delegation
+from jevharness.episodes import NamedEpisode, current_name
 from jevharness.errors import HomeError
 from jevharness.failures import Failures
 from jevharness.home import ConfigSource, Home, PathLike
+from jevharness.home.decisions import add_outcome
 from jevharness.home.journal import Journal
 from jevharness.home.records import Records, Step
+from jevharness.hooks import After, Before, Hooks
 from jevharness.installation import Installed
 from jevharness.narrowing.indexes import Indexes, MakeIndex
 from jevharness.narrowing.narrower import Narrower
+from jevharness.outgoing import Outgoing
+from jevharness.points.modes import Decision
+from jevharness.points.questions import Options
 from jevharness.providers import Providers, may_be_our_fault
 from jevharness.reasons import Reason
 from jevharness.verdict import Verdict
 from jevharness.wire import CHAT, FORMATS, RESPONSES, FormatName, format_of
+from jevharness.wire.format import parse_tools
 
 
 class Harness:
@@ -49,9 +57,12 @@ class Harness:
         self._journal = journal = Journal(self._home, failures, self._review)
         self._installed = installed = Installed(self._home, failures)
         self._chains = Chains(journal)
-        self._providers = Providers(journal, failures)
-        self._delegation = Delegation(journal, failures, self._providers, decider)
+        self._hooks = hooks = Hooks(failures)
+        self._providers = providers = Providers(journal, failures)
+        self._delegation = Delegation(journal, failures, providers, hooks, decider)
+        self._deciding = Deciding(journal, failures, hooks)
         self._narrower = Narrower(journal, failures, Indexes(installed, self._home.vectors, index))
+        self._outgoing = Outgoing(self._narrower, self._deciding, providers, failures)
         if switch() != "off":
             installed.open()
             self._delegation.check(installed.last.config)
@@ -68,23 +79,21 @@ class Harness:
         `format` is told from the request's shape unless given. `served_at` is the provider's URL, for its rules.
         """
         started = time.perf_counter()
-        step = Step(time.time(), self._installed.last.config.hash)
-        verdict = Verdict(request, Reason.FAILURE, CHAT, step=step)
+        step = Step(time.time(), self._installed.last.config.hash, name=current_name.get())
+        verdict = Verdict(request, Reason.FAILURE, CHAT, step=step, served_at=served_at)
         with self._failures.caught("decision", blame=step):
             if (mode := switch()) == "off":
                 verdict.step, step.reason = None, Reason.OFF
             verdict.format = FORMATS[format] if format else format_of(request)
             step.conversation = self._observe(verdict)
             if mode != "off":
-                reason, calls = self._delegation.decide(
-                    self._installed.now(), verdict, step, served_at, mode == "shadow"
-                )
-                if calls:
-                    self._answer_locally(verdict, step, request, calls)
+                reason, message = self._delegation.decide(self._installed.now(), verdict, step, mode == "shadow")
+                if message:
+                    self._answer_locally(verdict, step, request, message)
                 step.reason = reason
         verdict.reason = step.reason
         if step.conversation and not verdict.local:
-            self._prepare(verdict, step, step.conversation, served_at)
+            self._outgoing.prepare(self._installed.last, verdict, step, step.conversation)
         step.decide_ms = 1000 * (time.perf_counter() - started)
         if verdict.local:
             self._journal.record(step)
@@ -95,13 +104,18 @@ class Harness:
     ) -> Verdict:
         """`before_llm` for an event loop."""
         may_store = "messages" not in request and request.get("store") is not False
-        narrows = self._installed.last.config.retrieval.max_tools
-        if may_store or narrows or self._delegation.may_block or self._installed.stale:
+        installed = self._installed.last
+        slow = installed.config.retrieval.max_tools or installed.deciders or self._hooks or self._delegation.may_block
+        if may_store or slow or self._installed.stale:
             return await asyncio.to_thread(self.before_llm, request, format, served_at)
         return self.before_llm(request, format, served_at)
 
     def recover(self, verdict: Verdict, error: BaseException) -> bool:
-        """If the provider may have rejected a local step, change `verdict.request` and say to send it again."""
+        """After an error that a change of ours may have caused, undo that in `verdict.request` and say to send it."""
+        if verdict.fallback and isinstance(error, Exception) and (step := verdict.step):
+            verdict.request, verdict.fallback, step.routed_to = verdict.fallback, None, None
+            self._failures.note("steered request", type(error).__name__)
+            return True
         if verdict.retelling and not verdict.retold and may_be_our_fault(error):
             with self._failures.caught("recovery"):
                 retold = verdict.retelling()
@@ -129,6 +143,55 @@ class Harness:
             verdict.step = None
             self._record(verdict, step)
 
+    def decide(
+        self, point: str, state: Any, options: Options = None, *, proposed: Any = NOTHING, question: str = ""
+    ) -> Decision:
+        """Ask a point's decider, and apply the point's mode. A decider's failure never raises.
+
+        `state` is text, chat messages or anything that JSON can hold. `options` is a list, a mapping to descriptions,
+        `Copy()` for a value from the state, or None for yes or no. A guard needs what the LLM `proposed`.
+        """
+        installed = self._installed.last if switch() == "off" else self._installed.now()
+        return self._deciding.decide(installed, point, state, options, proposed, question)
+
+    async def adecide(
+        self, point: str, state: Any, options: Options = None, *, proposed: Any = NOTHING, question: str = ""
+    ) -> Decision:
+        """`decide` for an event loop."""
+        return await asyncio.to_thread(self.decide, point, state, options, proposed=proposed, question=question)
+
+    def shortlist(self, tools: Sequence[Any], query: str, k: int) -> list[str]:
+        """The names of the `k` tools that best fit a request, for a loop that narrows its own list."""
+        self._installed.now()
+        return self._narrower.rank(parse_tools(tools), query, k)
+
+    def label(self, decision: Decision | str, answer: Any) -> None:
+        """Record the right answer to a decision, or to its id, for `jevharness learn`."""
+        self._deciding.label(getattr(decision, "id", str(decision)), "right", answer)
+
+    def taken(self, decision: Decision | str, answer: Any) -> None:
+        """Record what the LLM chose. That counts as the right answer if the episode succeeds and none is recorded."""
+        self._deciding.label(getattr(decision, "id", str(decision)), "taken", answer)
+
+    def episode(self, name: str) -> NamedEpisode:
+        """Use in `with` to name an episode, and at any time to record its outcome."""
+
+        def record(success: bool) -> None:
+            if switch() != "off":
+                self._journal.record(lambda records: add_outcome(records, str(name), bool(success)))
+
+        return NamedEpisode(str(name), record)
+
+    def before_decision(self, hook: Before) -> Before:
+        """Call `hook` with each question. If it returns False or raises, the decider is not asked."""
+        self._hooks.before.append(hook)
+        return hook
+
+    def after_decision(self, hook: After) -> After:
+        """Call `hook` with each decision. If it returns False or raises, the decision is not applied."""
+        self._hooks.after.append(hook)
+        return hook
+
     def flush(self) -> None:
         """Wait until the journal holds every step so far. This also happens when the process exits."""
         self._journal.flush()
@@ -139,32 +202,16 @@ class Harness:
         conversation, verdict.request, verdict.link = self._chains.follow(verdict.request)
         return conversation
 
-    def _answer_locally(self, verdict: Verdict, step: Step, asked: Mapping[str, Any], calls: tuple[Call, ...]) -> None:
-        message, body = Message("assistant", calls=calls), verdict.format.render(asked, calls)
+    def _answer_locally(self, verdict: Verdict, step: Step, asked: Mapping[str, Any], message: Message) -> None:
+        body = verdict.format.render(asked, message)
         if verdict.link and not self._chains.add_local(verdict.link, message, body):
             raise HomeError("a local response could not be stored for the request that continues it")
-        verdict.reply, verdict.step, step.reply = body, None, Reply(message)
-
-    def _prepare(self, verdict: Verdict, step: Step, conversation: Conversation, served_at: str) -> None:
-        """Narrow the tools, and make the history acceptable to the provider."""
-        format, settings = verdict.format, self._installed.last.config.retrieval
-        with self._failures.caught("narrowing"):
-            if verdict.step and (plan := self._narrower.plan(conversation, settings, format)):
-                step.listed = plan.listed
-                if settings.mode == "narrow" and switch() != "shadow":
-                    verdict.request, verdict.exchange = self._narrower.narrow(
-                        verdict.request, format, conversation, plan
-                    )
-        # Even when switched off: conversations under way may hold local steps.
-        with self._failures.caught("repair of a history"):
-            if conversation.has_local_steps:
-                verdict.retelling = partial(format.without_local_steps, verdict.request)
-                verdict.request = self._providers.outgoing(verdict.request, format, conversation, served_at)
+        verdict.reply, verdict.step, step.reply, step.assisted = body, None, Reply(message), not message.calls
 
     def _read(self, verdict: Verdict, step: Step, body: Json | None, as_shown: Callable[[Json], Json] | None) -> None:
         if verdict.retold and step.conversation:
             self._providers.note_refusal(step.conversation.llm)
-        verdict.retelling, verdict.retold = None, False
+        verdict.retelling, verdict.fallback, verdict.retold = None, None, False
         if body and verdict.exchange:
             verdict.request, body = verdict.exchange.take(verdict.request, body)
             verdict.reply, verdict.again, step.hidden_calls = body, body is None, verdict.exchange.hidden_calls
@@ -178,14 +225,23 @@ class Harness:
             step.control = drawn and self._delegation.control.admit(conversation, reply.message)
             if exchange := verdict.exchange:
                 self._narrower.keep(conversation, reply.message, exchange)
+                step.assisted = step.assisted or exchange.rejections > 0
+            if trial := verdict.trial:
+                self._journal.aside(partial(self._outgoing.compare, verdict, trial, reply))
             if verdict.link and reply.id:
                 after_hidden = (exchange.last_id, exchange.owed) if exchange else ()
                 step.link = self._chains.add_reply(verdict.link, reply, *after_hidden)
         self._journal.record(step)
+        if step.aside:
+            self._journal.aside(partial(self._complete, step, step.aside))
+
+    def _complete(self, step: Step, work: Callable[[], object]) -> None:
+        work()
+        self._journal.record(lambda records: records.set_answer(step))
 
     def _review(self, records: Records, steps: list[Step]) -> None:
         installed = self._installed.last
         if installed.model and installed.version and any(step.unproven for step in steps):
             from jevharness.promotion import promote
 
-            promote(self._home, installed.config, records, installed.version, installed.model)
+            promote(self._home, installed, records, installed.model)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from jevharness.calibration.evidence import Rung
-from jevharness.config import Config
+from jevharness.calibration.evidence import PointEvidence, Rung
+from jevharness.config import LEARNED, Config, Point
 from jevharness.conversation import Conversation
 from jevharness.deciders import Decider
+from jevharness.deciders.question import Answerer
+from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import ConfigError, HomeError
 from jevharness.failures import Failures
 from jevharness.home import Home
+from jevharness.points.proposing import proposer, signature_of
+from jevharness.prices import price_of
 from jevharness.reasons import Reason
 from jevharness.step import Policy, Thresholds
 
 if TYPE_CHECKING:
-    from jevharness.model import Model
+    from jevharness.model import Match, Model
 
 SHADOW_RUNG = Rung(0.7, 0.7)
 """Stands in for a calibrated one, to record what would have been done."""
@@ -28,34 +33,58 @@ class Brief(NamedTuple):
     withheld: Reason | None
     """Why the decider's answers are only recorded."""
     unproven: bool = False
+    match: Match | None = None
 
 
 @dataclass(frozen=True)
 class Installation:
     stamp: tuple[object, ...]
     config: Config
+    deciders: Mapping[str, Named] = field(default_factory=dict)
     version: int | None = None
     model: Model | None = None
+    broken: bool = False
+    """The configuration on disk cannot be used."""
 
     @classmethod
     def load(cls, home: Home, failures: Failures) -> Installation:
         """Raises ConfigError. A damaged model only counts as none."""
         stamp, config = home.stamp(), home.config()
+        deciders = make_deciders(config)
+        if config.points.route.cheap_model:
+            # The first look-up loads the table, which no request should wait for.
+            price_of(config.points.route.cheap_model, {})
         try:
             if (version := home.models.current()) is not None:
-                return cls(stamp, config, version, home.models.load(version))
+                return cls(stamp, config, deciders, version, home.models.load(version))
         except HomeError as error:
             failures.note("model", error)
-        return cls(stamp, config)
+        return cls(stamp, config, deciders)
+
+    def answerer(self, name: str, point: Point) -> tuple[Answerer | None, str, PointEvidence | None]:
+        """A point's decider, its signature, and the evidence if it is for that decider and the bound as it is now."""
+        learned = self.model.points.get(name) if self.model else None
+        named, wanted = self.deciders.get(point.decider), self.config.calibration
+        signature = named.signature if named else LEARNED
+        if learned is None or learned.decider != signature:
+            return named, signature, None
+        most = wanted.max_write_error if name == "terminate" else wanted.max_error
+        holds = learned.evidence.max_error <= most and learned.evidence.rule == wanted.rule
+        return named or learned.chooser, signature, learned.evidence if holds else None
+
+    @property
+    def asks_others(self) -> bool:
+        """The tool or the argument point has another decider than the learned one."""
+        return (self.config.points.tool.decider, self.config.points.argument.decider) != (LEARNED, LEARNED)
 
     def policy(self, permitted: frozenset[str], rung: Rung | None = None) -> Policy:
         points = self.config.points
-        thresholds = Thresholds(rung, points.tool.threshold, points.argument.threshold)
+        thresholds = Thresholds(rung, *points.overrides)
         return Policy(permitted, thresholds, self.config.limits.local_steps)
 
     def brief(self, conversation: Conversation, failures: Failures) -> Brief | Reason:
         if self.model is None or not self.model.agents:
-            return Reason.NO_MODEL
+            return self._unlearned(conversation) if self.asks_others and conversation.tools else Reason.NO_MODEL
         match = self.model.match(conversation, self.config.calibration) if conversation.tools else None
         if match is None:
             if conversation.tools:
@@ -66,14 +95,20 @@ class Installation:
             failures.warn_once(
                 parts, f"the {parts} changed since `learn`. Such requests go to the LLM until there is fresh evidence."
             )
-        decider, points = match.agent.decider, self.config.points
-        rung = match.standing.rung(self.config.calibration)
-        overridden = None not in (points.tool.threshold, points.argument.threshold)
-        unproven = bool(match.differences) or not (rung or overridden)
-        permitted = self.config.tools.permitted(decider.tools)
+        learned, points = match.agent.decider, self.config.points
+        current = match.standing.deciders == signature_of(points, self.deciders)
+        rung = match.standing.rung(self.config.calibration) if current else None
+        unproven = bool(match.differences) or not (rung or None not in points.overrides)
+        permitted = self.config.tools.permitted(learned.reads)
         withheld = Reason.NOT_READ_ONLY if not permitted else Reason.UNPROVEN if unproven else None
-        policy = self.policy(permitted or frozenset(decider.tools), rung or SHADOW_RUNG)
-        return Brief(decider, replace(policy, habits=match.standing.habits), withheld, unproven)
+        policy = self.policy(permitted or frozenset(learned.reads), rung or SHADOW_RUNG)
+        decider = proposer(points, self.deciders, policy.permitted, learned)
+        return Brief(decider, replace(policy, habits=match.standing.habits), withheld, unproven, match)
+
+    def _unlearned(self, conversation: Conversation) -> Brief:
+        points, permitted = self.config.points, self.config.tools.permitted(conversation.tools)
+        withheld = Reason.UNPROVEN if None in points.overrides else None
+        return Brief(proposer(points, self.deciders, permitted, None), self.policy(permitted, SHADOW_RUNG), withheld)
 
 
 class Installed:
@@ -101,6 +136,6 @@ class Installed:
             except ConfigError as error:
                 # The broken edit may have been meant to take a permission away, so nothing is permitted.
                 # Narrowing goes on, since the whole catalogue may be more than the provider takes.
-                self.last = Installation(stamp, Config(retrieval=self.last.config.retrieval))
+                self.last = Installation(stamp, Config(retrieval=self.last.config.retrieval), broken=True)
                 self._failures.note("configuration", error)
         return self.last

@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from jevharness.calibration.evidence import Evidence, Rung
-from jevharness.config import Calibration
+from jevharness.calibration.evidence import Evidence, PointEvidence, Rung
+from jevharness.config import LEARNED, Calibration
 from jevharness.conversation import Conversation
+from jevharness.deciders.learned.chooser import Chooser
 from jevharness.deciders.learned.decider import LearnedDecider
+from jevharness.deciders.learned.exact import Licence
 from jevharness.habits import Habits
 from jevharness.profile import Profile
 from jevharness.retrieval.usage import Usage
@@ -22,16 +24,28 @@ class Standing(BaseModel):
     profile: Profile
     habits: Habits
     evidence: Evidence
+    deciders: str = f"{LEARNED} {LEARNED}"
+    """The signatures of the tool's and the argument's deciders, for which the evidence holds."""
+    licences: dict[str, Licence] = {}
 
     def rung(self, wanted: Calibration) -> Rung | None:
         """None unless the evidence meets the bound as it is configured now."""
         holds = self.evidence.bound <= wanted.max_waste and self.evidence.risk <= wanted.risk
-        return self.evidence.rung if holds else None
+        return self.evidence.rung if holds or self.evidence.rule == wanted.rule == "cost_benefit" else None
 
 
 class Agent(BaseModel):
     decider: LearnedDecider
     standings: list[Standing]
+    exact: LearnedDecider | None = None
+    """For the opted-in writes and the end of a task."""
+
+
+class PointModel(BaseModel):
+    decider: str
+    """Its signature."""
+    chooser: Chooser | None
+    evidence: PointEvidence
 
 
 class Match(NamedTuple):
@@ -44,6 +58,7 @@ class Model(BaseModel):
     format: Literal[1] = 1
     learned_at: float = Field(default_factory=time.time)
     agents: list[Agent]
+    points: dict[str, PointModel] = {}
     usage: Usage | None = None
     """Which tools conversations went on to need, for narrowing."""
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 
-from jevharness.config import Config
 from jevharness.home import Home
 from jevharness.home.records import Records
+from jevharness.installation import Installation
 from jevharness.model import Agent, Model
+from jevharness.points.proposing import signature_of
 from jevharness.profile import Cohort, sort_by_agent
 
 LOOKS = (20, 40, 80, 160, 320, 640)
@@ -19,8 +20,9 @@ MAX_EPISODES = 2000
 logger = logging.getLogger("jevharness")
 
 
-def promote(home: Home, config: Config, records: Records, version: int, model: Model) -> None:
+def promote(home: Home, installed: Installation, records: Records, model: Model) -> None:
     """Install a new version of the model if a profile has earned it. Runs on the journal's thread."""
+    config = installed.config
     count, key = records.count_unproven(model.learned_at), f"looked {model.learned_at}"
     looked = int(records.note(key) or 0)
     if count < max(LOOKS[0], looked + max(5, looked // 5)):
@@ -30,24 +32,26 @@ def promote(home: Home, config: Config, records: Records, version: int, model: M
 
     agents = [agent.model_copy(update={"standings": list(agent.standings)}) for agent in model.agents]
     promoted = False
-    for agent, (profile, episodes) in _waiting(model.model_copy(update={"agents": agents}), config, records):
+    for agent, (profile, episodes) in _waiting(model.model_copy(update={"agents": agents}), installed, records):
         look = sum(size <= len(episodes) for size in LOOKS) - 1
         risk = config.calibration.risk * SHARES[look]
         cohort, decider = (profile, episodes[: LOOKS[look]]), agent.decider
-        standing = certify(cohort, lambda _, decider=decider: decider, decider.reads, config, risk)  # type: ignore[misc]
+        standing = certify(cohort, lambda _, decider=decider: decider, decider.reads, config, installed.deciders, risk)  # type: ignore[misc]
         if standing.evidence.rung:
             agent.standings = [standing, *(each for each in agent.standings if each.profile != profile)]
             promoted = True
-    if promoted and home.models.current() == version:
-        installed = home.models.install(model.model_copy(update={"agents": agents}))
-        logger.info("A profile met the bound in shadow and is now live, as model %d.", installed)
+    if promoted and home.models.current() == installed.version:
+        version = home.models.install(model.model_copy(update={"agents": agents}))
+        logger.info("A profile met the bound in shadow and is now live, as model %d.", version)
 
 
-def _waiting(model: Model, config: Config, records: Records) -> Iterator[tuple[Agent, Cohort]]:
+def _waiting(model: Model, installed: Installation, records: Records) -> Iterator[tuple[Agent, Cohort]]:
+    config, signature = installed.config, signature_of(installed.config.points, installed.deciders)
     fresh = []
     for episode in records.episodes(MAX_EPISODES, unproven_since=model.learned_at):
         match = model.match(episode.conversation, config.calibration)
-        if match and not episode.has_local_steps and (match.differences or not match.standing.rung(config.calibration)):
+        proven = match and not match.differences and match.standing.rung(config.calibration)
+        if match and not episode.has_local_steps and not (proven and match.standing.deciders == signature):
             fresh.append(episode)
     for cohorts in sort_by_agent(fresh):
         for profile, episodes in cohorts:

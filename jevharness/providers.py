@@ -37,7 +37,9 @@ class Providers:
     def outgoing(
         self, request: Mapping[str, Any], format: Format, conversation: Conversation, served_at: str
     ) -> Mapping[str, Any]:
-        if self._refuses(conversation.llm):
+        if not conversation.has_local_steps:
+            return request
+        if self._refuses(str(request.get("model") or "")):
             return format.without_local_steps(request)
         return format.repaired(request, demands(request, f"{served_at} {format.name}").repair)
 

@@ -44,6 +44,7 @@ class Replay:
             cluster = tasks[recording.episode.task]
             cluster[0] += tally.local_calls - calls
             cluster[1] += tally.wasted - wasted
+            tally.outcomes.append((tally.wasted > wasted, recording.episode.success))
         tally.tools = dict(sorted(tools.items()))
         tally.clusters = [(calls, wasted) for calls, wasted in tasks.values()]
         tally.tasks = len(tasks)
@@ -153,8 +154,9 @@ class _Recording:
     ) -> list[Message]:
         calls = [Call(_LOCAL_ID + "+" * i, *proposal.key) for i, proposal in enumerate(accepted)]
         results = []
-        for call in calls:
+        for call, proposal in zip(calls, accepted, strict=True):
             ahead = self._result_ahead(step, call.key)
+            tally.calls.append((proposal.confidence, ahead is not None))
             for counter in (tally, tools[call.name]):
                 counter.local_calls += 1
                 counter.wasted += ahead is None

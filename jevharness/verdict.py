@@ -16,6 +16,16 @@ from jevharness.wire.format import Format
 
 
 @dataclass
+class Trial:
+    """A sampled step that also goes to the cheap model, off the request path, to label a route decision."""
+
+    decision: str
+    request: Json
+    send: Callable[[Json], Any] | None = None
+    """Set by whoever sends the verdict's request."""
+
+
+@dataclass
 class Verdict:
     request: Mapping[str, Any]
     """What to send to the LLM if there is no `reply`."""
@@ -26,12 +36,16 @@ class Verdict:
     again: bool = False
     """Set by `after_llm` if the LLM only searched for tools: send `request`, which has changed, and call it again."""
     exchange: Exchange | None = field(default=None, repr=False)
-    """Present if the request is narrowed."""
+    """Present if the request is narrowed or guarded."""
     step: Step | None = field(default=None, repr=False)
     """The journal's entry, until `after_llm` completes it."""
     link: Link | None = field(default=None, repr=False)
     retelling: Callable[[], Json] | None = field(default=None, repr=False)
     """Makes the request without its local steps, if it has any."""
+    fallback: Mapping[str, Any] | None = field(default=None, repr=False)
+    """The request without the cheap model or the fixed tool, to send if this one fails."""
+    trial: Trial | None = field(default=None, repr=False)
+    served_at: str = field(default="", repr=False)
     retold: bool = field(default=False, repr=False)
 
     @property

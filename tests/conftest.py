@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from deciders import DeciderServer
 from hypothesis import settings
 from openai import OpenAI
 from provider import Provider
@@ -32,6 +33,13 @@ def home(learned, tmp_path):
 @pytest.fixture
 def provider():
     server = Provider()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def remote():
+    server = DeciderServer()
     yield server
     server.stop()
 

@@ -130,7 +130,7 @@ def serving(upstream, home, *options):
     """`jevharness serve` in a process of its own. Yields its origin."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = ["serve", "--upstream", upstream, "--home", home, "--port", port, *options]
+    command = ["serve", *(["--upstream", upstream] if upstream else []), "--home", home, "--port", port, *options]
     with ExitStack() as stack:
         process = stack.enter_context(
             subprocess.Popen([sys.executable, "-m", "jevharness", *map(str, command)], stdout=subprocess.DEVNULL)

@@ -43,6 +43,10 @@ class Tally(BaseModel):
     cached_cost: float = 0
     tools: dict[str, ToolTally] = {}
     clusters: list[tuple[int, int]] = Field(default=[], exclude=True)
+    calls: list[tuple[float, bool]] = Field(default=[], exclude=True)
+    """Each local call's confidence, and whether it was useful."""
+    outcomes: list[tuple[bool, bool | None]] = Field(default=[], exclude=True)
+    """For each episode, whether a call was wasted, and whether the recording succeeded."""
 
     @property
     def waste(self) -> float:
@@ -61,5 +65,33 @@ class Evidence(BaseModel):
     bound: float
     max_waste: float
     risk: float
+    rule: str = "bound"
     more_tasks: int | None = None
     """About how many more tasks would meet the bound; None if it is met, or if more of the same would not help."""
+
+
+class Gate(BaseModel):
+    """Where a guard rejects or a trigger fires, and what that is worth over doing so at random."""
+
+    threshold: float
+    j: float
+    true_rate: float
+    false_rate: float
+
+
+class PointEvidence(BaseModel):
+    examples: int
+    tasks: int
+    accuracy: float
+    threshold: float | None
+    """For cascade."""
+    delegated: float
+    error_bound: float
+    max_error: float
+    rule: str
+    guard: Gate | None
+    trigger: Gate | None
+
+    def threshold_for(self, mode: str) -> float | None:
+        gate = {"guard": self.guard, "trigger": self.trigger}.get(mode, self)
+        return gate.threshold if gate else None

@@ -6,7 +6,9 @@ import math
 from collections.abc import Callable
 
 from jevharness.calibration.bound import waste_bound
+from jevharness.calibration.cost_benefit import Case, cost_benefit_threshold, estimate_error_cost
 from jevharness.calibration.evidence import Evidence, Rung, Tally
+from jevharness.config import Calibration
 
 ALL_ROUTINE = Rung(0.7, None)
 LADDER = (
@@ -32,6 +34,17 @@ def choose_threshold(replay: Callable[[Rung], Tally], max_waste: float, risk: fl
         if _pays(tally) and (best is None or tally.llm_calls < best.tally.llm_calls):
             best = evidence.model_copy(update={"rung": rung})
     return best or evidence
+
+
+def choose_by_cost(replay: Callable[[Rung], Tally], wanted: Calibration, risk: float) -> Evidence:
+    """The published rule, on every call that the lowest rung makes. The bound is reported, but decides nothing."""
+    lowest = replay(LADDER[-1])
+    error_cost = wanted.error_cost or estimate_error_cost(lowest.outcomes)
+    threshold = cost_benefit_threshold([Case(*call) for call in lowest.calls], error_cost, wanted.call_cost)
+    rung = None if threshold is None else Rung(threshold, threshold)
+    tally = replay(rung) if rung else lowest
+    bound = waste_bound(tally.clusters, risk)
+    return Evidence(rung=rung, tally=tally, bound=bound, max_waste=wanted.max_waste, risk=risk, rule=wanted.rule)
 
 
 def _start(replay: Callable[[Rung], Tally], fewest: int) -> int:

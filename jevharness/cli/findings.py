@@ -49,7 +49,7 @@ def say_study(found: Json, detail: bool) -> None:
     say(f"Read {counted(found['episodes'], 'episode')}.")
     if set_aside := found["episodes_with_local_steps"]:
         say(f"Set aside {set_aside:,} with local steps: only the LLM's own steps are learned from.")
-    if not found["read_only"]:
+    if not found["read_only"] and not found["profiles"]:
         say("No tool is read-only, so there is nothing to learn.")
     elif not found["profiles"] and found["more_tasks_needed"]:
         say(f"Too little data to learn from: record about {counted(found['more_tasks_needed'], 'more task')}.")
@@ -70,6 +70,11 @@ def say_profile(profile: Json, detail: bool) -> None:
     say(
         f"{profile['llm'] or 'Any LLM (the logs name none)'}: {sizes}, each replayed by a model that never saw its task"
     )
+    for name, licence in profile["writes"].items():
+        verdict = "may be made locally" if licence["threshold"] else "left to the LLM"
+        say(
+            f"  {name}: {verdict}; at most {licence['error_bound']:.1%} wrong, from {counted(licence['tasks'], 'task')}"
+        )
     if not profile["calibrated"]:
         say(f"  Not enough evidence to answer anything locally. {_shortfall(profile)}")
         if not profile["local_calls"]:
@@ -94,6 +99,26 @@ def say_profile(profile: Json, detail: bool) -> None:
     if lacking:
         parts = " or ".join(lacking).replace("_", " ")
         say(f"  The logs hold no {parts}. An agent that sends any starts in shadow, and goes live on fresh evidence.")
+
+
+def say_points(points: Json) -> None:
+    def gate(found: Json | None) -> str:
+        return f"{found['j']:.2f}" if found else "-"
+
+    rows = [
+        [
+            name,
+            each["examples"],
+            f"{each['accuracy']:.1%}",
+            f"{each['delegated']:.1%}",
+            gate(each["guard"]),
+            gate(each["trigger"]),
+        ]
+        for name, each in points.items()
+    ]
+    if rows:
+        say()
+        say_table(["point", "labels", "held-out accuracy", "taken in cascade", "J as guard", "J as trigger"], rows)
 
 
 def _shortfall(profile: Json) -> str:

@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from jevharness.cli import options
-from jevharness.cli.findings import exact_patterns, learn_command, say_study, study
+from jevharness.cli.findings import exact_patterns, learn_command, say_points, say_study, study
 from jevharness.cli.terminal import say, say_json
-from jevharness.errors import HomeError
-
-if TYPE_CHECKING:
-    from jevharness.home import Home
-    from jevharness.model import Model
 
 
 @click.command()
@@ -34,9 +28,9 @@ def learn(
     from jevharness.config import Tools
     from jevharness.home import Home
     from jevharness.home.records import open_records
+    from jevharness.learning.assembly import assemble, current_model, learn_the_rest
+    from jevharness.learning.findings import points
     from jevharness.learning.suggestions import suggest_read_only, tools_in
-    from jevharness.learning.usage import learn_usage, narrowable
-    from jevharness.model import Model
 
     home = Home(home_path)
     config = home.config()
@@ -45,37 +39,40 @@ def learn(
     known, suggested = tools_in(loaded.episodes), suggest_read_only(loaded.episodes)
     declared = Tools(read_only=list(read_only)) if read_only else config.tools
     undecided = not read_only and not declared.read_only
-    if undecided and sys.stdin.isatty() and not as_json:
+    if undecided and known and sys.stdin.isatty() and not as_json:
         declared = Tools(read_only=_ask(suggested))
     undecided = undecided and not declared.read_only
     for pattern in declared.read_only:
         if not Tools(read_only=[pattern]).permitted(known):
             say(f"No tool in the logs matches {pattern!r}.", error=True)
 
-    model, found = study(loaded, suggested if undecided else declared.permitted(known), config)
-    if usage := learn_usage(narrowable(loaded.episodes, config.retrieval), config.retrieval, home.vectors):
-        model = (model or _installed(home) or Model(agents=[])).model_copy(update={"usage": usage})
+    agents, found = study(loaded, suggested if undecided else declared.permitted(known), config)
+    rest = learn_the_rest(home, config, loaded.episodes)
+    model, found["points"] = assemble(agents, rest, current_model(home)), points(rest)
     if declared.read_only != config.tools.read_only or not home.yaml.exists():
         home.set_read_only(declared.read_only)
     version = home.models.install(model) if model else None
     if model and home.journal.exists():
         with open_records(home.journal) as records:
             records.forget_refusals()
-    live = not undecided and not config.shadow and any(profile["calibrated"] for profile in found["profiles"])
+    writes = any(each["threshold"] for profile in found["profiles"] for each in profile["writes"].values())
+    live = not config.shadow and (writes or (not undecided and any(each["calibrated"] for each in found["profiles"])))
     if as_json:
         say_json(found | {"model": version, "live": live, "read_only_assumed": undecided})
         return
-    say_study(found, detail=False)
+    if loaded.episodes or not rest.points:
+        say_study(found, detail=False)
+    say_points(found["points"])
     say()
     if withdrawn := [pattern for pattern in config.tools.read_only if pattern not in declared.read_only]:
         say(f"Removed from tools.read_only: {', '.join(withdrawn)}")
-    if usage:
+    if rest.usage:
         say("Learned which tools are needed together, for narrowing: jevharness.wrap(client, max_tools=20)")
     if version is None:
         say("No model was installed.")
     elif not found["profiles"]:
         say(f"Installed model {version}.")
-    elif undecided:
+    elif undecided and not any(profile["writes"] for profile in found["profiles"]):
         say(f"Installed model {version} in shadow, because you have not declared any tool read-only.")
         say(f"If these change nothing, run: {learn_command(logs, exact_patterns(suggested), tools, home_path)}")
     elif config.shadow:
@@ -86,15 +83,6 @@ def learn(
         say(f"Installed model {version} in {home.path}. To use it:")
         say("  import jevharness")
         say(f"  client = jevharness.wrap(client{f', home={str(home_path)!r}' if home_path else ''})")
-
-
-def _installed(home: Home) -> Model | None:
-    """Logs that teach only narrowing should not take away a decider."""
-    try:
-        version = home.models.current()
-        return None if version is None else home.models.load(version)
-    except HomeError:
-        return None
 
 
 def _ask(suggested: list[str]) -> list[str]:

@@ -11,9 +11,7 @@ from jevharness.cli.terminal import say
 
 
 @click.command()
-@click.option(
-    "--upstream", required=True, metavar="URL", help="The provider's base URL. Nothing is sent anywhere else."
-)
+@click.option("--upstream", metavar="URL", help="The provider's base URL. Nothing is sent anywhere else.")
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", default=8787, show_default=True, type=click.IntRange(1, 65535))
 @click.option("--workers", default=1, show_default=True, type=click.IntRange(1))
@@ -21,11 +19,18 @@ from jevharness.cli.terminal import say
 @click.option("--max-tools", type=click.IntRange(1), metavar="N", help="Send the LLM at most this many tools.")
 @options.home
 def serve(
-    upstream: str, host: str, port: int, workers: int, max_body_mb: float, max_tools: int | None, home_path: Path | None
+    upstream: str | None,
+    host: str,
+    port: int,
+    workers: int,
+    max_body_mb: float,
+    max_tools: int | None,
+    home_path: Path | None,
 ) -> None:
     """Run a proxy for agents in any language.
 
-    It serves Chat Completions, Responses and Anthropic Messages, and relays everything else.
+    It serves Chat Completions, Responses and Anthropic Messages, and relays everything else. Without --upstream
+    it only answers decisions, under /jevharness/.
     """
     import uvicorn
 
@@ -39,7 +44,9 @@ def serve(
     app = proxy.Proxy(settings).app
     settings.export()
     address = f"[{host}]" if ":" in host else host
-    say(f"Set your agent's base URL to http://{address}:{port}/v1 (without /v1 for Anthropic's clients).")
+    say(f"Serving on http://{address}:{port}")
+    if upstream:
+        say(f"Set your agent's base URL to http://{address}:{port}/v1 (without /v1 for Anthropic's clients).")
     uvicorn.run(
         app if workers == 1 else f"{proxy.__name__}:app_from_environment",
         factory=workers > 1,

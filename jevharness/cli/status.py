@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from jevharness.cli import options
-from jevharness.cli.findings import say_profile
+from jevharness.cli.findings import say_points, say_profile
 from jevharness.cli.terminal import counted, say, say_json, say_table
 
 
@@ -30,6 +30,7 @@ def status(home_path: Path | None, as_json: bool) -> None:
     for profile in found["profiles"]:
         say()
         say_profile(profile, detail=False)
+    say_points(found["points"])
     say()
     if not (journal := found["journal"]):
         say("The journal is empty. jevharness.wrap(client) records to it.")
@@ -43,14 +44,17 @@ def status(home_path: Path | None, as_json: bool) -> None:
         )
     for llm in journal["refused_by"]:
         say(f"{llm} rejected a local step and gets no more. `jevharness learn` lets it try again.")
-    say_table(["reason", "steps"], list(journal["reasons"].items()))
+    rows = [("wrap()", *each) for each in journal["reasons"].items()]
+    rows += [(point, *each) for point, reasons in journal["decisions"].items() for each in reasons.items()]
+    say_table(["point", "reason", "times"], rows)
 
 
 def _status(home_path: Path | None) -> dict[str, Any]:
     from jevharness.config import switch
     from jevharness.home import Home
+    from jevharness.home.decisions import counts
     from jevharness.home.records import open_records
-    from jevharness.learning.findings import profiles
+    from jevharness.learning.findings import points, profiles
 
     home = Home(home_path)
     config, version = home.config(), home.models.current()
@@ -59,13 +63,13 @@ def _status(home_path: Path | None) -> dict[str, Any]:
     permitted = config.tools.permitted(
         tool for agent in (model.agents if model else ()) for tool in agent.decider.tools
     )
-    overridden = None not in (config.points.tool.threshold, config.points.argument.threshold)
+    overridden = None not in config.points.overrides
     proven = any((profile["calibrated"] or overridden) and profile["has_schemas"] for profile in described)
     modes = (
         (switch() == "off", "off", "JEVHARNESS=off is set."),
         (not described, "recording", "No decider is installed; run `jevharness learn`."),
         (switch() == "shadow", "shadow", "JEVHARNESS=shadow is set."),
-        (config.shadow, "shadow", "A point's mode is shadow in jevharness.yaml."),
+        (config.shadow, "shadow", "The tool or argument point's mode leaves each call to the LLM."),
         (not permitted, "shadow", "No tool that the model knows is declared read-only; run `learn --read-only`."),
         (not proven, "shadow", "No profile meets the bound yet. One goes live by itself when new episodes do."),
         (True, "live", "Sure lookups are answered locally."),
@@ -74,7 +78,7 @@ def _status(home_path: Path | None) -> dict[str, Any]:
     journal = None
     if home.journal.exists():
         with open_records(home.journal) as records:
-            journal = records.summary()
+            journal = records.summary() | {"decisions": counts(records)}
     return {
         "home": str(home.path),
         "mode": mode,
@@ -84,5 +88,6 @@ def _status(home_path: Path | None) -> dict[str, Any]:
         "learned_at": model and datetime.fromtimestamp(model.learned_at, UTC).isoformat(timespec="seconds"),
         "read_only": sorted(permitted),
         "profiles": described,
+        "points": points(model),
         "journal": journal,
     }

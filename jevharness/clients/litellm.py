@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from functools import cache, wraps
 from typing import Any
 
-from jevharness.clients.attempts import Attempts
+from jevharness.clients.attempts import Attempts, from_thread
 from jevharness.clients.relay import Relay
 from jevharness.conversation import Json
 from jevharness.harness import Harness
@@ -84,6 +84,8 @@ def _wrap_function(send: Callable[..., Any], harness: Harness, router: Any) -> C
                 with attempt:
                     return send(**verdict.request)
 
+        if verdict.trial:
+            verdict.trial.send = lambda trial: send(**trial)
         response = ask()
         if verdict.exchange is None:
             return _recorded(response, harness, verdict)
@@ -110,6 +112,8 @@ def _wrap_function(send: Callable[..., Any], harness: Harness, router: Any) -> C
         async def stream() -> AsyncIterator[Json]:
             return (plain(chunk) async for chunk in await ask())
 
+        if verdict.trial:
+            verdict.trial.send = from_thread(lambda trial: send(**trial))
         if verdict.exchange is None:
             return _recorded(await ask(), harness, verdict)
         if verdict.streamed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import ipaddress
 import json
 import os
@@ -18,10 +19,11 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from jevharness.clients.attempts import Attempts
+from jevharness.clients import service
+from jevharness.clients.attempts import Attempts, from_thread
 from jevharness.clients.relay import Relay
 from jevharness.conversation import Json
-from jevharness.errors import ConfigError
+from jevharness.errors import ConfigError, JevharnessError
 from jevharness.harness import Harness
 from jevharness.verdict import Verdict
 from jevharness.wire import format_at
@@ -39,7 +41,7 @@ _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 @dataclass(frozen=True)
 class Settings:
-    upstream: str
+    upstream: str | None
     home: str | None = None
     max_body: int = 64 * 2**20
     loopback: bool = True
@@ -61,7 +63,7 @@ class Rejected(Exception):
 class Proxy:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._upstream = _checked_url(settings.upstream)
+        self._upstream = _checked_url(settings.upstream) if settings.upstream is not None else httpx2.URL()
         self._harness = Harness(settings.home, max_tools=settings.max_tools)
         # An LLM can think for minutes, and the caller has a timeout of its own.
         self._http = httpx2.AsyncClient(
@@ -75,7 +77,7 @@ class Proxy:
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
         async with self._http:
             yield
-        self._harness.flush()
+        await asyncio.to_thread(self._harness.flush)
 
     async def _health(self, _: Request) -> Response:
         return JSONResponse({"status": "ok", "failures": self._harness.failures})
@@ -88,6 +90,10 @@ class Proxy:
             return _error(400, "The path may not leave the upstream's.")
         if (body := await self._read(request)) is None:
             return _error(413, f"The request is over {self._settings.max_body:,} bytes. Raise --max-body-mb.")
+        if request.scope["path"].startswith(service.PREFIX):
+            return await self._serve(request, body)
+        if not self._upstream.host:
+            return _error(404, "This server relays nothing. Start it with --upstream URL.")
         format = format_at(request.scope["path"]) if request.method == "POST" else None
         asked = None
         if format:
@@ -106,6 +112,15 @@ class Proxy:
             return _whole(rejected.response)
         except httpx2.TransportError as error:
             return _error(502, f"The upstream {self._upstream.host} could not be reached ({type(error).__name__}).")
+
+    async def _serve(self, request: Request, body: bytes) -> Response:
+        # A web page can post a form to loopback, but not JSON.
+        if request.method != "POST" or not request.headers.get("content-type", "").startswith("application/json"):
+            return _error(415, "Send a POST with content-type: application/json.")
+        try:
+            return JSONResponse(await service.answer(self._harness, request.scope["path"][len(service.PREFIX) :], body))
+        except (ValueError, TypeError, JevharnessError) as error:
+            return _error(400, str(error))
 
     async def _read(self, request: Request) -> bytes | None:
         if int(request.headers.get("content-length") or 0) > self._settings.max_body:
@@ -132,13 +147,24 @@ class Proxy:
                     break
             return opened[-1]
 
+        async def try_out(trial: Json) -> bytes:
+            return await (await self._send(request, json.dumps(trial).encode(), decoded=True)).aread()
+
+        async def take(response: httpx2.Response) -> None:
+            if verdict.exchange:
+                await asyncio.to_thread(self._harness.after_llm, verdict, response.content)
+            else:
+                self._harness.after_llm(verdict, response.content)
+
+        if verdict.trial:
+            verdict.trial.send = from_thread(try_out)
         upstream = await ask()
         if verdict.streamed:
             chunks = self._spliced(upstream, verdict, ask) if verdict.exchange else self._recorded(upstream, verdict)
             return _Relay(opened, chunks, decoded=True)
-        self._harness.after_llm(verdict, upstream.content)
+        await take(upstream)
         while verdict.again:
-            self._harness.after_llm(verdict, (upstream := await ask()).content)
+            await take(upstream := await ask())
         return _whole(upstream, json.dumps(verdict.reply).encode() if verdict.reply else None)
 
     async def _spliced(

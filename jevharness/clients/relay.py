@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
 from typing import Any
 
@@ -17,6 +18,7 @@ class Relay:
         assert verdict.exchange
         self._harness, self._verdict, self._whole = harness, verdict, whole
         self._splice = verdict.exchange.splice()
+        self._guarded = verdict.exchange.guard is not None
         self._turn: list[Json] = []
         self._shown: list[Json] = []
 
@@ -40,9 +42,10 @@ class Relay:
         try:
             while True:
                 async for event in upstream:
-                    for shown in self._feed(event):
+                    # A guard may wait on a remote decider.
+                    for shown in await asyncio.to_thread(self._feed, event) if self._guarded else self._feed(event):
                         yield shown
-                for shown in self._end():
+                for shown in await asyncio.to_thread(self._end):
                     yield shown
                 if not self._verdict.again:
                     return

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from jevharness.clients import bedrock
-from jevharness.clients.attempts import Attempts, in_flight
+from jevharness.clients.attempts import Attempts, from_thread, in_flight
 from jevharness.clients.relay import Relay
 from jevharness.clients.tap import tap
 from jevharness.conversation import Json
@@ -38,6 +38,12 @@ class _Call:
     options: Any
     streaming: Json
     upstream: Any = None
+
+    def with_body(self, request: Mapping[str, Any]) -> Any:
+        options = copy.copy(self.options)
+        # Bedrock and Vertex clients take fields out of the body that they are given.
+        options.json_data, options.extra_json = dict(request), None
+        return options
 
     def whole(self) -> bytes:
         return json.dumps(self.verdict.reply).encode() if self.verdict.reply else bytes(self.upstream.content)
@@ -103,16 +109,18 @@ class Wrapped:
         )
 
     def _jev_send(self, call: _Call) -> Any:
-        """A narrowed request comes back as a bare HTTP response, since the caller may not see it as it is."""
-        options = copy.copy(call.options)
-        # Bedrock and Vertex clients take fields out of the body that they are given.
-        options.json_data, options.extra_json = dict(call.verdict.request), None
-        if call.verdict.exchange is None:
-            return self._unwrapped.request(self, call.cast_to, options, **call.streaming)
+        """With hidden turns, the caller may not see the reply as it is."""
+        if call.verdict.exchange:
+            return self._jev_send_bare(call, call.verdict.request)
+        return self._unwrapped.request(self, call.cast_to, call.with_body(call.verdict.request), **call.streaming)
+
+    def _jev_send_bare(self, call: _Call, request: Mapping[str, Any]) -> Any:
+        """Gives the HTTP response itself."""
+        options = call.with_body(request)
         self._maybe_override_cast_to(call.cast_to, options)
         if isinstance(options.headers, Mapping):
             options.headers = {name: value for name, value in options.headers.items() if name != _RAW_HEADER}
-        return self._unwrapped.request(self, self._jev_http.Response, options, stream=call.verdict.streamed)
+        return self._unwrapped.request(self, self._jev_http.Response, options, stream=request.get("stream") is True)
 
     def _jev_again(self, call: _Call) -> bool:
         self._harness.after_llm(call.verdict, call.upstream.content)
@@ -123,7 +131,11 @@ class Wrapped:
         self._harness.after_llm(verdict, bedrock.events(self, body) if framed else body)
 
     def _process_response(self, **arguments: Any) -> Any:
-        if (verdict := in_flight.get()) and not verdict.exchange and arguments["response"].is_success:
+        if (
+            (verdict := in_flight.get())
+            and arguments["cast_to"] is not self._jev_http.Response
+            and arguments["response"].is_success
+        ):
             tap(arguments["response"], partial(self._jev_record, verdict))
         return self._unwrapped._process_response(self, **arguments)
 
@@ -141,6 +153,8 @@ class Sync(Wrapped):
         call = _Call(verdict, cast_to, options, streaming)
         if verdict.local:
             return self._jev_local(call)
+        if verdict.trial:
+            verdict.trial.send = lambda request: self._jev_send_bare(call, request).content
         response = self._jev_attempt(call)
         if verdict.exchange is None:
             return response
@@ -175,6 +189,9 @@ class Async(Wrapped):
         call = _Call(verdict, cast_to, options, streaming)
         if verdict.local:
             return await self._jev_local(call)
+        if verdict.trial:
+            send = from_thread(partial(self._jev_send_bare, call))
+            verdict.trial.send = lambda request: send(request).content
         response = await self._jev_attempt(call)
         if verdict.exchange is None:
             return response

@@ -8,6 +8,9 @@ from typing import Any, Protocol
 
 from jevharness.conversation import CallKey, Conversation, canonical
 
+FINISH = "(finish)"
+"""As a proposal's name: end the task with the words in its `text` argument."""
+
 
 @dataclass(frozen=True)
 class Proposal:

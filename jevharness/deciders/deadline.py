@@ -1,53 +1,39 @@
-"""Runs a decider that jevharness did not write: it may hang, fail or return nonsense."""
+"""Runs code that jevharness did not write, or that waits on a network: it may hang."""
 
 from __future__ import annotations
 
-import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
-
-from jevharness.conversation import Conversation
-from jevharness.deciders import Decider, Proposal
+from contextvars import copy_context
+from typing import TypeVar
 
 MAX_RUNNING = 64
 
+Result = TypeVar("Result")
 
-@dataclass(frozen=True)
-class Supervised:
-    decider: Decider
-    seconds: float = 0
-    slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_RUNNING))
 
-    def within(self, seconds: float) -> Supervised:
-        return replace(self, seconds=seconds)
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._slots = threading.Semaphore(MAX_RUNNING)
 
-    def propose(self, conversation: Conversation) -> Sequence[Proposal]:
-        if not self.slots.acquire(blocking=False):
+    def run(self, work: Callable[[], Result]) -> Result:
+        if not self._slots.acquire(blocking=False):
             raise TimeoutError(f"{MAX_RUNNING} earlier decisions have not returned")
-        answer: Future[Sequence[Proposal]] = Future()
+        result: Future[Result] = Future()
+
+        def settle() -> None:
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+            finally:
+                self._slots.release()
+
         # A daemon thread, since a pool's threads would keep the process alive for as long as a decider hangs.
-        threading.Thread(target=self._run, args=(conversation, answer), daemon=True).start()
+        threading.Thread(target=copy_context().run, args=(settle,), daemon=True).start()
         try:
-            return answer.result(self.seconds)
+            return result.result(self.seconds)
         except TimeoutError:
             raise TimeoutError(f"the decider took over {self.seconds * 1000:g} ms") from None
-
-    def _run(self, conversation: Conversation, answer: Future[Sequence[Proposal]]) -> None:
-        try:
-            answer.set_result(_checked(self.decider.propose(conversation)))
-        except Exception as error:
-            answer.set_exception(error)
-        finally:
-            self.slots.release()
-
-
-def _checked(proposals: object) -> Sequence[Proposal]:
-    if not isinstance(proposals, list | tuple) or not all(isinstance(each, Proposal) for each in proposals):
-        raise TypeError(f"a decider must return a list of Proposal, not {type(proposals).__name__}")
-    for each in proposals:
-        if not all(0 <= chance <= 1 for chance in (each.tool_confidence, each.argument_confidence, each.asks_first)):
-            raise ValueError("a decider's confidences must be from 0 to 1")
-        json.dumps([each.name, dict(each.arguments), dict(each.sources)], allow_nan=False)
-    return proposals

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jevharness.config import Config, load_config, with_read_only
+from jevharness.config import Config
+from jevharness.config.file import load_config, with_read_only
 from jevharness.errors import HomeError
 from jevharness.home.files import write_atomically
 from jevharness.home.models import Models

@@ -17,7 +17,8 @@ MIGRATIONS = (
         """CREATE TABLE episodes (
             id TEXT PRIMARY KEY, started DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
             head TEXT NOT NULL, llm TEXT NOT NULL, prompt TEXT NOT NULL, tools TEXT NOT NULL, output TEXT NOT NULL,
-            toolset TEXT NOT NULL, start INTEGER NOT NULL, control INTEGER NOT NULL, unproven INTEGER NOT NULL)""",
+            toolset TEXT NOT NULL, start INTEGER NOT NULL, control INTEGER NOT NULL, unproven INTEGER NOT NULL,
+            assisted INTEGER NOT NULL, name TEXT)""",
         "CREATE INDEX episodes_by_head ON episodes (head)",
         "CREATE INDEX episodes_by_start ON episodes (unproven, started)",
         """CREATE TABLE steps (
@@ -32,6 +33,14 @@ MIGRATIONS = (
             response TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL,
             history TEXT NOT NULL, prompt TEXT NOT NULL, known TEXT NOT NULL, pending TEXT NOT NULL)""",
         "CREATE TABLE turns (history TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL, body TEXT NOT NULL)",
+        """CREATE TABLE decisions (
+            id TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL, name TEXT, point TEXT NOT NULL, mode TEXT NOT NULL,
+            decider TEXT NOT NULL, question TEXT NOT NULL, probabilities TEXT NOT NULL, reason TEXT NOT NULL,
+            config TEXT NOT NULL, ms DOUBLE PRECISION NOT NULL)""",
+        "CREATE INDEX decisions_by_point ON decisions (point, at)",
+        """CREATE TABLE labels (
+            decision TEXT NOT NULL, kind TEXT NOT NULL, option TEXT NOT NULL, PRIMARY KEY (decision, kind))""",
+        "CREATE TABLE outcomes (name TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL, success INTEGER NOT NULL)",
         "CREATE TABLE refusals (llm TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)",
         "CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     ),

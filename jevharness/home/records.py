@@ -6,9 +6,9 @@ import json
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -66,6 +66,14 @@ class Step:
     listed: list[str] | None = None
     """The tools that narrowing chose, whether or not it was in shadow."""
     hidden_calls: int = 0
+    changed: bool = False
+    """The request is not from a profile that the model learned."""
+    assisted: bool = False
+    routed_to: str | None = None
+    name: str | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    aside: Callable[[], object] | None = None
+    """Slow work that fills in `answer`, to be done off the request path."""
 
     @property
     def missed(self) -> list[str]:
@@ -81,17 +89,20 @@ class Step:
         return self.control or self.link is not None
 
 
+Entry = Step | Callable[["Records"], None]
+
+
 class Records:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
-        self._run = connection.execute
+        self.run = connection.execute
 
-    def add(self, steps: Iterable[Step]) -> None:
+    def add(self, entries: Iterable[Entry]) -> None:
         with self.connection:
-            self._run("BEGIN IMMEDIATE")
+            self.run("BEGIN IMMEDIATE")
             stored: dict[object, str] = {}
-            for step in steps:
-                self._add(step, stored)
+            for entry in entries:
+                self._add(entry, stored) if isinstance(entry, Step) else entry(self)
 
     def _add(self, step: Step, stored: dict[object, str]) -> None:
         conversation, usage = step.conversation, step.reply.usage if step.reply else Usage()
@@ -102,17 +113,17 @@ class Records:
             self._store_history(messages, chain)
             request, reply = chain[len(conversation.messages)], chain[-1] if step.reply else None
             episode = self._continued(conversation, chain) or self._new_episode(step, conversation, stored)
-            self._run(
-                """UPDATE episodes SET head = ?, updated = ?, control = control | ?, unproven = unproven | ?
-                   WHERE id = ?""",
-                (chain[-1], step.at, step.control, step.unproven, episode),
+            self.run(
+                """UPDATE episodes SET head = ?, updated = ?, control = control | ?, unproven = unproven | ?,
+                   assisted = assisted | ?, name = coalesce(?, name) WHERE id = ?""",
+                (chain[-1], step.at, step.control, step.unproven, step.assisted, step.name, episode),
             )
         if step.link and step.reply:
             self._add_link([step.reply.id], step.link)
-        self._run(
+        self.run(
             f"INSERT INTO steps VALUES ({', '.join('?' * 21)})",
             (
-                *(secrets.token_hex(8), episode, step.at, request, reply, conversation and conversation.llm),
+                *(step.id, episode, step.at, request, reply, step.routed_to or (conversation and conversation.llm)),
                 *(step.reason is Reason.ACCEPTED, step.reason.value, step.answer and json.dumps(step.answer)),
                 *(step.error, step.control, *usage, step.decide_ms, step.llm_ms, step.config, step.model),
                 *(
@@ -123,18 +134,21 @@ class Records:
             ),
         )
 
-    def _store_text(self, value: object) -> str:
+    def set_answer(self, step: Step) -> None:
+        self.run("UPDATE steps SET answer = ? WHERE id = ?", (json.dumps(step.answer), step.id))
+
+    def store_text(self, value: object) -> str:
         body = json.dumps(value)
         key = digest(body)
-        self._run("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", (key, body))
+        self.run("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", (key, body))
         return key
 
     def _store_history(self, messages: Sequence[object], chain: list[str]) -> None:
         for index in range(len(messages), 0, -1):
             if self._one("SELECT 1 FROM histories WHERE digest = ?", chain[index]):
                 break
-            text = self._store_text(messages[index - 1])
-            self._run("INSERT INTO histories VALUES (?, ?, ?)", (chain[index], chain[index - 1], text))
+            text = self.store_text(messages[index - 1])
+            self.run("INSERT INTO histories VALUES (?, ?, ?)", (chain[index], chain[index - 1], text))
 
     def _continued(self, conversation: Conversation, chain: list[str]) -> str | None:
         """The episode that ends where this request's history does. Among episodes alike so far, any will do."""
@@ -147,10 +161,10 @@ class Records:
     def _new_episode(self, step: Step, conversation: Conversation, stored: dict[object, str]) -> str:
         for key, value in ((conversation.system,) * 2, (id(conversation.tools), [*conversation.tools.values()])):
             if key not in stored:
-                stored[key] = self._store_text(value)
+                stored[key] = self.store_text(value)
         episode, prompt, tools = secrets.token_hex(6), stored[conversation.system], stored[id(conversation.tools)]
-        self._run(
-            "INSERT INTO episodes VALUES (?, ?, ?, '', ?, ?, ?, ?, ?, ?, 0, 0)",
+        self.run(
+            "INSERT INTO episodes VALUES (?, ?, ?, '', ?, ?, ?, ?, ?, ?, 0, 0, 0, NULL)",
             (
                 *(episode, step.at, step.at, conversation.llm, prompt, tools, conversation.output),
                 *(conversation.tools.digest, len(conversation.messages)),
@@ -159,12 +173,12 @@ class Records:
         return episode
 
     def _one(self, query: str, *values: object) -> Any:
-        row = self._run(query, values).fetchone()
+        row = self.run(query, values).fetchone()
         return row[0] if row else None
 
     def add_link(self, names: list[str], link: Link) -> None:
         with self.connection:
-            self._run("BEGIN IMMEDIATE")
+            self.run("BEGIN IMMEDIATE")
             self._add_link(names, link)
 
     def _add_link(self, names: list[str], link: Link) -> None:
@@ -172,18 +186,18 @@ class Records:
         pending = list(accumulate(map(fingerprint, link.pending), digest, initial=""))
         self._store_history(link.messages, history)
         self._store_history(link.pending, pending)
-        values = time.time(), history[-1], self._store_text(link.system), link.known, pending[-1]
+        values = time.time(), history[-1], self.store_text(link.system), link.known, pending[-1]
         for name in names:
-            self._run("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", (name, *values))
+            self.run("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", (name, *values))
 
     def link(self, name: str) -> Link | None:
         query = "SELECT history, body, known, pending FROM links JOIN texts ON digest = prompt WHERE response = ?"
-        for history, system, known, pending in self._run(query, (name,)).fetchall():
+        for history, system, known, pending in self.run(query, (name,)).fetchall():
             return Link(self._messages(history), json.loads(system), known, tuple(self._history(pending)))
         return None
 
     def add_turn(self, history: str, turn: Json) -> None:
-        self._run(
+        self.run(
             """INSERT INTO turns VALUES (?, ?, ?)
                ON CONFLICT (history) DO UPDATE SET at = excluded.at, body = excluded.body""",
             (history, time.time(), json.dumps(turn)),
@@ -193,18 +207,18 @@ class Records:
         found: dict[str, Json] = {}
         for start in range(0, len(histories), 500):
             some = histories[start : start + 500]
-            rows = self._run(f"SELECT history, body FROM turns WHERE history IN ({', '.join('?' * len(some))})", some)
+            rows = self.run(f"SELECT history, body FROM turns WHERE history IN ({', '.join('?' * len(some))})", some)
             found |= {history: json.loads(body) for history, body in rows.fetchall()}
         return found
 
     def add_refusal(self, llm: str) -> None:
-        self._run("INSERT INTO refusals VALUES (?, ?) ON CONFLICT DO NOTHING", (llm, time.time()))
+        self.run("INSERT INTO refusals VALUES (?, ?) ON CONFLICT DO NOTHING", (llm, time.time()))
 
     def refusals(self) -> list[str]:
-        return [llm for (llm,) in self._run("SELECT llm FROM refusals ORDER BY llm").fetchall()]
+        return [llm for (llm,) in self.run("SELECT llm FROM refusals ORDER BY llm").fetchall()]
 
     def forget_refusals(self) -> None:
-        self._run("DELETE FROM refusals")
+        self.run("DELETE FROM refusals")
 
     def in_control(self, history: str) -> bool:
         return bool(self._one("SELECT 1 FROM steps WHERE reply = ? AND control = 1", history))
@@ -216,7 +230,7 @@ class Records:
         return self._one("SELECT value FROM notes WHERE name = ?", name)  # type: ignore[no-any-return]
 
     def set_note(self, name: str, value: str) -> None:
-        self._run(
+        self.run(
             "INSERT INTO notes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value", (name, value)
         )
 
@@ -231,14 +245,18 @@ class Records:
         def toolset(key: str) -> Toolset:
             return Toolset(Tool(*tool) for tool in text(key))
 
-        rows = self._run(
-            """SELECT id, head, prompt, tools, llm, output, start FROM episodes
+        rows = self.run(
+            """SELECT id, head, prompt, tools, llm, output, episodes.name, success, start, assisted
+               FROM episodes LEFT JOIN outcomes ON outcomes.name = episodes.name
                WHERE unproven >= ? AND started >= ? ORDER BY started DESC LIMIT ?""",
             (unproven_since is not None, unproven_since or 0, most),
         ).fetchall()
         return [
-            Episode(Conversation(self._messages(head), text(prompt), toolset(tools), llm, output), episode, start=start)
-            for episode, head, prompt, tools, llm, output, start in reversed(rows)
+            Episode(
+                Conversation(self._messages(head), text(prompt), toolset(tools), llm, output),
+                *(episode, name or "", None if success is None else bool(success), start, bool(assisted)),
+            )
+            for episode, head, prompt, tools, llm, output, name, success, start, assisted in reversed(rows)
         ]
 
     def _messages(self, head: str) -> tuple[Message, ...]:
@@ -246,7 +264,7 @@ class Records:
         return tuple(Message(role, text, tuple(Call(*c) for c in calls), *rest) for role, text, calls, *rest in fields)
 
     def _history(self, head: str) -> list[Any]:
-        rows = self._run(
+        rows = self.run(
             """WITH RECURSIVE chain (parent, message, depth) AS (
                    SELECT parent, message, 0 FROM histories WHERE digest = ?
                    UNION ALL
@@ -258,10 +276,10 @@ class Records:
 
     def summary(self) -> Json:
         names = ("steps", "local_steps", "prompt_tokens", "cached_tokens", "completion_tokens")
-        totals = self._run(
+        totals = self.run(
             "SELECT count(*), sum(local), sum(prompt_tokens), sum(cached_tokens), sum(completion_tokens) FROM steps"
         ).fetchone()
-        narrowing = self._run(
+        narrowing = self.run(
             "SELECT count(tools_listed), count(missed), coalesce(sum(hidden_calls), 0) FROM steps"
         ).fetchone()
         return {
@@ -270,7 +288,7 @@ class Records:
             **{name: int(total or 0) for name, total in zip(names, totals, strict=True)},
             "narrowing": dict(zip(("steps", "missed", "hidden_calls"), narrowing, strict=True)),
             "refused_by": self.refusals(),
-            "reasons": dict(self._run("SELECT reason, count(*) FROM steps GROUP BY reason ORDER BY 2 DESC")),
+            "reasons": dict(self.run("SELECT reason, count(*) FROM steps GROUP BY reason ORDER BY 2 DESC")),
         }
 
 

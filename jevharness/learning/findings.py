@@ -18,6 +18,13 @@ def profiles(model: Model | None, config: Config) -> list[Json]:
     return [_profile(standing, config) for agent in (model.agents if model else ()) for standing in agent.standings]
 
 
+def points(model: Model | None) -> Json:
+    return {
+        name: point.evidence.model_dump() | {"decider": point.decider}
+        for name, point in (model.points if model else {}).items()
+    }
+
+
 def overall(model: Model | None, config: Config) -> Json:
     """Profiles that do not meet the bound save nothing."""
     standings = [standing for agent in (model.agents if model else ()) for standing in agent.standings]
@@ -54,6 +61,7 @@ def _profile(standing: Standing, config: Config) -> Json:
         "max_waste": percent(config.calibration.max_waste, 1),
         "confidence": percent(1 - evidence.risk, 1),
         "more_tasks_needed": evidence.more_tasks,
+        "writes": {name: each.model_dump(exclude={"familiar"}) for name, each in standing.licences.items()},
         "has_schemas": bool(standing.profile.toolsets),
         "has_system_prompt": bool(standing.profile.prompt.runs),
         **_figures([tally], [tally]),

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from jevharness.certify import certify
 from jevharness.config import Config
 from jevharness.conversation import Episode
-from jevharness.deciders.learned.training import train
+from jevharness.deciders import FINISH
+from jevharness.deciders.learned.training import Trained, idle_decider, train
+from jevharness.deciders.registry import Named, make_deciders
+from jevharness.errors import JevharnessError
+from jevharness.learning.exact import license_tools, train_exact
 from jevharness.model import Agent, Model
 from jevharness.profile import Cohort, sort_by_agent
 
@@ -28,11 +33,12 @@ def learn(
     config: Config,
     advance: Callable[[float], None] = lambda _: None,
 ) -> Learned:
+    deciders = make_deciders(config)
     usable = [episode for episode in episodes if not episode.has_local_steps]
     agents = [
         agent
         for cohorts in sort_by_agent(episode for episode in usable if episode.steps)
-        if (agent := _learn_agent(cohorts, reads, config, lambda share: advance(share / len(usable))))
+        if (agent := _learn_agent(cohorts, reads, config, deciders, lambda share: advance(share / len(usable))))
     ]
     learned = sum(agent_episodes for _, agent_episodes in agents)
     model = Model(agents=[agent for agent, _ in agents]) if agents else None
@@ -40,17 +46,32 @@ def learn(
 
 
 def _learn_agent(
-    cohorts: list[Cohort], reads: Collection[str], config: Config, advance: Callable[[float], None]
+    cohorts: list[Cohort],
+    reads: Collection[str],
+    config: Config,
+    deciders: Mapping[str, Named],
+    advance: Callable[[float], None],
 ) -> tuple[Agent, int] | None:
     """One decider serves all of an agent's LLMs, but each LLM needs its own evidence."""
     episodes = [episode for _, members in cohorts for episode in members]
     trained = train(episodes, reads, lambda share: advance(0.7 * share * len(episodes)))
-    if trained is None:
+    ends = [FINISH] if config.points.terminate.mode in ("cascade", "replace") else []
+    exact = train_exact(episodes, [*config.tools.local_writes, *ends], reads)
+    if trained is None and exact is None:
         return None
+    # An agent with nothing but writes to learn still needs a profile and habits.
+    trained = trained or Trained(idle_decider(reads), defaultdict(lambda: idle_decider(reads)))
     standings = []
     for cohort in cohorts:
-        standings.append(
-            certify(cohort, lambda each: trained.held_out[each.task], reads, config, config.calibration.risk)
-        )
+        try:
+            standing = certify(
+                cohort, lambda e: trained.held_out[e.task], reads, config, deciders, config.calibration.risk
+            )
+        except Exception as error:
+            if not deciders:
+                raise
+            raise JevharnessError(f"A decider failed while it was being calibrated: {error}") from None
+        standing.licences = license_tools(cohort[1], exact, config.calibration) if exact else {}
+        standings.append(standing)
         advance(0.3 * len(cohort[1]))
-    return Agent(decider=trained.decider, standings=standings), len(episodes)
+    return Agent(decider=trained.decider, standings=standings, exact=exact.decider if exact else None), len(episodes)

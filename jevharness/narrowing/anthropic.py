@@ -10,7 +10,7 @@ from typing import Any
 
 from jevharness.conversation import Json, Tool
 from jevharness.narrowing.editor import Editor, Rewrite, Splice
-from jevharness.wire.anthropic import blocks_of, call_events, parse_call
+from jevharness.wire.anthropic import block_events, blocks_of, parse_call
 
 
 def _rewritten(block: Json, rewrite: Rewrite) -> Json | None:
@@ -48,7 +48,7 @@ class AnthropicSplice(Splice):
             # Arguments that were cut off make no call.
             with suppress(ValueError):
                 block = _rewritten(self._held | {"input": json.loads("".join(self._pieces) or "{}")}, self.rewrite)
-                return [*call_events(block, next(self._next_place))] if block else []
+                return [*block_events(block, next(self._next_place))] if block else []
         return []
 
     def close(self, reply: Json) -> list[Json]:

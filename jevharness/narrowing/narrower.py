@@ -14,7 +14,7 @@ from jevharness.home.journal import Journal
 from jevharness.narrowing.anthropic import AnthropicEditor
 from jevharness.narrowing.chat import ChatEditor
 from jevharness.narrowing.editor import Editor
-from jevharness.narrowing.exchange import Exchange
+from jevharness.narrowing.exchange import Exchange, Reach
 from jevharness.narrowing.indexes import Indexes
 from jevharness.narrowing.pair import Pair
 from jevharness.narrowing.responses import ResponsesEditor
@@ -29,7 +29,7 @@ _UNNARROWABLE = ("n", "functions", "conversation", "background", "thread", "item
 
 
 class Plan(NamedTuple):
-    listed: list[str]
+    listed: list[str] | None
     pinned: bool
     hidden: list[list[Json] | None]
     """For each assistant message, what really passed, if the caller saw less."""
@@ -42,37 +42,34 @@ class Narrower:
         self._journal, self._failures, self.indexes = journal, failures, indexes
         self._recent: Recent[Json] = Recent(4096)
 
-    def plan(self, conversation: Conversation, settings: Retrieval, format: Format) -> Plan | None:
-        """None if the request needs no narrowing, or cannot have it."""
+    def plan(self, conversation: Conversation, settings: Retrieval, format: Format, guarded: bool) -> Plan | None:
+        """None if the request needs no hidden turns, or cannot have them. A guard needs them without a list."""
         room = min(settings.max_tools or 0, EDITORS[format.name].most_tools)
-        if not 0 < room < len(conversation.tools) or conversation.needs_llm in _UNNARROWABLE:
+        narrows = 0 < room < len(conversation.tools)
+        if not (narrows or guarded) or conversation.needs_llm in _UNNARROWABLE:
             return None
         keys = _keys(conversation, conversation.messages)
         stored = self._journal.read(lambda records: records.turns(keys)) if keys else None
         turns = [self._recent.get(key) or (stored or {}).get(key, {}) for key in keys]
         listed: list[str] = next((turn["tools"] for turn in turns if "tools" in turn), [])
         pinned = 2 * sum(name in conversation.tools for name in listed) >= len(listed) > 0
-        if not pinned:
-            rank = partial(self._rank, conversation.tools)
+        if narrows and not pinned:
+            rank = partial(self.rank, conversation.tools)
             listed = choose(conversation, room, settings.pinned, rank)
         hidden = [turn.get("items") if turn.get("format") == format.name else None for turn in turns]
-        return Plan(
-            listed,
-            pinned,
-            hidden,
-            [name for turn in turns if turn.get("format") == format.name for name in turn["shown"]],
-        )
+        found = [name for turn in turns if turn.get("format") == format.name for name in turn["shown"]]
+        return Plan(listed if narrows else None, pinned, hidden, found)
 
-    def narrow(
-        self,
-        request: Mapping[str, Any],
-        format: Format,
-        conversation: Conversation,
-        plan: Plan,
+    def apply(
+        self, request: Mapping[str, Any], format: Format, conversation: Conversation, plan: Plan
     ) -> tuple[Json, Exchange]:
         editor, pair = EDITORS[format.name], Pair(conversation.tools)
-        definitions, deferred, listed = _definitions(request, conversation, plan.listed, editor, pair)
-        known = {*listed, *deferred, *pair.names}
+        narrowed, exchange, known = dict(request), Exchange(format, editor, conversation), set(conversation.tools)
+        if plan.listed:
+            narrowed["tools"], deferred, listed = _definitions(request, conversation, plan.listed, editor, pair)
+            known = {*listed, *deferred, *pair.names}
+            rank = partial(self.rank, conversation.tools)
+            exchange.reach = Reach(pair, rank, listed, {*listed, *plan.found}, plan.pinned)
 
         def enclose(call: Call) -> Call:
             return call if call.name in known or call.name not in conversation.tools else pair.enclosed(call)
@@ -86,23 +83,26 @@ class Narrower:
                 history += editor.replacing(items, actual)
             else:
                 history += [editor.with_calls(item, enclose) or item for item in items] if from_llm else items
-        narrowed = {**request, "tools": definitions}
         if history != [item for _, items in turns for item in items]:
             narrowed[editor.field] = editor.joined(history)
-        rank = partial(self._rank, conversation.tools)
-        return narrowed, Exchange(format, editor, pair, listed, conversation, rank, {*listed, *plan.found}, plan.pinned)
+        return narrowed, exchange
 
     def keep(self, conversation: Conversation, reply: Message, exchange: Exchange) -> None:
         """On disk before the caller's next request, which may reach another process."""
-        turn: Json = {} if exchange.pinned else {"tools": exchange.listed}
+        reach = exchange.reach
+        turn: Json = {"tools": reach.listed} if reach and not reach.pinned else {}
         if exchange.transcript:
-            turn |= {"format": exchange.format.name, "items": exchange.transcript, "shown": sorted(exchange.shown)}
+            turn |= {
+                "format": exchange.format.name,
+                "items": exchange.transcript,
+                "shown": sorted(reach.shown if reach else ()),
+            }
         if turn:
             key = _keys(conversation, (*conversation.messages, reply))[-1]
             self._recent.put(key, turn)
             self._journal.write_now(lambda records: records.add_turn(key, turn))
 
-    def _rank(self, tools: Toolset, query: Conversation | str, k: int) -> list[str]:
+    def rank(self, tools: Toolset, query: Conversation | str, k: int) -> list[str]:
         with self._failures.caught("tool index"):
             if names := [name for name in self.indexes.of(tools).shortlist(query, k) if name in tools]:
                 return names[:k]

@@ -8,7 +8,7 @@ from typing import Any
 
 from jevharness.conversation import Call, Json, Tool, canonical
 from jevharness.narrowing.editor import Editor, Rewrite, Splice
-from jevharness.wire.responses import call_events, items_of, read_items
+from jevharness.wire.responses import item_events, items_of, read_items
 
 
 def _rewritten(item: Json, rewrite: Rewrite) -> Json | None:
@@ -45,7 +45,7 @@ class ResponsesSplice(Splice):
         if kind == "response.output_item.done" and (item := _rewritten(event["item"], self.rewrite)):
             self._items.append(item)
             if place is None:
-                return [*call_events(item, next(self._next_place))]
+                return [*item_events(item, next(self._next_place))]
         return [] if place is None else [event | {"output_index": place}]
 
     def close(self, reply: Json) -> list[Json]:

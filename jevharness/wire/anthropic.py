@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical, is_local_id
 from jevharness.errors import WireError
-from jevharness.wire.format import Format, listed, output_of, parse_tools, plain, retold, text_of
+from jevharness.wire.format import Format, listed, output_of, parse_tools, plain, reply_id, retold, text_of
 
 
 def blocks_of(message: Json) -> list[Json]:
@@ -46,10 +46,14 @@ class Anthropic(Format):
             not choice.get("disable_parallel_tool_use"),
             # A thread's history is held by the provider, and a local step would be missing from it.
             "thread" if request.get("thread") else "",
+            self.forces_tool(request),
         )
 
     def forces_tool(self, request: Mapping[str, Any]) -> bool:
         return (request.get("tool_choice") or {}).get("type") in ("tool", "any")
+
+    def forcing(self, request: Mapping[str, Any], name: str) -> Json:
+        return {**request, "tool_choice": (request.get("tool_choice") or {}) | {"type": "tool", "name": name}}
 
     def parse_reply(self, body: Json) -> Reply:
         usage = body.get("usage") or {}
@@ -83,14 +87,15 @@ class Anthropic(Format):
                 blocks[index]["input"] = json.loads("".join(parts) or "{}")
         return body | {"content": list(blocks.values())}
 
-    def render(self, request: Mapping[str, Any], calls: Sequence[Call]) -> Json:
+    def render(self, request: Mapping[str, Any], message: Message) -> Json:
+        uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed} for call in message.calls]
         return {
-            "id": f"msg_{calls[0].id}",
+            "id": f"msg_{reply_id(message)}",
             "type": "message",
             "role": "assistant",
             "model": request.get("model"),
-            "content": [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed} for call in calls],
-            "stop_reason": "tool_use",
+            "content": uses or [{"type": "text", "text": message.text}],
+            "stop_reason": "tool_use" if uses else "end_turn",
             "stop_sequence": None,
             "usage": {"input_tokens": 0, "output_tokens": 0},
         }
@@ -99,7 +104,7 @@ class Anthropic(Format):
         ending = {key: body[key] for key in ("stop_reason", "stop_sequence")}
         return [
             {"type": "message_start", "message": body | {"content": [], "stop_reason": None}},
-            *(event for index, block in enumerate(body["content"]) for event in call_events(block, index)),
+            *(event for index, block in enumerate(body["content"]) for event in block_events(block, index)),
             {"type": "message_delta", "delta": ending, "usage": body["usage"]},
             {"type": "message_stop"},
         ]
@@ -125,9 +130,13 @@ class Anthropic(Format):
         return {**request, "messages": messages}
 
 
-def call_events(block: Json, index: int) -> Iterator[Json]:
-    delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-    yield {"type": "content_block_start", "index": index, "content_block": block | {"input": {}}}
+def block_events(block: Json, index: int) -> Iterator[Json]:
+    blank: Json = {"text": ""} if "text" in block else {"input": {}}
+    if "text" in block:
+        delta = {"type": "text_delta", "text": block["text"]}
+    else:
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+    yield {"type": "content_block_start", "index": index, "content_block": block | blank}
     yield {"type": "content_block_delta", "index": index, "delta": delta}
     yield {"type": "content_block_stop", "index": index}
 

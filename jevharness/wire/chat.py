@@ -10,7 +10,7 @@ import orjson
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical, is_local_id
 from jevharness.errors import WireError
-from jevharness.wire.format import Format, listed, output_of, parse_tools, plain, retold, text_of
+from jevharness.wire.format import Format, listed, output_of, parse_tools, plain, reply_id, retold, text_of
 from jevharness.wire.rules import Repair
 
 _LLM_ONLY = ("logprobs", "audio", "functions", "web_search_options")
@@ -39,6 +39,7 @@ class Chat(Format):
             _choices(request.get("tool_choice")),
             request.get("parallel_tool_calls") is not False,
             "n" if several else next((field for field in _LLM_ONLY if request.get(field)), ""),
+            request.get("tool_choice") not in (None, "auto", "none"),
         )
 
     def parse_reply(self, body: Json) -> Reply:
@@ -66,14 +67,14 @@ class Chat(Format):
         message |= {"tool_calls": list(calls.values())} if calls else {}
         return {"choices": [{"message": message, "finish_reason": finish}], "usage": usage} if finish else None
 
-    def render(self, request: Mapping[str, Any], calls: Sequence[Call]) -> Json:
-        message = render_message(Message("assistant", calls=tuple(calls)))
+    def render(self, request: Mapping[str, Any], message: Message) -> Json:
+        finish = "tool_calls" if message.calls else "stop"
         return {
-            "id": f"chatcmpl-{calls[0].id}",
+            "id": f"chatcmpl-{reply_id(message)}",
             "object": "chat.completion",
             "created": int(time.time()),
             "model": request.get("model"),
-            "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls", "logprobs": None}],
+            "choices": [{"index": 0, "message": render_message(message), "finish_reason": finish, "logprobs": None}],
             "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
         }
 
@@ -93,6 +94,14 @@ class Chat(Format):
     def forces_tool(self, request: Mapping[str, Any]) -> bool:
         choice = request.get("tool_choice")
         return isinstance(choice, dict) and choice.get("type") == "function"
+
+    def forcing(self, request: Mapping[str, Any], name: str) -> Json:
+        return {**request, "tool_choice": {"type": "function", "function": {"name": name}}}
+
+    def allowing(self, request: Mapping[str, Any], names: Sequence[str]) -> Json:
+        tools = [{"type": "function", "function": {"name": name}} for name in names]
+        allowed = {"mode": request.get("tool_choice") or "auto", "tools": tools}
+        return {**request, "tool_choice": {"type": "allowed_tools", "allowed_tools": allowed}}
 
     def repaired(self, request: Mapping[str, Any], repair: Repair) -> Mapping[str, Any]:
         messages = [*map(plain, request["messages"])]

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import orjson
 
-from jevharness.conversation import Call, Conversation, Json, Reply, Tool, Toolset, digest
+from jevharness.conversation import Call, Conversation, Json, Message, Reply, Tool, Toolset, digest, new_local_id
 from jevharness.errors import WireError
 from jevharness.wire.rules import Repair
 
@@ -34,8 +34,15 @@ class Format(ABC):
         """The reply that a stream spells out, or None if the stream was cut short."""
 
     @abstractmethod
-    def render(self, request: Mapping[str, Any], calls: Sequence[Call]) -> Json:
-        """A reply that makes these calls."""
+    def render(self, request: Mapping[str, Any], message: Message) -> Json:
+        """A reply that makes this message's calls, or else says its text."""
+
+    @abstractmethod
+    def forcing(self, request: Mapping[str, Any], name: str) -> Json: ...
+
+    def allowing(self, request: Mapping[str, Any], names: Sequence[str]) -> Json:
+        """The request with the same tools, of which only these may be called. Only OpenAI has this."""
+        return dict(request)
 
     @abstractmethod
     def events(self, request: Mapping[str, Any], body: Json) -> list[Json]:
@@ -104,6 +111,10 @@ def _part_text(part: Json) -> str:
     return f"[{part['type']}]" if "type" in part else orjson.dumps(part).decode()
 
 
+def reply_id(message: Message) -> str:
+    return message.calls[0].id if message.calls else new_local_id()
+
+
 def retold(call: Call | None, result: Any) -> str:
     asked = f"{call.name}({call.arguments})" if call else "A tool"
     quoted = orjson.dumps(text_of(result)).decode()
@@ -128,7 +139,8 @@ def parse_tool(definition: Any) -> Tool | None:
     outer = plain(definition)
     inner = plain(outer.get("function") or outer)
     schema = inner.get("parameters") or inner.get("input_schema") or inner.get("inputSchema")
-    if outer.get("type") not in (None, "function") and not (outer["type"] == "custom" and schema):
+    kind = str(outer.get("type") or "function").strip().lower()
+    if kind != "function" and not (kind == "custom" and schema):
         return None
     if not isinstance(name := inner.get("name"), str) or not name:
         raise WireError("a tool has no name")

@@ -8,8 +8,7 @@ from typing import Any
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical, is_local_id
 from jevharness.errors import WireError
-from jevharness.wire.format import Format, fingerprint, listed, output_of, parse_tools, plain, retold, text_of
-from jevharness.wire.rules import Repair
+from jevharness.wire.format import Format, fingerprint, listed, output_of, parse_tools, plain, reply_id, retold, text_of
 
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
@@ -22,11 +21,10 @@ def items_of(request: Mapping[str, Any]) -> list[Json]:
     return [{"role": "user", "content": given}] if isinstance(given, str) else [*map(plain, listed(given, "input"))]
 
 
-def local_id_in(name: object, prefix: str) -> str | None:
-    """The local call id in one of our response or item ids."""
-    if isinstance(name, str) and name.startswith(prefix) and is_local_id(name[len(prefix) :]):
-        return name[len(prefix) :]
-    return None
+def local_id_in(item: Json) -> str | None:
+    """The local id in one of our item ids."""
+    name = str(item.get("id")).partition("_")[2]
+    return name if is_local_id(name) else None
 
 
 def read_items(items: Iterable[Json]) -> tuple[list[str], list[Message], bool]:
@@ -77,11 +75,20 @@ class Responses(Format):
             choices,
             request.get("parallel_tool_calls") is not False,
             "item_reference" if opaque else next((field for field in _LLM_ONLY if request.get(field)), ""),
+            request.get("tool_choice") not in (None, "auto", "none"),
         )
 
     def forces_tool(self, request: Mapping[str, Any]) -> bool:
         choice = request.get("tool_choice")
         return isinstance(choice, dict) and choice.get("type") == "function"
+
+    def forcing(self, request: Mapping[str, Any], name: str) -> Json:
+        return {**request, "tool_choice": {"type": "function", "name": name}}
+
+    def allowing(self, request: Mapping[str, Any], names: Sequence[str]) -> Json:
+        tools = [{"type": "function", "name": name} for name in names]
+        mode = request.get("tool_choice") or "auto"
+        return {**request, "tool_choice": {"type": "allowed_tools", "mode": mode, "tools": tools}}
 
     def parse_reply(self, body: Json) -> Reply:
         _, messages, _ = read_items(map(plain, body["output"]))
@@ -102,7 +109,10 @@ class Responses(Format):
                 return {**event["response"], "output": event["response"].get("output") or items}
         return None
 
-    def render(self, request: Mapping[str, Any], calls: Sequence[Call]) -> Json:
+    def render(self, request: Mapping[str, Any], message: Message) -> Json:
+        name = reply_id(message)
+        text = {"type": "output_text", "text": message.text, "annotations": []}
+        said = {"type": "message", "id": f"msg_{name}", "role": "assistant", "status": "completed", "content": [text]}
         # Some frameworks lose a streamed call's arguments unless its item has an id.
         output = [
             {
@@ -113,17 +123,17 @@ class Responses(Format):
                 "arguments": call.arguments,
                 "status": "completed",
             }
-            for call in calls
+            for call in message.calls
         ]
         return {
-            "id": f"resp_{calls[0].id}",
+            "id": f"resp_{name}",
             "object": "response",
             "created_at": int(time.time()),
             "status": "completed",
             "error": None,
             "incomplete_details": None,
             "model": request.get("model"),
-            "output": output,
+            "output": output or [said],
             "previous_response_id": request.get("previous_response_id"),
             "parallel_tool_calls": request.get("parallel_tool_calls") is not False,
             "tool_choice": request.get("tool_choice") or "auto",
@@ -141,18 +151,10 @@ class Responses(Format):
         opening: Json = body | {"status": "in_progress", "output": [], "usage": None}
         events = [
             *({"type": kind, "response": opening} for kind in ("response.created", "response.in_progress")),
-            *(event for index, item in enumerate(body["output"]) for event in call_events(item, index)),
+            *(event for index, item in enumerate(body["output"]) for event in item_events(item, index)),
             {"type": "response.completed", "response": body},
         ]
         return [event | {"sequence_number": number} for number, event in enumerate(events)]
-
-    def repaired(self, request: Mapping[str, Any], repair: Repair) -> Json:
-        # The provider looks item ids up, and it has never seen ours.
-        items = [
-            {key: value for key, value in item.items() if key != "id"} if _is_local(item) else item
-            for item in items_of(request)
-        ]
-        return {**request, "input": items}
 
     def without_local_steps(self, request: Mapping[str, Any]) -> Json:
         calls: dict[str, Call] = {}
@@ -167,17 +169,21 @@ class Responses(Format):
         return {**request, "input": items}
 
 
-def call_events(item: Json, index: int) -> Iterator[Json]:
+def item_events(item: Json, index: int) -> Iterator[Json]:
     at = {"output_index": index}
     within = at | {"item_id": item["id"]}
-    yield {"type": "response.output_item.added", **at, "item": item | {"arguments": "", "status": "in_progress"}}
-    yield {"type": "response.function_call_arguments.delta", **within, "delta": item["arguments"]}
-    yield {
-        "type": "response.function_call_arguments.done",
-        **within,
-        "name": item["name"],
-        "arguments": item["arguments"],
-    }
+    blank: Json = {"content": []} if "content" in item else {"arguments": ""}
+    yield {"type": "response.output_item.added", **at, "item": item | blank | {"status": "in_progress"}}
+    if "content" in item:
+        (part,), within = item["content"], within | {"content_index": 0}
+        yield {"type": "response.content_part.added", **within, "part": part | {"text": ""}}
+        yield {"type": "response.output_text.delta", **within, "delta": part["text"], "logprobs": []}
+        yield {"type": "response.output_text.done", **within, "text": part["text"], "logprobs": []}
+        yield {"type": "response.content_part.done", **within, "part": part}
+    else:
+        yield {"type": "response.function_call_arguments.delta", **within, "delta": item["arguments"]}
+        done = {"name": item["name"], "arguments": item["arguments"]}
+        yield {"type": "response.function_call_arguments.done", **within, **done}
     yield {"type": "response.output_item.done", **at, "item": item}
 
 

@@ -150,7 +150,7 @@ class Reading:
             # A heading often shares a line with the first item.
             document = [lines[0].rpartition(": ")[2], *lines[1:]] if lines else []
         elif isinstance(document, dict):
-            self.facts = [f"{tool}.{key}={value}" for key, value in islice(document.items(), 30) if _is_status(value)]
+            self.facts = [f"{tool}.{key}={value}" for key, value in islice(document.items(), 30) if is_status(value)]
         self.add_document(f"{tool}:", document)
 
     def add_document(self, path: str, node: Any, beside: tuple[str, ...] = (), depth: int = 0) -> None:
@@ -251,7 +251,7 @@ def _is_name(value: str) -> bool:
     return 2 < len(value) <= 60 and value[0].isalpha() and value[-1].isalpha()
 
 
-def _is_status(value: Any) -> bool:
+def is_status(value: Any) -> bool:
     return isinstance(value, bool) or (
         isinstance(value, str) and len(value) < 20 and value.islower() and _is_name(value)
     )

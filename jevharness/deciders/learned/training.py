@@ -35,8 +35,8 @@ class Trained(NamedTuple):
 class _Examples:
     """States of the logged episodes, and the candidate calls in them."""
 
-    def __init__(self, tools: list[str], reads: Collection[str]) -> None:
-        self.tools, self.reads = tools, reads
+    def __init__(self, tools: list[str], reads: Collection[str], exact: bool) -> None:
+        self.tools, self.reads, self.exact = tools, reads, exact
         self.folds: list[int] = []
         self.terms: list[list[int]] = []
         self.wanted: list[list[bool]] = []
@@ -48,6 +48,8 @@ class _Examples:
     def add(self, episode: Episode, fold: int, weight: float, reader: Reader) -> None:
         whole = episode.conversation
         for step, ahead in sorted(_calls_ahead(episode, self.reads).items()):
+            if self.exact:
+                ahead = dict.fromkeys((call.key for call in whole.messages[step].calls), False)
             scene = Scene(whole.with_messages(whole.messages[:step]), reader, self.reads)
             candidates = find_candidates(scene, reader.lexicon, self.tools)
             if not candidates:
@@ -78,9 +80,16 @@ def _calls_ahead(episode: Episode, reads: Collection[str]) -> dict[int, dict[Cal
     return by_step
 
 
-def train(episodes: Sequence[Episode], reads: Collection[str], advance: Callable[[float], None]) -> Trained | None:
-    """None if the episodes hold no lookup whose arguments can be found. `advance` gets each share of the work done."""
-    tools = sorted({call.name for episode in episodes for call in episode.conversation.calls if call.name in reads})
+def train(
+    episodes: Sequence[Episode], reads: Collection[str], advance: Callable[[float], None], exact: Collection[str] = ()
+) -> Trained | None:
+    """None if the episodes hold no lookup whose arguments can be found. `advance` gets each share of the work done.
+
+    With `exact`, those tools are learned instead of the reads, and a call counts only if it is the very next one.
+    """
+    tools = sorted(
+        {call.name for episode in episodes for call in episode.conversation.calls if call.name in (exact or reads)}
+    )
     by_task = defaultdict(list)
     for episode in episodes:
         by_task[episode.task].append(episode)
@@ -96,7 +105,7 @@ def train(episodes: Sequence[Episode], reads: Collection[str], advance: Callable
 
     # Each fold is described by the others' lexicon, as a new conversation will be by the whole one.
     readers = [Reader(_lexicon(counts, without=fold)) for fold in range(parts)]
-    examples = _Examples(tools, reads)
+    examples = _Examples(tools, reads, bool(exact))
     for episode in episodes:
         # Repeats of one task say little more than one episode does, and trees would learn them by heart.
         fold, weight = fold_of[episode.task], 1 / len(by_task[episode.task])
@@ -110,6 +119,12 @@ def train(episodes: Sequence[Episode], reads: Collection[str], advance: Callable
     for decider, reader in zip(folds, readers, strict=True):
         decider.reader = reader
     return Trained(whole, {task: folds[fold] for task, fold in fold_of.items()})
+
+
+def idle_decider(reads: Collection[str]) -> LearnedDecider:
+    """One that proposes nothing."""
+    lexicon, wanted, never = Lexicon(slots={}, signatures={}), ToolModel(biases=[], weights=[]), Forest(bias=-99)
+    return LearnedDecider(tools=[], reads=sorted(reads), lexicon=lexicon, wanted=wanted, made=never, asked_first=never)
 
 
 def _lexicon(counts: list[Counts], without: int | None = None) -> Lexicon:

@@ -1,0 +1,236 @@
+"""The settings in jevharness.yaml."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from jevharness.conversation import digest
+from jevharness.errors import ConfigError
+
+
+def split_patterns(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _names(value: Any) -> Any:
+    items = [value] if isinstance(value, str) else value
+    if isinstance(items, list) and all(isinstance(item, str) for item in items):
+        return [name for item in items for name in split_patterns(item)]
+    return value
+
+
+def _threshold(value: Any) -> float | None:
+    with suppress(TypeError, ValueError):
+        if 0 <= float(value) <= 1:
+            return float(value)
+    if value != "auto":
+        raise ValueError("Use auto, or a number from 0 to 1")
+    return None
+
+
+Names = Annotated[list[str], BeforeValidator(_names)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _yes_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and not isinstance(cls.model_fields[str(info.field_name)].default, bool):
+            raise ValueError("This is not a yes-or-no setting")
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_default(cls, given: Any) -> Any:
+        """A key whose lines are all commented out reads as null."""
+        if not isinstance(given, Mapping):
+            return given
+        return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
+
+
+class Tools(Section):
+    read_only: Names = []
+    local_writes: Names = []
+
+    @field_validator("local_writes")
+    @classmethod
+    def _exact_names(cls, names: list[str]) -> list[str]:
+        if patterns := [name for name in names if set(name) & set("*?[")]:
+            raise ValueError(f"{patterns[0]} is a pattern. Name each tool that may write without the LLM")
+        return names
+
+    def permitted(self, names: Iterable[str]) -> frozenset[str]:
+        return frozenset(name for name in names if any(fnmatchcase(name, pattern) for pattern in self.read_only))
+
+
+Mode = Literal["replace", "cascade", "assist", "guard", "trigger", "shadow"]
+LEARNED = "learned"
+
+
+class Point(Section):
+    mode: Mode = "shadow"
+    threshold: Annotated[float | None, BeforeValidator(_threshold)] = None
+    """None takes the calibrated one."""
+    candidates: int = Field(default=3, ge=1)
+    decider: str = LEARNED
+    question: str = ""
+    """Replaces the point's own wording, for deciders that read it."""
+
+
+class ToolPoint(Point):
+    mode: Literal["replace", "cascade", "assist", "guard", "shadow"] = "cascade"
+    force: bool = False
+
+
+class ArgumentPoint(Point):
+    mode: Literal["replace", "cascade", "guard", "shadow"] = "cascade"
+
+
+class ActionPoint(Point):
+    mode: Literal["replace", "cascade", "assist", "shadow"] = "shadow"
+
+
+class TerminatePoint(Point):
+    mode: Literal["replace", "cascade", "guard", "shadow"] = "shadow"
+
+
+class RoutePoint(Point):
+    mode: Literal["cascade", "shadow"] = "shadow"
+    cheap_model: str = ""
+    sample: float = Field(default=0.1, ge=0, le=1)
+
+
+class TriggerPoint(Point):
+    mode: Literal["trigger", "shadow"] = "shadow"
+
+
+class MemoryReadPoint(Point):
+    mode: Literal["trigger", "assist", "shadow"] = "shadow"
+
+
+class OwnPoint(Point):
+    question: str
+
+
+class Points(Section):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, OwnPoint] = Field(init=False)
+
+    tool: ToolPoint = ToolPoint()
+    argument: ArgumentPoint = ArgumentPoint()
+    action: ActionPoint = ActionPoint()
+    terminate: TerminatePoint = TerminatePoint()
+    route: RoutePoint = RoutePoint()
+    reflect: TriggerPoint = TriggerPoint()
+    memory_write: TriggerPoint = TriggerPoint()
+    memory_read: MemoryReadPoint = MemoryReadPoint()
+
+    @property
+    def overrides(self) -> tuple[float | None, float | None]:
+        """The tool's and the argument's thresholds where they do not come from calibration."""
+        tool, argument = (0.0 if each.mode == "replace" else each.threshold for each in (self.tool, self.argument))
+        return tool, argument
+
+    @property
+    def delegate(self) -> bool:
+        """Whether a whole call may be made locally. A guard or a shortlist leaves the call to the LLM."""
+        return {self.tool.mode, self.argument.mode} <= {"cascade", "replace"}
+
+    @cached_property
+    def by_name(self) -> dict[str, Point]:
+        return {name: getattr(self, name) for name in Points.model_fields} | self.__pydantic_extra__
+
+
+class Backend(Section):
+    """A decider other than the learned one. Further keys are those of its type."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str = ""
+    """By default, the decider's name."""
+    deadline_ms: float = Field(default=1500, gt=0)
+
+
+class Calibration(Section):
+    rule: Literal["bound", "cost_benefit"] = "bound"
+    max_waste: float = Field(default=0.2, gt=0, lt=1)
+    max_error: float = Field(default=0.05, gt=0, lt=1)
+    max_write_error: float = Field(default=0.01, gt=0, lt=1)
+    confidence: float = Field(default=0.9, gt=0.5, lt=1)
+    call_cost: float = Field(default=0.01, ge=0)
+    error_cost: float | None = Field(default=None, gt=0)
+    """None estimates it from recorded outcomes."""
+
+    @property
+    def risk(self) -> float:
+        return round(1 - self.confidence, 9)
+
+
+class Limits(Section):
+    local_steps: int = Field(default=8, ge=0)
+    deadline_ms: float = Field(default=250, gt=0)
+    retries: int = Field(default=1, ge=0, le=4)
+
+
+class Providers(Section):
+    allow: Annotated[list[Literal["claude_manual_thinking", "gemini_on_vertex"]], BeforeValidator(_names)] = []
+
+
+class Retrieval(Section):
+    max_tools: int | None = Field(default=None, ge=1)
+    mode: Literal["narrow", "shadow"] = "narrow"
+    pinned: Names = []
+    embeddings: bool | str = True
+
+
+class Price(Section):
+    """Dollars for a million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached: float | None = Field(default=None, ge=0)
+
+
+class Config(Section):
+    tools: Tools = Tools()
+    points: Points = Points()
+    calibration: Calibration = Calibration()
+    control: float = Field(default=0.05, ge=0, le=1)
+    limits: Limits = Limits()
+    providers: Providers = Providers()
+    retrieval: Retrieval = Retrieval()
+    deciders: dict[str, Backend] = {}
+    prices: dict[str, Price] = {}
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(self.model_dump_json())[:12]
+
+    @property
+    def shadow(self) -> bool:
+        return not self.points.delegate
+
+
+def switch() -> str:
+    """The JEVHARNESS variable: "off", "shadow" or "". It overrides every setting."""
+    value = os.environ.get("JEVHARNESS", "").strip().lower()
+    if value not in ("", "on", "off", "shadow"):
+        raise ConfigError(f"JEVHARNESS={value!r} is not a setting. Use off or shadow, or unset it.")
+    return "" if value == "on" else value

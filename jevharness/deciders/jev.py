@@ -1,0 +1,52 @@
+"""TypeSafe's Jev, and any server that speaks its API."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field
+
+from jevharness.deciders.question import NO, YES, Probabilities, Question
+from jevharness.deciders.remote import Remote, RemoteSettings
+
+
+class JevSettings(RemoteSettings):
+    model: str = "jev-1.13.0"
+    """Pinned, since a calibration holds for one version."""
+    base_url: str | None = None
+    max_options: int = Field(default=255, ge=2)
+
+
+class Jev(Remote):
+    def __init__(self, **given: Any) -> None:
+        try:
+            import typesafe_sdk
+        except ImportError:
+            raise ValueError("it needs an extra: pip install 'jevharness[jev]'") from None
+        settings = JevSettings(**given)
+        super().__init__(settings, settings.max_options)
+        self._sdk = typesafe_sdk
+        # TypeSafe's own key is not for another server.
+        key = settings.key() or ("none" if settings.base_url else None)
+        no_retries = typesafe_sdk.RetryPolicy(max_retries=0)
+        self._client = typesafe_sdk.TypeSafeClient(
+            api_key=key, base_url=settings.base_url, model=settings.model, retry=no_retries
+        )
+
+    def ask(self, questions: Sequence[Question], seconds: float) -> Sequence[Probabilities]:
+        asked = {f"q{number}": self._typed(question) for number, question in enumerate(questions)}
+        answers: Any = self._client.system_one(questions[0].state, asked, timeout=seconds).answers
+        return [
+            {YES: answers[name].noul, NO: 1 - answers[name].noul} if question.is_yes_no else answers[name].probabilities
+            for name, question in zip(asked, questions, strict=True)
+        ]
+
+    def _typed(self, question: Question) -> Any:
+        if question.is_yes_no:
+            return self._sdk.Noul(instructions=question.text)
+        criteria = {option: note or None for option, note in question.options.items()}
+        return self._sdk.Choice(instructions=question.text, criteria=criteria)
+
+    def is_unreachable(self, error: BaseException) -> bool:
+        return isinstance(error, self._sdk.TypeSafeAPIConnectionError)

@@ -1,0 +1,87 @@
+"""What every decider on another machine needs: a deadline, bounded retries, a circuit breaker and a shortlist."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_before_delay, wait_random_exponential
+
+from jevharness.deciders.question import NONE, Probabilities, Question
+
+ATTEMPTS = 3
+FAILURES_TO_OPEN = 5
+OPEN_SECONDS = 30
+
+
+class RemoteSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    deadline_ms: float
+    api_key_env: str = ""
+    """The name of the variable that holds the key. The key itself never goes in the YAML."""
+
+    def key(self) -> str | None:
+        if self.api_key_env and not os.environ.get(self.api_key_env):
+            raise ValueError(f"the variable {self.api_key_env} is not set")
+        return os.environ[self.api_key_env] if self.api_key_env else None
+
+
+class Remote(ABC):
+    def __init__(self, settings: RemoteSettings, max_options: int) -> None:
+        self._seconds, self._max_options = settings.deadline_ms / 1000, max_options
+        self._failures, self._open_until = 0, float("-inf")
+
+    @abstractmethod
+    def ask(self, questions: Sequence[Question], seconds: float) -> Sequence[Probabilities]:
+        """One attempt, which gives up after `seconds`."""
+
+    @abstractmethod
+    def is_unreachable(self, error: BaseException) -> bool: ...
+
+    def answer(self, questions: Sequence[Question]) -> Sequence[Probabilities]:
+        started = time.monotonic()
+        if started < self._open_until:
+            raise ConnectionError(f"not asked, after {FAILURES_TO_OPEN} failures in a row")
+        retrying = Retrying(
+            retry=retry_if_exception(self._may_pass),
+            stop=stop_after_attempt(ATTEMPTS) | stop_before_delay(self._seconds),
+            wait=wait_random_exponential(0.03),
+            reraise=True,
+        )
+        asked = [_shortlisted(question, self._max_options) for question in questions]
+        try:
+            answers = retrying(lambda: self.ask(asked, max(0.01, started + self._seconds - time.monotonic())))
+        except Exception:
+            self._failures += 1
+            if self._failures >= FAILURES_TO_OPEN:
+                self._open_until = time.monotonic() + OPEN_SECONDS
+            raise
+        self._failures = 0
+        return answers
+
+    def _may_pass(self, error: BaseException) -> bool:
+        status: Any = getattr(error, "status_code", None) or getattr(error, "status", None) or 0
+        return self.is_unreachable(error) or status in (408, 429) or status >= 500
+
+
+def _shortlisted(question: Question, most: int) -> Question:
+    """The options that share most words with the state, in their own order."""
+    if len(question.options) <= most:
+        return question
+    said = set(re.findall(r"[^\W_]+", question.state.lower()))
+
+    def fit(option: str) -> float:
+        name, note = (set(re.findall(r"[^\W_]+", text.lower())) for text in (option, question.options[option]))
+        return (
+            float("inf") if option == NONE else len(name & said) / (len(name) or 1) + len(note & said) / (len(note) + 3)
+        )
+
+    kept = set(sorted(question.options, key=fit, reverse=True)[:most])
+    return replace(question, options={option: note for option, note in question.options.items() if option in kept})

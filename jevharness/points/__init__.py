@@ -1,0 +1,1 @@
+"""Decision points: `questions` turns a state into a question, and `modes` turns its answer into a decision."""

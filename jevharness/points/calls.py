@@ -1,0 +1,47 @@
+"""The tool and argument points as questions about a conversation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from jevharness.conversation import Call, Conversation, Tool
+from jevharness.points.questions import Copy, name_of, state_text
+
+
+def tool_options(conversation: Conversation) -> dict[str, str]:
+    return {name: tool.description for name, tool in conversation.tools.items()}
+
+
+def argument_wording(tool: Tool, parameter: str) -> str:
+    note = _schema(tool, parameter).get("description") or ""
+    return f"The agent calls {tool.name}. Which value should {parameter} have? {note}".strip()
+
+
+def argument_options(tool: Tool, parameter: str, state: str) -> list[Any]:
+    """An enum's members, yes and no, or values from the state. Empty for lists and objects."""
+    schema = _schema(tool, parameter)
+    kind = schema.get("type", "string")
+    if isinstance(schema.get("enum"), list):
+        return list(schema["enum"])
+    if kind == "boolean":
+        return [True, False]
+    if kind in ("integer", "number"):
+        numbers = Copy(r"(?<![\w.-])\d{1,15}(?:\.\d+)?(?![\w-])").values(state)
+        return [float(each) if "." in each else int(each) for each in numbers if kind == "number" or "." not in each]
+    return Copy().values(state) if kind == "string" else []
+
+
+def argument_questions(conversation: Conversation, call: Call) -> Iterator[tuple[str, list[Any], Any]]:
+    """The wording, the options and the value given, for each argument that is among its options."""
+    if tool := conversation.tools.get(call.name):
+        state = state_text(conversation)
+        for parameter, value in call.parsed.items():
+            options = argument_options(tool, parameter, state)
+            if name_of(value) in map(name_of, options):
+                yield argument_wording(tool, parameter), options, value
+
+
+def _schema(tool: Tool, parameter: str) -> dict[str, Any]:
+    schema = (tool.parameters.get("properties") or {}).get(parameter)
+    return schema if isinstance(schema, dict) else {}
