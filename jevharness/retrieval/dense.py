@@ -1,4 +1,4 @@
-"""Search by meaning: of whole cards, and of their single words."""
+"""Search by meaning: a vector for each tool, to compare with those of requests and of system prompts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from jevharness.retrieval.arrays import Floats, Positions, unit
+from jevharness.retrieval.arrays import Floats, unit
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.encoder import Encoder
 from jevharness.retrieval.terms import spaced, subjects
@@ -17,9 +17,6 @@ from jevharness.retrieval.terms import spaced, subjects
 CAPABILITY = 0.35
 """The share of a tool's vector that comes from its capability alone, which a long list of inputs would drown."""
 ASKING = 0.5
-MAX_WORDS = 24
-UNRELATED_WORDS = 0.35
-"""About the cosine between words that have nothing to do with each other."""
 MAX_PASSAGES = 32
 BEST_PASSAGES = 3
 
@@ -30,11 +27,6 @@ _REQUESTS = (
     "I want to find something for my project.",
     "Please get it for me.",
 )
-_WORD = re.compile(r"\b[^\W\d_]{3,20}\b")
-
-
-def _words(text: str) -> list[str]:
-    return [word for word in dict.fromkeys(_WORD.findall(text.lower())) if subjects(word)][:MAX_WORDS]
 
 
 class Dense:
@@ -43,15 +35,6 @@ class Dense:
         self.matrix = (1 - CAPABILITY) * embed([card.text for card in cards])
         self.matrix += CAPABILITY * embed([card.capability or spaced(card.name) for card in cards])
         self._asking = unit(encoder.queries(_REQUESTS).mean(axis=0))
-        self._ids: dict[str, int] = {}
-        # A row for each tool: its words, padded with a word that weighs nothing.
-        self._held = np.zeros((len(cards), MAX_WORDS), np.intp)
-        for row, card in zip(self._held, cards, strict=True):
-            words = _words(f"{spaced(card.name)} {card.description}")
-            row[: len(words)] = [self._ids.setdefault(word, len(self._ids) + 1) for word in words]
-        self._vocabulary = np.vstack([np.zeros((1, encoder.width), np.float32), embed(list(self._ids))])
-        rarity = np.log1p(len(cards) / np.maximum(np.bincount(self._held.ravel()), 1))[self._held] * (self._held > 0)
-        self._rarity = rarity / np.sqrt(np.maximum(rarity.sum(axis=1, keepdims=True), 1))
         self.topics = lru_cache(maxsize=16)(self._topics)
 
     def queries(self, texts: Sequence[str]) -> Floats:
@@ -59,19 +42,6 @@ class Dense:
         vectors = self.encoder.queries(texts)
         shared = ASKING * np.maximum(vectors @ self._asking + 0.3, 0)
         return vectors - np.outer(shared, self._asking)
-
-    def echoes(self, text: str, tools: Positions) -> Floats:
-        """How much of each tool's wording the text has a near synonym for. One vector for a whole text blurs that."""
-        if not (words := _words(text)):
-            return np.zeros(len(tools))
-        asked = np.array(
-            [self._vocabulary[self._ids[w]] if w in self._ids else self.encoder.queries([w])[0] for w in words]
-        )
-        distinct, places = np.unique(self._held[tools].ravel(), return_inverse=True)
-        nearest = (self._vocabulary[distinct] @ asked.T).max(axis=1)
-        likeness = np.maximum(nearest - UNRELATED_WORDS, 0) / (1 - UNRELATED_WORDS)
-        echoed: Floats = (likeness[places].reshape(-1, MAX_WORDS) * self._rarity[tools]).sum(axis=1)
-        return echoed
 
     def _topics(self, text: str) -> Floats:
         """How near each tool is to the passages of a long text that are nearest to it."""

@@ -15,13 +15,12 @@ from jevharness.retrieval.specialist import Bias, Specialist
 from jevharness.retrieval.stages import Candidate, Step
 from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
 
+# What each kind of evidence adds to a score. ALONE is without vectors.
 KEYWORDS_ALONE = 0.55
-KEYWORDS = 0.4
+KEYWORDS = 0.5
 DENSE = 14.0
 UNRELATED = 0.07
 """About the cosine between texts that have nothing to do with each other."""
-ECHOES = 0.8
-ECHOES_OF = 120
 USAGE_ALONE = 0.6
 USAGE = 0.5
 WHOLE = 0.25
@@ -29,9 +28,13 @@ WHOLE = 0.25
 ALIKE_ALONE = 2.5
 ALIKE = 1.0
 ALIKE_OF = 3
+"""How many of a step's best matches lift the tools that resemble them."""
 STANDING_OUT = 4.0
+"""Standard deviations above the usual tool at which a system prompt plainly talks about one."""
 SLIGHT = 10
+"""A system prompt with this many subjects counts for half."""
 CONTEXT = 0.5
+"""How much a match grows if the system prompt talks about the tool too."""
 MAX_SCANNED_TERMS = 12
 
 
@@ -73,7 +76,9 @@ class Hybrid:
             row = self.keywords.scores(words)
             row *= KEYWORDS if self.dense else KEYWORDS_ALONE
             if self.specialist:
-                learned = (USAGE if self.dense else USAGE_ALONE) * self.specialist.scores(words)
+                learned = (USAGE if self.dense else USAGE_ALONE) * self.specialist.scores(
+                    words, lenient=bool(self.dense)
+                )
                 row += learned if heeded is None else heeded * learned
             rows.append(row)
         if self.dense and steps:
@@ -83,10 +88,8 @@ class Hybrid:
                 positions, moved = self.specialist.moved(self.dense)
                 kept = slice(None) if heeded is None else heeded[positions] > 0
                 cosines[:, positions[kept]] = queries @ moved[kept].T
-            for step, row, cosine in zip(steps, rows, cosines, strict=True):
+            for row, cosine in zip(rows, cosines, strict=True):
                 row += DENSE * np.maximum(cosine - UNRELATED, 0)
-                top = best(row, ECHOES_OF)
-                row[top] += ECHOES * self.dense.echoes(step.text, top)
         return rows
 
     def _topics(self, text: str) -> Floats:

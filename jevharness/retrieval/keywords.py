@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,7 +17,7 @@ from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
 K1, B = 1.8, 0.75
 WEAK_WEIGHT = 0.3
 NEAR_WEIGHT = 0.6
-MIN_OVERLAP = 0.15
+MIN_OVERLAP = 0.12
 MAX_NEAR = 6
 MAX_SHARING = 100
 """A run of letters that more terms share than this says nothing about any of them."""
@@ -43,6 +44,9 @@ class Keywords:
     def __init__(self, cards: Sequence[Card]) -> None:
         with undisturbed():
             import bm25s
+        # bm25s sets its logger to DEBUG, which would put its notes in the logs of every application that has a handler.
+        if (its := logging.getLogger("bm25s")).level == logging.DEBUG:
+            its.setLevel(logging.NOTSET)
 
         self._size = len(cards)
         self._ids: dict[str, int] = {"": 0}

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 
 from jevharness.conversation import Conversation, Tool
 from jevharness.retrieval.clauses import asks
-from jevharness.retrieval.ranking import chances, ranking
+from jevharness.retrieval.ranking import NO_MATCH, chances, ranking
 from jevharness.retrieval.stages import Found
-from jevharness.retrieval.terms import subjects
+from jevharness.retrieval.terms import scripts, subjects
 
 MIN_SCORE = 0.5
 MAX_MARGIN = 6.0
-# Rounded from a logistic regression on requests that no reported figure uses.
+# Fitted on training queries and model-written ones, never on test queries.
 MARGIN, CHANCE, STRENGTH, LENGTH, ASKS = 0.55, 1.5, 1.0, 0.5, 1.0
 ENOUGH = 4.1
 
@@ -26,6 +26,7 @@ class ClauseSelector:
             for each in found
             if each.step.kind != "context" and each.candidates and each.candidates[0].score >= MIN_SCORE
         ]
+        asked = [each for each in asked if _comparable(each, tools[each.candidates[0].name])]
         chosen = list(ranking(asked))[:1]
         parts = sorted((each for each in asked if each.step.kind == "part"), key=lambda each: -each.candidates[0].score)
         for part in parts:
@@ -33,6 +34,12 @@ class ClauseSelector:
             if name not in chosen and _evidence(part, chosen, parts[0].candidates[0].score) >= ENOUGH:
                 chosen.append(name)
         return chosen
+
+
+def _comparable(found: Found, tool: Tool) -> bool:
+    """An embedding model finds a script that it cannot read a little like anything, and likest a translator."""
+    described = scripts(f"{tool.name} {tool.description[:200]}")
+    return found.candidates[0].score >= NO_MATCH or not described.isdisjoint(scripts(found.step.text))
 
 
 def _evidence(part: Found, chosen: Sequence[str], peak: float) -> float:

@@ -17,11 +17,15 @@ from jevharness.retrieval.usage import Style, Usage, hashed
 HALF_TRUST = 12
 """With this many examples, a tool's usage counts for half of what it can."""
 SMOOTHING = 600
-BACKGROUND = 2000
-WORD_PRICE = 0.25
+BACKGROUND, MIN_TOOLS = 2000, 10
+"""Terms and tools that usage is assumed to stand among, since a few examples cannot show which terms are common."""
+WORD_PRICE, LENIENT_PRICE = 0.25, 0.1
 PULL = 8.0
+"""At most, past queries weigh this many times a tool's own description in its vector."""
 CENTRING = 0.8
-MAX_REPEATS = 10
+MAX_REPEATS = 6
+"""The prior tells used tools from unused ones. Ranking the used by popularity would bury the rarer."""
+HALF_PRIOR = 200
 TOGETHER = 0.75
 
 
@@ -54,7 +58,9 @@ class Specialist:
         counts = np.array([count for tool in tools for count in tool.terms.values()], float)
         owners = np.repeat(np.arange(len(tools)), [len(tool.terms) for tool in tools]).astype(np.intp)
         distinct, term = np.unique(keys, return_inverse=True)
-        overall = (np.bincount(term, counts) + 1)[term] / (counts.sum() + BACKGROUND)
+        overall = (np.bincount(term, counts) + 1)[term] / (
+            counts.sum() * max(1, MIN_TOOLS / (len(tools) or 1)) + BACKGROUND
+        )
         lengths = np.bincount(owners, counts)[owners]
         ratio = (counts / overall + SMOOTHING) / (lengths + SMOOTHING)
         weights = np.log(np.maximum(ratio, 1)) * self._trust[owners]
@@ -63,11 +69,13 @@ class Specialist:
         spans = zip(distinct.tolist(), [0, *ends], ends, strict=False)
         return {key: (rows[start:end], weights[start:end]) for key, start, end in spans}
 
-    def scores(self, words: Sequence[str]) -> Floats:
+    def scores(self, words: Sequence[str], lenient: bool = False) -> Floats:
+        """Lenient scores are for use beside vectors, which overrule chance likenesses themselves."""
         keys = list(map(hashed, dict.fromkeys(words)))
         scores = summed([self._postings[key] for key in keys if key in self._postings], self._size)
         # Any long query shares some words with past ones, so each word has a price that only a real match earns back.
-        scores[self._rows] = np.maximum(scores[self._rows] - WORD_PRICE * len(keys) * self._trust, 0)
+        price = LENIENT_PRICE if lenient else WORD_PRICE
+        scores[self._rows] = np.maximum(scores[self._rows] - price * len(keys) * self._trust, 0)
         return scores
 
     def familiarity(self, text: str) -> float:
@@ -119,4 +127,4 @@ def _bias(style: Style, positions: Mapping[str, int]) -> Bias:
         if name in positions:
             prior[positions[name]] = np.log1p(min(count - 1, MAX_REPEATS) * len(positions) / once)
             heeded[positions[name]] = 1
-    return Bias(prior, heeded)
+    return Bias(prior * style.examples / (style.examples + HALF_PRIOR), heeded)

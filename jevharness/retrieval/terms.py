@@ -74,8 +74,16 @@ def _terms_of(word: str) -> tuple[str, ...]:
     return tuple(_stem(part) for part in lowered if part not in STOP_WORDS)
 
 
+def _script(word: str) -> str:
+    return "LATIN" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
+
+
+def scripts(text: str) -> set[str]:
+    return {_script(term) for term in terms(text) if not term.isdigit()}
+
+
 def _stem(word: str) -> str:
-    script = "LATIN" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
+    script = _script(word)
     if script == "LATIN" and not word.isascii():
         word = "".join(char for char in unicodedata.normalize("NFD", word) if not unicodedata.combining(char))
     return str(_stemmers.of(_LANGUAGES.get(script, "english")).stemWord(word))
