@@ -1,0 +1,1 @@
+"""Adapters for particular agents. Each needs its agent installed, and uses only the public interface."""
