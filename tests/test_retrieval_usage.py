@@ -15,6 +15,7 @@ CHATTY = {
     "refund_payment": ["I was charged twice", "give me my cash back"],
 }
 TERSE = {"get_weather": "weather", "list_invoices": "invoices", "play_music": "song", "create_event": "calendar"}
+LEVELS = ["low", "high", "normal", "low", "high"]
 
 
 def chatty(count, seed=0):
@@ -27,7 +28,7 @@ def chatty(count, seed=0):
 def terse(count, seed=0):
     draw = random.Random(seed)
     names = draw.choices(list(TERSE), k=count)
-    return [(f"JOB exec {TERSE[n]} priority={draw.choice(['low', 'high'])}", [n]) for n in names]
+    return [(f"JOB exec {TERSE[n]} priority={draw.choice(LEVELS)}", [n]) for n in names]
 
 
 def queries(examples):
@@ -136,11 +137,15 @@ def test_a_stream_follows_changes_of_source_from_the_second_query_on(index):
 
 
 def test_twenty_examples_repair_the_specialist_and_keep_the_old_source(index):
-    index.learn(terse(20))
-    assert "get_weather" not in index.usage.tools, "a tool that the examples lack must be found too"
+    index.learn([(f"JOB exec {word} priority={level}", [name]) for name, word in TERSE.items() for level in LEVELS])
     for examples in (chatty(20, seed=1), terse(20, seed=1)):
         assert index.route(queries(examples)) == "specialist"
         assert [index.search(query, 1, route="specialist") for query in queries(examples)] == answers(examples)
+
+
+def test_a_tool_that_a_styles_examples_lack_is_still_found_by_search(index):
+    index.learn([example for example in terse(30) if example[1] != ["get_weather"]])
+    assert index.search("JOB exec weather priority=low", 1) == ["get_weather"]
 
 
 def test_more_of_a_known_style_joins_it(index):

@@ -28,11 +28,14 @@ _FIRST_WORD = re.compile(r"\W*(?:\w+,\s)?(\w+)")
 _POLITE = re.compile(r"[?？]|\b(?:please|can you|could you|also|need|want|like to)\b", re.IGNORECASE)
 
 
+def sentences(text: str) -> list[str]:
+    ends = [match.end() for match in _SENTENCE.finditer(text)]
+    return [text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True)]
+
+
 def clauses(text: str) -> list[str]:
     """The parts of a text that say something, in order."""
-    ends = [match.end() for match in _SENTENCE.finditer(text)]
-    sentences = (text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
-    return [part.strip() for sentence in sentences for part in _cut(sentence) if terms(part)]
+    return [part.strip() for sentence in sentences(text) for part in _cut(sentence) if terms(part)]
 
 
 def _cut(sentence: str) -> list[str]:

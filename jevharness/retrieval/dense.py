@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -11,13 +10,14 @@ import numpy as np
 
 from jevharness.retrieval.arrays import Floats, unit
 from jevharness.retrieval.cards import Card
+from jevharness.retrieval.clauses import sentences
 from jevharness.retrieval.encoder import Encoder
 from jevharness.retrieval.terms import spaced, subjects
 
 CAPABILITY = 0.35
 """The share of a tool's vector that comes from its capability alone, which a long list of inputs would drown."""
 ASKING = 0.5
-MAX_PASSAGES = 32
+MAX_PASSAGES = 96
 BEST_PASSAGES = 3
 
 _REQUESTS = (
@@ -45,7 +45,7 @@ class Dense:
 
     def _topics(self, text: str) -> Floats:
         """How near each tool is to the passages of a long text that are nearest to it."""
-        lines = [line for line in re.split(r"\n|(?<=[.。])\s", text) if subjects(line)] or [text]
+        lines = [line for line in sentences(text) if subjects(line)] or [text]
         cuts = np.linspace(0, len(lines), min(len(lines), MAX_PASSAGES) + 1).astype(int)
         cosines = self.matrix @ self.encoder.queries(" ".join(lines[a:b]) for a, b in pairwise(cuts)).T
         nearness: Floats = np.sort(cosines, axis=1)[:, -BEST_PASSAGES:].mean(axis=1)

@@ -12,6 +12,7 @@ import numpy as np
 from jevharness.retrieval.arrays import Floats, Postings, best, summed
 from jevharness.retrieval.background import undisturbed
 from jevharness.retrieval.cards import Card
+from jevharness.retrieval.clauses import sentences
 from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
 
 K1, B = 1.8, 0.75
@@ -23,6 +24,7 @@ MAX_SHARING = 100
 """A run of letters that more terms share than this says nothing about any of them."""
 SURE_TOPICS = 8
 KIN = 0.7
+NAMED, MAX_NAMED = 0.3, 200
 WORDINESS = 0.75
 """How far a tool's score for a long text is divided by its own length. Without it, wordy tools always win."""
 KEY_TERMS = 12
@@ -79,7 +81,18 @@ class Keywords:
         cards = [self._cards[position] for position in best(direct, SURE_TOPICS)]
         labels = (" ".join([card.name, *(name for name, _ in card.inputs)]) for card in cards)
         kin = self._covered(Counter(self._ids[term] for label in labels for term in sorted(subjects(label))))
-        return direct / (direct.max() or 1) + KIN * kin / (kin.max() or 1)
+        topics: Floats = direct / (direct.max() or 1) + KIN * kin / (kin.max() or 1)
+        return topics + NAMED * self._named(text, direct)
+
+    def _named(self, text: str, direct: Floats) -> Floats:
+        """How nearly one sentence spells out each tool's name, which is how a rule mentions a tool just once."""
+        named = np.zeros(self._size)
+        lines = [subjects(line) for line in sentences(text)]
+        for position in best(direct, MAX_NAMED).tolist():
+            name = subjects(self._cards[position].name)
+            shared = max((len(name & line) for line in lines), default=0)
+            named[position] = min(max(shared - 1, 0) / 2, 1) * (shared / (len(name) or 1)) ** 2
+        return named
 
     def _covered(self, counts: Counter[int]) -> Floats:
         columns = ((*self._column(number), count) for number, count in counts.items())
