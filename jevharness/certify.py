@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import groupby
+from statistics import fmean
 
-from jevharness.calibration.evidence import Rung, Tally
+from jevharness.calibration.evidence import Bin, CurvePoint, Rung, Tally
 from jevharness.calibration.threshold import LADDER, choose_by_cost, choose_threshold
 from jevharness.config import LEARNED, Config
 from jevharness.conversation import Episode, digest
@@ -53,4 +55,15 @@ def certify(
         evidence = choose_by_cost(tally_at, config.calibration, risk)
     else:
         evidence = choose_threshold(tally_at, config.calibration.max_waste, risk)
+    evidence.curve = [
+        CurvePoint(rung=rung, calls_saved=tally_at(rung).calls_saved, waste=tally_at(rung).waste) for rung in LADDER
+    ]
+    evidence.reliability = _bins(tally_at(LADDER[-1]).calls)
     return Standing(profile=profile, habits=policy.habits, evidence=evidence, deciders=signature)
+
+
+def _bins(calls: list[tuple[float, bool]]) -> list[Bin]:
+    groups = (list(group) for _, group in groupby(sorted(calls), lambda call: min(9, int(call[0] * 10))))
+    return [
+        Bin(confidence=fmean(c for c, _ in each), useful=fmean(u for _, u in each), calls=len(each)) for each in groups
+    ]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from jevharness.conversation import Conversation, Json, Message, Reply
 from jevharness.home.journal import Journal
-from jevharness.home.records import Link
+from jevharness.home.state import Link, add_link, find_link
 from jevharness.recent import Recent
 from jevharness.wire.responses import RESPONSES, items_of, local_id_in, read_items
 
@@ -60,18 +60,18 @@ class Chains:
         link = link._replace(messages=(*link.messages, message), pending=(*link.pending, *body["output"]))
         names = [body["id"], *(f"resp_{call.id}" for call in message.calls[1:])]
         self._recent.put(body["id"], link)
-        return self._journal.write_now(lambda records: records.add_link(names, link))
+        return self._journal.write_now(lambda database: add_link(database, names, link))
 
     def add_reply(self, link: Link, reply: Reply, known: str = "", owed: Sequence[Json] = ()) -> Link:
         """After hidden turns the provider continues from `known`, and is `owed` the results of hidden calls."""
         link = Link((*link.messages, reply.message), link.system, known or reply.id, tuple(owed))
         self._recent.put(reply.id, link)
-        if link.known != reply.id or owed:
-            self._journal.write_now(lambda records: records.add_link([reply.id], link))
+        if (link.known != reply.id or owed) and not self._journal.redact:
+            self._journal.write_now(lambda database: add_link(database, [reply.id], link))
         return link
 
     def _find(self, name: str) -> Link | None:
-        return self._recent.get(name) or self._journal.read(lambda records: records.link(name))
+        return self._recent.get(name) or self._journal.read(lambda database: find_link(database, name))
 
     def _dereferenced(self, reference: Json) -> Json:
         """Some clients send an item that was stored as its id alone."""

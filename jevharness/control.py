@@ -2,6 +2,7 @@
 
 An episode is drawn at its first tool call. Many episodes open alike, so there the draw is random; later it is a hash
 of the history. From then on a local call id shows that an episode is not in the group, and the journal that it is.
+A named episode is drawn by its name, so that `wrap()` and `Harness.decide` agree.
 """
 
 from __future__ import annotations
@@ -11,8 +12,10 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import dropwhile
 
-from jevharness.conversation import Conversation, Message, history_digests
+from jevharness.conversation import Conversation, Message, digest, history_digests
+from jevharness.episodes import current_name
 from jevharness.home.journal import Journal
+from jevharness.home.steps import in_control
 
 
 class ControlGroup:
@@ -26,9 +29,13 @@ class ControlGroup:
             return False
         if share == 1:
             return True
+        if name := current_name.get():
+            return is_named_control(name, share)
         history = _until_first_call(messages)
         if conversation.calls:
-            return history in self._unwritten or bool(self._journal.read(lambda records: records.in_control(history)))
+            return history in self._unwritten or bool(
+                self._journal.read(lambda database: in_control(database, history))
+            )
         answered = any(each.role == "assistant" for each in dropwhile(lambda each: each.role != "user", messages))
         return (int(history[:8], 16) if answered else secrets.randbits(32)) < share * 2**32
 
@@ -38,6 +45,10 @@ class ControlGroup:
             return False
         self._unwritten.append(_until_first_call((*conversation.messages, reply)))
         return True
+
+
+def is_named_control(name: str, share: float) -> bool:
+    return int(digest(name)[:8], 16) < share * 2**32
 
 
 def _until_first_call(messages: Sequence[Message]) -> str:

@@ -202,6 +202,11 @@ class Conversation:
         return answers
 
     @cached_property
+    def size(self) -> int:
+        """About how many characters the prompt takes."""
+        return len(self.system) + self.tools.size + sum(message.size for message in self.messages)
+
+    @cached_property
     def has_local_steps(self) -> bool:
         return any(is_local_id(call.id) for call in self.calls)
 

@@ -7,9 +7,12 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from jevharness import telemetry
 from jevharness.config import LEARNED, Point, RoutePoint, switch
-from jevharness.conversation import digest
+from jevharness.control import is_named_control
+from jevharness.conversation import Conversation, digest, history_digests
 from jevharness.deciders.question import NONE, Answerer, Question, checked
+from jevharness.drift import WHOLE
 from jevharness.episodes import current_name
 from jevharness.failures import Failures
 from jevharness.home import decisions
@@ -47,29 +50,45 @@ class Deciding:
         untouched = Decision(secrets.token_hex(8), question, "shadow" if forced else point.mode, Reason.OFF, everything)
         if forced == "off":
             return untouched
+        episode, learned = current_name.get(), installed.model.points.get(name) if installed.model else None
+        held = Reason.DEMOTED if learned and (learned.id, WHOLE) in self._journal.setbacks().demoted else None
+        held = held or (Reason.CONTROL if episode and is_named_control(episode, installed.config.control) else None)
+        untouched.mode = "shadow" if held else untouched.mode
         untouched.sampled = untouched.mode == "shadow" and _is_sampled(point, question)
         answerer, signature, evidence = installed.answerer(name, point)
         threshold = evidence.threshold_for(point.mode) if point.threshold is None and evidence else point.threshold
         terms = Terms(values, threshold, point.candidates, None if proposed is NOTHING else name_of(proposed))
-        episode = current_name.get()
+        history = [*history_digests(state.messages)][-1:] if isinstance(state, Conversation) else []
+        details: dict[str, Any] = {
+            "at": time.time(),
+            "name": episode,
+            "history": next(iter(history), None),
+            "decider": signature,
+        }
+        details |= {"model": learned and learned.id, "config": installed.config.hash}
 
         def settle() -> Decision:
             decision = self._settled(untouched, answerer, terms)
-            details = episode, signature, installed.config.hash, 1000 * (time.perf_counter() - started)
-            self._journal.record(lambda records: decisions.add_decision(records, decision, *details))
+            decision.reason = held if held and decision.reason is Reason.SHADOW else decision.reason
+            row, stored = details | {"ms": (ms := 1000 * (time.perf_counter() - started))}, replace(decision)
+            self._journal.record(lambda database: decisions.add_decision(database, stored, row, self._journal.redact))
+            with self._failures.caught("telemetry"):
+                telemetry.report(name, decision.reason.value, ms, {"jevharness.confidence": decision.confidence})
             return decision
 
         if terms.proposed is not None:
             self.label(untouched.id, "taken", proposed)
         if untouched.mode == "shadow" and point.decider != LEARNED:
             self._journal.aside(settle)
-            return replace(untouched, reason=Reason.SHADOW)
+            return replace(untouched, reason=held or Reason.SHADOW)
         return settle()
 
     def label(self, decision: str, kind: str, value: Any) -> None:
         if switch() != "off":
             option = name_of(value)
-            self._journal.record(lambda records: decisions.add_label(records, decision, kind, option))
+            self._journal.record(
+                lambda database: decisions.add_label(database, decision, kind, option, self._journal.redact)
+            )
 
     def _settled(self, untouched: Decision, answerer: Answerer | None, terms: Terms) -> Decision:
         question = untouched.question

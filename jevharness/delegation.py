@@ -13,10 +13,11 @@ from jevharness.conversation import Call, Conversation, Json, Message, new_local
 from jevharness.deciders import FINISH, Decider, Proposal
 from jevharness.deciders.deadline import Deadline
 from jevharness.deciders.question import Question
+from jevharness.drift import WHOLE, facts_of
 from jevharness.errors import ConfigError
 from jevharness.failures import Failures
 from jevharness.home.journal import Journal
-from jevharness.home.records import Step
+from jevharness.home.steps import Step
 from jevharness.hooks import Hooks
 from jevharness.installation import Brief, Installation
 from jevharness.points.calls import tool_options
@@ -57,11 +58,22 @@ class Delegation:
         brief = self._brief(installed, conversation)
         if isinstance(brief, Reason):
             return brief, None
-        step.unproven, step.changed = brief.unproven, bool(brief.match and brief.match.differences)
-        licences = _licences(brief, config)
-        barred = Reason.SHADOW if shadow or config.shadow else None
+        step.unproven, step.changed = brief.unproven, " and ".join(brief.match.differences if brief.match else ())
+        scope = brief.match.agent.scope(brief.match.standing) if brief.match and not step.changed else ""
+        demoted = frozenset(tool for each, tool in self._journal.setbacks().demoted if each == scope)
+        brief = brief._replace(policy=replace(brief.policy, demoted=demoted)) if demoted else brief
+        licences = {name: licence for name, licence in _licences(brief, config).items() if name not in demoted}
+        barred = Reason.SHADOW if shadow or config.shadow else Reason.DEMOTED if WHOLE in demoted else None
         barred = barred or self._providers.objection(verdict.request, verdict.format, verdict.served_at, config)
-        if not barred and (licences or not brief.withheld) and self.control.holds(conversation, config.control):
+        # A chain is continued from the stored text, which must be the real one.
+        barred = barred or (Reason.REDACTED_CHAIN if verdict.link and self._journal.redact else None)
+        step.live = not barred and bool(licences or not brief.withheld)
+        if step.live and scope:
+            cut = bool(demoted) or not brief.policy.permitted.issuperset(
+                brief.match.agent.decider.tools if brief.match else ()
+            )
+            step.facts = partial(facts_of, step, scope, conversation, cut)
+        if step.live and self.control.holds(conversation, config.control):
             barred, step.control = Reason.CONTROL, True
         withheld = barred or brief.withheld
         if reason := obstacle(conversation, brief.policy):
@@ -73,20 +85,16 @@ class Delegation:
         if question and not self._hooks.allow(self._hooks.before, question):
             return Reason.VETOED, None
         ruling = self._rule(step, conversation, brief)
-        if (
-            not barred
-            and licences
-            and (withheld or not ruling.accepted)
-            and (exact := _exact(conversation, brief, licences))
-        ):
-            ruling, withheld, step.answer = exact, None, _answer(exact)
+        unanswered = licences and (brief.withheld or not ruling.accepted)
+        if unanswered and (exact := _exact(conversation, brief, licences)):
+            ruling, withheld, step.answer = exact, barred, describe(exact)
         if question and not self._hooks.allow(self._hooks.after, _decision(question, config, ruling, withheld)):
             return Reason.VETOED, None
         return withheld or ruling.reason, None if withheld or not ruling.accepted else _message(ruling.accepted)
 
     def _rule(self, step: Step, conversation: Conversation, brief: Brief) -> Ruling:
         ruling = rule(conversation, brief.decider.propose(conversation), brief.policy)
-        step.answer = _answer(ruling)
+        step.answer = describe(ruling)
         return ruling
 
     def _brief(self, installed: Installation, conversation: Conversation) -> Brief | Reason:
@@ -137,7 +145,7 @@ def _decision(question: Question, config: Config, ruling: Ruling, withheld: Reas
     return decision
 
 
-def _answer(ruling: Ruling) -> Json:
+def describe(ruling: Ruling) -> Json:
     proposals = [
         {
             "name": proposal.name,

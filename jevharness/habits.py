@@ -18,6 +18,8 @@ class Habits(BaseModel):
     """For each tool, groups of tools. One of each group has nearly always succeeded before it is called."""
     parallel: bool = False
     """The agent's loop has handled several calls in one reply."""
+    error_rates: dict[str, float] = {}
+    """How often each tool's result is a failure."""
     asks_first: list[str] = []
     """Tools whose local calls would usually come before the agent had spoken to the user."""
 
@@ -37,18 +39,23 @@ def successes(conversation: Conversation) -> dict[str, int]:
 
 def learn_habits(episodes: Sequence[Episode]) -> Habits:
     before: defaultdict[str, list[set[str]]] = defaultdict(list)
+    failed: defaultdict[str, list[bool]] = defaultdict(list)
     parallel = False
     for episode in episodes:
         conversation = episode.conversation
         succeeded, answered = successes(conversation), set(conversation.answers.values())
         called: set[str] = set()
+        for index, call in conversation.answers.items():
+            failed[call.name].append(conversation.messages[index].failed)
         for step in episode.steps:
             calls = conversation.messages[step].calls
             parallel = parallel or (len(calls) > 1 and answered.issuperset(calls))
             for name in {call.name for call in calls} - called:
                 called.add(name)
                 before[name].append({tool for tool, index in succeeded.items() if index < step})
-    return Habits(prerequisites={tool: _groups(before[tool]) for tool in sorted(before)}, parallel=parallel)
+    prerequisites = {tool: _groups(before[tool]) for tool in sorted(before)}
+    error_rates = {tool: sum(results) / len(results) for tool, results in sorted(failed.items())}
+    return Habits(prerequisites=prerequisites, parallel=parallel, error_rates=error_rates)
 
 
 def _groups(histories: list[set[str]]) -> list[list[str]]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from jevharness import telemetry
 from jevharness.chains import Chains
 from jevharness.config import switch
 from jevharness.conversation import Conversation, Json, Message, Reply
@@ -15,12 +17,14 @@ from jevharness.deciders import Decider
 from jevharness.deciding import NOTHING, Deciding
 from jevharness.delegation import Delegation
 from jevharness.episodes import NamedEpisode, current_name
-from jevharness.errors import HomeError
+from jevharness.errors import ConfigError, HomeError
 from jevharness.failures import Failures
 from jevharness.home import ConfigSource, Home, PathLike
+from jevharness.home.database import Database
 from jevharness.home.decisions import add_outcome
 from jevharness.home.journal import Journal
-from jevharness.home.records import Records, Step
+from jevharness.home.redaction import Redact, load_redact
+from jevharness.home.steps import Step, add_step, set_answer
 from jevharness.hooks import After, Before, Hooks
 from jevharness.installation import Installed
 from jevharness.narrowing.indexes import Indexes, MakeIndex
@@ -30,9 +34,14 @@ from jevharness.points.modes import Decision
 from jevharness.points.questions import Options
 from jevharness.providers import Providers, may_be_our_fault
 from jevharness.reasons import Reason
+from jevharness.upkeep import Upkeep
 from jevharness.verdict import Verdict
 from jevharness.wire import CHAT, FORMATS, RESPONSES, FormatName, format_of
 from jevharness.wire.format import parse_tools
+
+MAX_MESSAGES = 10_000
+MAX_CHARACTERS = 20_000_000
+"""A larger request, past any context window, is passed on and not recorded."""
 
 
 class Harness:
@@ -41,6 +50,7 @@ class Harness:
     `config` is a YAML file or a mapping that is used instead of the home's `jevharness.yaml`. A bad one raises
     ConfigError here. `decider` replaces the learned one, and needs numbers for both thresholds. `max_tools` overrides
     `retrieval.max_tools`, and `index` makes the index of a catalogue in place of the default ToolIndex.
+    `redact` changes each text before the journal stores it.
     """
 
     def __init__(
@@ -51,11 +61,13 @@ class Harness:
         decider: Decider | None = None,
         max_tools: int | None = None,
         index: MakeIndex | None = None,
+        redact: Redact | None = None,
     ) -> None:
         self._home = Home(home, config, max_tools)
         self._failures = failures = Failures()
-        self._journal = journal = Journal(self._home, failures, self._review)
         self._installed = installed = Installed(self._home, failures)
+        self._upkeep = Upkeep(self._home, installed, failures)
+        self._journal = journal = Journal(self._home, failures, self._upkeep)
         self._chains = Chains(journal)
         self._hooks = hooks = Hooks(failures)
         self._providers = providers = Providers(journal, failures)
@@ -63,10 +75,16 @@ class Harness:
         self._deciding = Deciding(journal, failures, hooks)
         self._narrower = Narrower(journal, failures, Indexes(installed, self._home.vectors, index))
         self._outgoing = Outgoing(self._narrower, self._deciding, providers, failures)
-        if switch() != "off":
-            installed.open()
-            self._delegation.check(installed.last.config)
-            self._narrower.indexes.check()
+        if switch() == "off":
+            # Chains that are under way still have to be found.
+            with suppress(ConfigError):
+                journal.open(self._home.journal(self._home.config()), redact)
+            return
+        installed.open()
+        settings = installed.last.config
+        self._delegation.check(settings)
+        self._narrower.indexes.check()
+        journal.open(self._home.journal(settings), redact or load_redact(settings.journal.redact))
 
     @property
     def failures(self) -> dict[str, int]:
@@ -86,7 +104,11 @@ class Harness:
                 verdict.step, step.reason = None, Reason.OFF
             verdict.format = FORMATS[format] if format else format_of(request)
             step.conversation = self._observe(verdict)
-            if mode != "off":
+            if step.conversation and (
+                len(step.conversation.messages) > MAX_MESSAGES or step.conversation.size > MAX_CHARACTERS
+            ):
+                step.reason, step.conversation, verdict.link = Reason.TOO_LARGE, None, None
+            elif mode != "off":
                 reason, message = self._delegation.decide(self._installed.now(), verdict, step, mode == "shadow")
                 if message:
                     self._answer_locally(verdict, step, request, message)
@@ -96,7 +118,13 @@ class Harness:
             self._outgoing.prepare(self._installed.last, verdict, step, step.conversation)
         step.decide_ms = 1000 * (time.perf_counter() - started)
         if verdict.local:
-            self._journal.record(step)
+            self._write(step)
+        if step.reason is not Reason.OFF:
+            with self._failures.caught("telemetry"):
+                details = {"gen_ai.request.model": step.conversation.llm} if step.conversation else {}
+                telemetry.report(
+                    "tool", step.reason.value, step.decide_ms, {"jevharness.local": verdict.local, **details}
+                )
         return verdict
 
     async def abefore_llm(
@@ -178,7 +206,7 @@ class Harness:
 
         def record(success: bool) -> None:
             if switch() != "off":
-                self._journal.record(lambda records: add_outcome(records, str(name), bool(success)))
+                self._journal.record(lambda database: add_outcome(database, str(name), bool(success)))
 
         return NamedEpisode(str(name), record)
 
@@ -230,18 +258,19 @@ class Harness:
                 self._journal.aside(partial(self._outgoing.compare, verdict, trial, reply))
             if verdict.link and reply.id:
                 after_hidden = (exchange.last_id, exchange.owed) if exchange else ()
-                step.link = self._chains.add_reply(verdict.link, reply, *after_hidden)
-        self._journal.record(step)
+                link = self._chains.add_reply(verdict.link, reply, *after_hidden)
+                step.link = None if self._journal.redact else link
+        self._write(step)
         if step.aside:
             self._journal.aside(partial(self._complete, step, step.aside))
 
+    def _write(self, step: Step) -> None:
+        def write(database: Database) -> None:
+            add_step(database, step, self._journal.redact)
+            self._upkeep.unproven |= step.unproven
+
+        self._journal.record(write, step.urgent)
+
     def _complete(self, step: Step, work: Callable[[], object]) -> None:
         work()
-        self._journal.record(lambda records: records.set_answer(step))
-
-    def _review(self, records: Records, steps: list[Step]) -> None:
-        installed = self._installed.last
-        if installed.model and installed.version and any(step.unproven for step in steps):
-            from jevharness.promotion import promote
-
-            promote(self._home, installed, records, installed.model)
+        self._journal.record(lambda database: set_answer(database, step, self._journal.redact))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from typing import Literal, NamedTuple
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from jevharness.calibration.evidence import Evidence, PointEvidence, Rung
 from jevharness.config import LEARNED, Calibration
-from jevharness.conversation import Conversation
+from jevharness.conversation import Conversation, digest
 from jevharness.deciders.learned.chooser import Chooser
 from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.exact import Licence
@@ -20,6 +21,10 @@ from jevharness.retrieval.usage import Usage
 FORMAT = 1
 
 
+def task_mark(task: str) -> str:
+    return digest(task)[:8]
+
+
 class Standing(BaseModel):
     profile: Profile
     habits: Habits
@@ -27,6 +32,7 @@ class Standing(BaseModel):
     deciders: str = f"{LEARNED} {LEARNED}"
     """The signatures of the tool's and the argument's deciders, for which the evidence holds."""
     licences: dict[str, Licence] = {}
+    id: str = Field(default_factory=lambda: secrets.token_hex(6))
 
     def rung(self, wanted: Calibration) -> Rung | None:
         """None unless the evidence meets the bound as it is configured now."""
@@ -39,6 +45,13 @@ class Agent(BaseModel):
     standings: list[Standing]
     exact: LearnedDecider | None = None
     """For the opted-in writes and the end of a task."""
+    id: str = Field(default_factory=lambda: secrets.token_hex(6))
+    trained_on: set[str] = set()
+    """The marks of its tasks, so that a later model is compared with it on others."""
+
+    def scope(self, standing: Standing) -> str:
+        """What an alarm demotes. It stays the same through promotions and rollbacks."""
+        return f"{self.id} {standing.id}"
 
 
 class PointModel(BaseModel):
@@ -46,6 +59,8 @@ class PointModel(BaseModel):
     """Its signature."""
     chooser: Chooser | None
     evidence: PointEvidence
+    id: str = Field(default_factory=lambda: secrets.token_hex(6))
+    trained_on: set[str] = set()
 
 
 class Match(NamedTuple):

@@ -11,7 +11,7 @@ from jevharness.deciding import Deciding
 from jevharness.failures import Failures
 from jevharness.guarding import Guards, is_guarded
 from jevharness.habits import Habits
-from jevharness.home.records import Step
+from jevharness.home.steps import Step
 from jevharness.installation import Installation
 from jevharness.narrowing.narrower import Narrower
 from jevharness.providers import Providers
@@ -19,7 +19,7 @@ from jevharness.reasons import Reason
 from jevharness.steering import route, steer_tools
 from jevharness.verdict import Trial, Verdict
 
-_UNSTEERED = (Reason.OFF, Reason.CONTROL, Reason.OTHER_AGENT, Reason.VETOED)
+_UNSTEERED = (Reason.OFF, Reason.CONTROL, Reason.DEMOTED, Reason.OTHER_AGENT, Reason.VETOED)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ import logging
 from collections.abc import Iterator
 
 from jevharness.home import Home
-from jevharness.home.records import Records
+from jevharness.home.database import Database
+from jevharness.home.episodes import each_episode
+from jevharness.home.state import note, set_note
 from jevharness.installation import Installation
 from jevharness.model import Agent, Model
 from jevharness.points.proposing import signature_of
@@ -16,23 +18,27 @@ LOOKS = (20, 40, 80, 160, 320, 640)
 """A profile is tested when it has this many fresh episodes. The looks share the risk between them."""
 SHARES = (0.3, 0.25, 0.2, 0.1, 0.1, 0.05)
 MAX_EPISODES = 2000
+_FRESH = "unproven = 1 AND started >= ?"
 
 logger = logging.getLogger("jevharness")
 
 
-def promote(home: Home, installed: Installation, records: Records, model: Model) -> None:
+def promote(home: Home, installed: Installation, database: Database, model: Model) -> None:
     """Install a new version of the model if a profile has earned it. Runs on the journal's thread."""
     config = installed.config
-    count, key = records.count_unproven(model.learned_at), f"looked {model.learned_at}"
-    looked = int(records.note(key) or 0)
+    count, key = (
+        database.one(f"SELECT count(*) FROM episodes WHERE {_FRESH}", model.learned_at),
+        f"looked {model.learned_at}",
+    )
+    looked = int(note(database, key))
     if count < max(LOOKS[0], looked + max(5, looked // 5)):
         return
-    records.set_note(key, str(count))
+    set_note(database, key, count)
     from jevharness.certify import certify  # SciPy is slow to import, and most processes never get here.
 
     agents = [agent.model_copy(update={"standings": list(agent.standings)}) for agent in model.agents]
     promoted = False
-    for agent, (profile, episodes) in _waiting(model.model_copy(update={"agents": agents}), installed, records):
+    for agent, (profile, episodes) in _waiting(model.model_copy(update={"agents": agents}), installed, database):
         look = sum(size <= len(episodes) for size in LOOKS) - 1
         risk = config.calibration.risk * SHARES[look]
         cohort, decider = (profile, episodes[: LOOKS[look]]), agent.decider
@@ -45,10 +51,10 @@ def promote(home: Home, installed: Installation, records: Records, model: Model)
         logger.info("A profile met the bound in shadow and is now live, as model %d.", version)
 
 
-def _waiting(model: Model, installed: Installation, records: Records) -> Iterator[tuple[Agent, Cohort]]:
+def _waiting(model: Model, installed: Installation, database: Database) -> Iterator[tuple[Agent, Cohort]]:
     config, signature = installed.config, signature_of(installed.config.points, installed.deciders)
     fresh = []
-    for episode in records.episodes(MAX_EPISODES, unproven_since=model.learned_at):
+    for episode in each_episode(database, MAX_EPISODES, _FRESH, model.learned_at):
         match = model.match(episode.conversation, config.calibration)
         proven = match and not match.differences and match.standing.rung(config.calibration)
         if match and not episode.has_local_steps and not (proven and match.standing.deciders == signature):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,11 +10,10 @@ from jevharness.config import Config
 from jevharness.conversation import Conversation
 from jevharness.failures import Failures
 from jevharness.home.journal import Journal
+from jevharness.home.state import add_refusal
 from jevharness.reasons import Reason
 from jevharness.wire.format import Format
 from jevharness.wire.rules import demands
-
-RECHECK_SECONDS = 1.0
 
 _NOT_OURS = re.compile(
     r"context.{0,10}(?:length|window)|too long|too many tokens|max_(?:\w+_)?tokens|content.(?:filter|policy)"
@@ -31,8 +29,7 @@ def may_be_our_fault(error: Any) -> bool:
 class Providers:
     def __init__(self, journal: Journal, failures: Failures) -> None:
         self._journal, self._failures = journal, failures
-        self._refusing: frozenset[str] = frozenset()
-        self._checked = float("-inf")
+        self._unwritten: set[str] = set()
 
     def outgoing(
         self, request: Mapping[str, Any], format: Format, conversation: Conversation, served_at: str
@@ -58,12 +55,10 @@ class Providers:
         self._failures.warn_once(
             f"refused {llm}", f"{llm} rejected a local step, so it gets no more until the next `jevharness learn`."
         )
-        self._journal.write_now(lambda records: records.add_refusal(llm))
-        self._refusing |= {llm}
+        if self._journal.write_now(lambda database: add_refusal(database, llm)):
+            self._journal.setbacks(refresh=True)
+        else:
+            self._unwritten.add(llm)
 
     def _refuses(self, llm: str) -> bool:
-        if time.monotonic() > self._checked + RECHECK_SECONDS:
-            self._checked = time.monotonic()
-            stored = self._journal.read(lambda records: records.refusals())
-            self._refusing = self._refusing if stored is None else frozenset(stored)
-        return llm in self._refusing
+        return llm in self._unwritten or llm in self._journal.setbacks().refusing

@@ -10,6 +10,9 @@ class Reason(StrEnum):
     OTHER_AGENT = "other_agent"
     SHADOW = "shadow"
     UNPROVEN = "unproven"
+    DEMOTED = "demoted"
+    TOO_LARGE = "too_large"
+    REDACTED_CHAIN = "redacted_chain"
     CONTROL = "control"
     REQUEST_FORBIDS = "request_forbids"
     PROVIDER_RULE = "provider_rule"
@@ -34,3 +37,40 @@ class Reason(StrEnum):
     NOTHING_PROPOSED = "nothing_proposed"
     VETOED = "vetoed"
     FAILURE = "failure"
+
+
+MEANINGS = {
+    Reason.ACCEPTED: "sure enough, and allowed",
+    Reason.OFF: "jevharness is switched off",
+    Reason.NO_MODEL: "no model is installed",
+    Reason.OTHER_AGENT: "the model does not know these tools",
+    Reason.SHADOW: "shadow mode only records",
+    Reason.UNPROVEN: "this profile does not meet the bound yet",
+    Reason.DEMOTED: "drift has put this in shadow",
+    Reason.TOO_LARGE: "the request is over the size limit",
+    Reason.REDACTED_CHAIN: "a stored response cannot be continued from redacted text",
+    Reason.CONTROL: "the episode is in the control group",
+    Reason.REQUEST_FORBIDS: "a local reply would not obey the request",
+    Reason.PROVIDER_RULE: "a rule of the provider's forbids a local step",
+    Reason.PROVIDER_REFUSED: "this LLM has rejected a local step before",
+    Reason.UNKNOWN_CHAIN: "the conversation began outside this journal",
+    Reason.NOT_OUR_TURN: "the history ends with the assistant, or a call has no result",
+    Reason.STEP_LIMIT: "the limit on local steps was reached",
+    Reason.NO_CANDIDATE: "there was no likely candidate",
+    Reason.NOT_CALIBRATED: "no threshold is proven for this",
+    Reason.TOOL_UNSURE: "not sure enough of the tool",
+    Reason.ARGUMENT_UNSURE: "not sure enough of the arguments",
+    Reason.NOT_READ_ONLY: "the tool is not declared read-only",
+    Reason.ASKS_FIRST: "the agent usually speaks to the user first",
+    Reason.REPEAT: "the call was made already",
+    Reason.OUT_OF_ORDER: "a tool that nearly always comes first has not succeeded yet",
+    Reason.UNTRUSTED_VALUE: "an argument is a URL, command or query that the user did not write",
+    Reason.SCHEMA: "the arguments do not fit the schema",
+    Reason.NO_ROOM: "a better call took the reply's only place",
+    Reason.UNSURE: "not sure enough",
+    Reason.APPROVED: "the guard approved",
+    Reason.REJECTED: "the guard rejected it",
+    Reason.NOTHING_PROPOSED: "the guard was given nothing to judge",
+    Reason.VETOED: "a hook vetoed it",
+    Reason.FAILURE: "jevharness or its decider failed",
+}

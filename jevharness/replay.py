@@ -10,15 +10,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
+from jevharness.calibration.bound import ratio_margin
 from jevharness.calibration.evidence import Rung, Tally, ToolTally
 from jevharness.conversation import Call, CallKey, Episode, Message, new_local_id
 from jevharness.deciders import Decider, Proposal
 from jevharness.step import Policy, Thresholds, obstacle, rule
+from jevharness.tokens import CACHED_PRICE, CHARACTERS_PER_TOKEN, OUTPUT_PRICE
 
-CHARACTERS_PER_TOKEN = 4
-OUTPUT_PRICE = 4
-CACHED_PRICE = 0.1
-
+_BY_TASK = ("local_calls", "wasted", "steps", "llm_calls", "cost_alone", "cost", "cached_cost_alone", "cached_cost")
 _LOCAL_ID = new_local_id()
 
 
@@ -37,17 +36,17 @@ class Replay:
         policy = replace(policy, thresholds=Thresholds(rung))
         tally = Tally(episodes=len(self._recordings))
         tools: defaultdict[str, ToolTally] = defaultdict(ToolTally)
-        tasks: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+        tasks: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(_BY_TASK))
         for recording in self._recordings:
-            calls, wasted = tally.local_calls, tally.wasted
+            before = [getattr(tally, name) for name in _BY_TASK]
             recording.play(policy, tally, tools)
-            cluster = tasks[recording.episode.task]
-            cluster[0] += tally.local_calls - calls
-            cluster[1] += tally.wasted - wasted
-            tally.outcomes.append((tally.wasted > wasted, recording.episode.success))
-        tally.tools = dict(sorted(tools.items()))
-        tally.clusters = [(calls, wasted) for calls, wasted in tasks.values()]
-        tally.tasks = len(tasks)
+            totals = tasks[recording.episode.task]
+            totals[:] = (t + getattr(tally, name) - b for t, name, b in zip(totals, _BY_TASK, before, strict=True))
+            tally.outcomes.append((tally.wasted > before[1], recording.episode.success))
+        tally.tools, tally.tasks = dict(sorted(tools.items())), len(tasks)
+        tally.clusters = [(int(calls), int(wasted)) for calls, wasted, *_ in tasks.values()]
+        calls, cost, cached = (ratio_margin([(row[i], row[i + 1]) for row in tasks.values()]) for i in (2, 4, 6))
+        tally.margins = calls, cost, cached
         return tally
 
 

@@ -15,7 +15,7 @@ from jevharness.installation import Installation
 from jevharness.points.calls import tool_options
 from jevharness.points.modes import Decision
 from jevharness.prices import cached_price, price_of
-from jevharness.replay import CHARACTERS_PER_TOKEN, OUTPUT_PRICE
+from jevharness.tokens import CHARACTERS_PER_TOKEN, OUTPUT_PRICE
 from jevharness.verdict import Verdict
 from jevharness.wire.format import parse_tool
 from jevharness.wire.rules import demands
@@ -96,19 +96,17 @@ def _switch_pays(verdict: Verdict, conversation: Conversation, config: Config) -
         strong, cheap = UNKNOWN_PRICES
     # What is new in this prompt, the strong model pays for either now or in its next one.
     staying = cached_price(strong) if _is_cached(verdict, conversation) else strong.input
-    return _prompt_tokens(conversation) * (cheap.input - staying) < REPLY_TOKENS * (strong.output - cheap.output)
+    return conversation.size / CHARACTERS_PER_TOKEN * (cheap.input - staying) < REPLY_TOKENS * (
+        strong.output - cheap.output
+    )
 
 
 def _is_cached(verdict: Verdict, conversation: Conversation) -> bool:
-    if _prompt_tokens(conversation) < MIN_CACHED_TOKENS:
+    if conversation.size / CHARACTERS_PER_TOKEN < MIN_CACHED_TOKENS:
         return False
     # Claude caches only where the request says so. The others do it by themselves.
     marks_needed = verdict.format.name == "anthropic" or "claude" in conversation.llm
     return not marks_needed or b'"cache_control"' in orjson.dumps(dict(verdict.request), default=repr)
-
-
-def _prompt_tokens(conversation: Conversation) -> float:
-    return (len(conversation.system) + conversation.tools.size) / CHARACTERS_PER_TOKEN + _tokens(conversation.messages)
 
 
 def _tokens(messages: Any) -> float:

@@ -43,6 +43,7 @@ class Policy:
     thresholds: Thresholds
     max_local_steps: int
     habits: Habits = field(default_factory=Habits)
+    demoted: frozenset[str] = frozenset()
 
 
 class Ruling(NamedTuple):
@@ -92,6 +93,8 @@ def _objection(
         return Reason.REQUEST_FORBIDS
     if tool.name not in policy.permitted:
         return Reason.NOT_READ_ONLY
+    if tool.name in policy.demoted:
+        return Reason.DEMOTED
     if proposal.asks_first > USUALLY or tool.name in policy.habits.asks_first:
         return Reason.ASKS_FIRST
     key = proposal.key

@@ -9,7 +9,8 @@ from typing import Any
 import orjson
 
 from jevharness.conversation import Json
-from jevharness.home.records import Link, Step
+from jevharness.home.state import Link
+from jevharness.home.steps import Step
 from jevharness.narrowing.exchange import Exchange
 from jevharness.reasons import Reason
 from jevharness.wire.format import Format

@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("JEVHARNESS", "JEVHARNESS_HOME"):
+    for name in ("JEVHARNESS", "JEVHARNESS_HOME", "JEVHARNESS_JOURNAL"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -28,6 +28,24 @@ def learned(tmp_path_factory):
 def home(learned, tmp_path):
     """A home with a live model of the library's agent."""
     return shutil.copytree(learned, tmp_path / "home")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from postgres import Postgres, find_programs
+
+    if not (programs := find_programs()):
+        pytest.skip("needs PostgreSQL's programs")
+    server = Postgres(programs)
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either_journal(request, isolated, monkeypatch):
+    if request.param == "postgres":
+        monkeypatch.setenv("JEVHARNESS_JOURNAL", request.getfixturevalue("postgres").new_database())
+    return request.param
 
 
 @pytest.fixture

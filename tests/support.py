@@ -1,6 +1,7 @@
 """Logs, requests and commands that the tests share. Every LLM here is a script."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -121,6 +122,11 @@ def play(harness, messages, **changes):
 
 
 def rows(home, query):
+    if url := os.environ.get("JEVHARNESS_JOURNAL"):
+        import psycopg
+
+        with psycopg.connect(url, options="-c search_path=jevharness", row_factory=psycopg.rows.dict_row) as connection:
+            return connection.execute(query).fetchall()
     with closing(sqlite3.connect(home / "journal.db")) as connection:
         connection.row_factory = sqlite3.Row
         return [dict(row) for row in connection.execute(query)]

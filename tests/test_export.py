@@ -6,7 +6,8 @@ import pytest
 from support import TOOLS, completion, episode, play, request, run, run_json, says, user
 
 from jevharness import Harness
-from jevharness.home.records import open_records
+from jevharness.home.database import opened
+from jevharness.home.episodes import each_episode
 from jevharness.importers import read_logs
 
 JOURNAL = Path(".jevharness/journal.db")
@@ -33,8 +34,8 @@ def test_an_export_reads_back_as_the_journals_episodes():
     harness.flush()
     assert run("export", "-o", "out.jsonl").stderr == "Wrote 213 episodes to out.jsonl.\n"
     exported = read_logs([Path("out.jsonl")], None, pytest.fail).episodes
-    with open_records(JOURNAL) as records:
-        assert exported == records.episodes(1000)
+    with opened(JOURNAL) as database:
+        assert exported == list(each_episode(database))
     assert (exported[0].start, exported[0].conversation.tools["find_member"].read_only_hint) == (3, True)
     assert exported[0].conversation.output and exported[2].conversation.messages[2].flagged
 
@@ -58,8 +59,8 @@ def test_the_file_is_private_even_if_it_replaces_one_that_was_not():
 
 def test_a_failed_export_leaves_the_old_file_and_no_draft():
     record(1)
-    with open_records(JOURNAL) as records:
-        records.connection.execute("DROP TABLE histories")
+    with opened(JOURNAL) as database:
+        database.run("DROP TABLE histories")
     Path("out.jsonl").write_text("old")
     assert run("export", "-o", "out.jsonl").exit_code == 1
     assert (Path("out.jsonl").read_text(), sorted(os.listdir())) == ("old", [".jevharness", "out.jsonl"])

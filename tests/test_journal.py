@@ -1,11 +1,17 @@
+import asyncio
 import json
 import multiprocessing
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import completion, episode, play, request, rows, run_json, says, user
+from dialects import to_items, to_responses
+from support import completion, episode, play, request, rows, run, run_json, says, user
 
 from jevharness import Harness
+
+pytestmark = pytest.mark.usefixtures("either_journal")
 
 
 def test_a_step_holds_the_answer_the_reason_usage_time_and_the_configuration(home):
@@ -92,3 +98,119 @@ def test_another_replica_keeps_an_episode_in_the_control_group(home):
     first.after_llm(first.before_llm(request(2)), completion(episode(900)[2]))
     first.flush()
     assert Harness(home, settings).before_llm(request(4)).reason == "control"
+
+
+def test_threads_and_async_tasks_lose_no_step_and_mix_none(tmp_path):
+    harness = Harness(tmp_path / "home")
+
+    async def converse(n):
+        for upto in (2, 4, 6, 8, 10):
+            verdict = await harness.abefore_llm(request(upto, who=n))
+            await asyncio.sleep(0)
+            harness.after_llm(verdict, completion(episode(n)[upto]))
+
+    async def many(start):
+        await asyncio.gather(*map(converse, range(start, start + 10)))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda start: asyncio.run(many(start)), range(0, 40, 10)))
+    harness.flush()
+    assert rows(tmp_path / "home", "SELECT count(*) AS n FROM steps GROUP BY episode") == [{"n": 5}] * 40
+
+
+@pytest.mark.parametrize("order", [(2, 0, 1, 3, 4), (4, 3, 2, 1, 0), (0, 3, 1, 4, 2), (1, 4, 0, 2, 3)])
+def test_an_episode_served_by_several_replicas_is_one_whichever_writes_first(tmp_path, order):
+    replicas = [Harness(tmp_path / "home") for _ in range(5)]
+    verdicts = [replica.before_llm(request(2 + 2 * i, who=1)) for i, replica in enumerate(replicas)]
+    for i in order:
+        replicas[i].after_llm(verdicts[i], completion(episode(1)[2 + 2 * i]))
+        replicas[i].flush()
+    assert rows(tmp_path / "home", "SELECT start FROM episodes") == [{"start": 1}]
+    assert run_json("explain", "last", "--home", tmp_path / "home")[0]["steps"] == 5
+
+
+def test_odd_text_costs_no_step(tmp_path):
+    harness = Harness(tmp_path / "home")
+    with harness.episode("a\0b %s \ud83d"):
+        play(harness, [user("nul \0, half \ud83d, 100% ?"), says("ok")], model="m\0")
+    harness.flush()
+    assert (
+        json.loads(run("export", "--home", tmp_path / "home").stdout)["messages"][0]["content"]
+        == "nul \0, half \ud83d, 100% ?"
+    )
+
+
+TABLES = "texts histories episodes steps links turns decisions labels outcomes".split()
+
+
+def everything(home):
+    files = b"".join(path.read_bytes() for path in home.glob("journal*"))
+    return str([rows(home, f"SELECT * FROM {table}") for table in TABLES]) + str(files)
+
+
+def eventful(harness, n):
+    """An episode that leaves text in every table that holds any."""
+    with harness.episode(f"ticket-{n}") as named:
+        first = harness.before_llm(to_responses(request(2, who=n))).reply
+        result = to_items([episode(n)[3] | {"tool_call_id": first["output"][0]["call_id"]}]) if first else None
+        harness.before_llm(
+            to_responses(request()) | {"input": result, "previous_response_id": first["id"]}
+        ) if first else None
+        play(harness, episode(n))
+        harness.label(
+            harness.decide("action", f"reader{n}@example.org", [f"mail reader{n}", "wait"]), f"mail reader{n}"
+        )
+        named.outcome(success=True)
+    harness.flush()
+
+
+def test_deleting_an_episode_really_deletes_its_text_and_nothing_else(home):
+    harness = Harness(home)
+    for n in (701, 702):
+        eventful(harness, n)
+    kept = run_json("explain", "ticket-702", "--home", home)
+    assert run("prune", "--episode", "ticket-701", "--home", home).exit_code == 0
+    assert not any(trace in everything(home) for trace in ("reader701", "M10701", "L-50701", "ticket-701"))
+    assert run_json("explain", "ticket-702", "--home", home) == kept
+    assert run("prune", "--episode", "ticket-701", "--home", home).exit_code == 1
+
+
+def test_prune_keeps_what_is_recent_and_can_empty_the_journal(home):
+    eventful(Harness(home), 701)
+    assert run_json("prune", "--home", home) == {"deleted": 0}
+    assert run_json("prune", "--days", 0, "--home", home) == {"deleted": 2}
+    assert [rows(home, f"SELECT * FROM {table}") for table in TABLES] == [[]] * len(TABLES)
+
+
+def test_old_episodes_go_by_themselves(home, monkeypatch):
+    now = time.time()
+    with monkeypatch.context() as patched:
+        patched.setattr(time, "time", lambda: now - 91 * 86_400)
+        eventful(Harness(home), 701)
+    eventful(Harness(home), 702)
+    assert rows(home, "SELECT DISTINCT name FROM episodes") == [{"name": "ticket-702"}]
+
+
+def hide_readers(text):
+    return text.replace("reader", "someone")
+
+
+@pytest.mark.parametrize("how", ["argument", "setting"])
+def test_a_redaction_hook_sees_every_text_and_changes_no_verdict(home, how):
+    settings = {
+        "tools": {"read_only": ["get_*", "find_*"]},
+        "control": 0,
+        "journal": {"redact": "test_journal:hide_readers"},
+    }
+    harness = Harness(home, redact=hide_readers) if how == "argument" else Harness(home, settings)
+    eventful(harness, 701)
+    assert "reader" not in everything(home) and "someone701" in everything(home)
+    assert rows(home, "SELECT sum(local) AS n FROM steps") == [{"n": 3}]
+
+
+def test_if_the_redaction_hook_fails_nothing_is_stored_and_that_is_shown(home, caplog):
+    harness = Harness(home, redact=lambda text: int(text))
+    assert sum(verdict.local for verdict in play(harness, episode(701))) == 3
+    harness.flush()
+    assert "reader" not in everything(home) + caplog.text
+    assert run_json("status", "--home", home)["dropped"] == 5

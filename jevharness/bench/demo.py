@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Callable
 
@@ -16,7 +17,8 @@ from jevharness.gym.shop import READ_ONLY
 from jevharness.gym.tasks import make_task
 from jevharness.harness import Harness
 from jevharness.home import Home
-from jevharness.home.records import open_records
+from jevharness.home.database import opened
+from jevharness.home.episodes import each_episode
 from jevharness.learning.findings import percent
 from jevharness.learning.learn import learn
 from jevharness.learning.suggestions import tools_in
@@ -26,6 +28,8 @@ NEW_TASKS = 100
 
 
 def run_demo(seed: int, say: Callable[[str], None]) -> Json:
+    # The demo must not write to a real journal.
+    os.environ.pop("JEVHARNESS_JOURNAL", None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ScriptedLLM() as llm:
         home = Home(folder)
         harness = Harness(folder)
@@ -45,12 +49,12 @@ def run_demo(seed: int, say: Callable[[str], None]) -> Json:
 
         say(f"1. Recording {RECORDED_TASKS} tasks in a shop, with a scripted LLM behind a wrapped OpenAI client.")
         measure(wrapped, "record", RECORDED_TASKS)
-        if not home.journal.exists():
+        if not home.journal_file.exists():
             raise JevharnessError("Nothing was recorded. Unset JEVHARNESS and run the demo again.")
         say(f"2. Learning from the journal, with {' and '.join(READ_ONLY)} declared read-only.")
         home.set_read_only(list(READ_ONLY))
-        with open_records(home.journal) as records:
-            episodes = records.episodes(RECORDED_TASKS)
+        with opened(home.journal_file) as database:
+            episodes = list(each_episode(database))
         config = home.config()
         if model := learn(episodes, config.tools.permitted(tools_in(episodes)), config).model:
             home.models.install(model)

@@ -31,3 +31,13 @@ def waste_bound(clusters: Sequence[Cluster], risk: float, scale: float = 1.0) ->
     # spotless sample of whole tasks.
     whole_tasks = scale * calls**2 / sum(made**2 for made, _ in clusters)
     return max(bound, 1 - math.pow(risk, 1 / whole_tasks))
+
+
+def ratio_margin(pairs: Sequence[tuple[float, float]]) -> float:
+    """Half the 95% interval of sum(second) / sum(first), where each pair is one task's."""
+    whole = sum(first for first, _ in pairs)
+    if len(pairs) < 2 or not whole:
+        return 1.0
+    ratio = sum(second for _, second in pairs) / whole
+    variance = sum((second - ratio * first) ** 2 for first, second in pairs) * len(pairs) / (len(pairs) - 1)
+    return float(stdtrit(len(pairs) - 1, 0.975)) * math.sqrt(variance) / whole

@@ -42,6 +42,8 @@ class Tally(BaseModel):
     cached_cost_alone: float = 0
     cached_cost: float = 0
     tools: dict[str, ToolTally] = {}
+    margins: tuple[float, float, float] = (0, 0, 0)
+    """Half the 95% interval of the shares saved of LLM calls, of cost, and of cost with a cache."""
     clusters: list[tuple[int, int]] = Field(default=[], exclude=True)
     calls: list[tuple[float, bool]] = Field(default=[], exclude=True)
     """Each local call's confidence, and whether it was useful."""
@@ -53,8 +55,27 @@ class Tally(BaseModel):
         return self.wasted / max(self.local_calls, 1)
 
     @property
+    def accept_rate(self) -> float:
+        """The share of the loop's turns that were local."""
+        return 1 - self.llm_calls / self.turns if self.turns else 0.0
+
+    @property
     def calls_saved(self) -> float:
         return 1 - self.llm_calls / self.steps if self.steps else 0.0
+
+
+class CurvePoint(BaseModel):
+    rung: Rung
+    calls_saved: float
+    waste: float
+
+
+class Bin(BaseModel):
+    """Held-out local calls of about one confidence."""
+
+    confidence: float
+    useful: float
+    calls: int
 
 
 class Evidence(BaseModel):
@@ -66,6 +87,8 @@ class Evidence(BaseModel):
     max_waste: float
     risk: float
     rule: str = "bound"
+    curve: list[CurvePoint] = []
+    reliability: list[Bin] = []
     more_tasks: int | None = None
     """About how many more tasks would meet the bound; None if it is met, or if more of the same would not help."""
 

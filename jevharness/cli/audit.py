@@ -17,6 +17,14 @@ from jevharness.cli.terminal import say, say_json
 @options.read_only
 @options.tools
 @click.option("--max-tools", type=click.IntRange(1), metavar="N", help="The size of list to try for large catalogues.")
+@click.option(
+    "--html",
+    type=Path,
+    metavar="FILE",
+    is_flag=False,
+    flag_value="jevharness-audit.html",
+    help="Also write one HTML page.",
+)
 @options.home
 @options.as_json
 def audit(
@@ -24,6 +32,7 @@ def audit(
     read_only: tuple[str, ...],
     tools: Path | None,
     max_tools: int | None,
+    html: Path | None,
     home_path: Path | None,
     as_json: bool,
 ) -> None:
@@ -48,6 +57,13 @@ def audit(
     found["narrowing"] = audit_narrowing(large, config.retrieval, None) if large else None
     patterns = exact_patterns(suggested) if assumed else declared.read_only
     command = learn_command(logs, patterns, tools, home_path) if model or large else None
+    if html:
+        from jevharness.report.page import EPISODES_SHOWN, write_page
+        from jevharness.report.stories import imagined
+
+        stories = imagined(loaded.episodes[-EPISODES_SHOWN:], model, config) if model else []
+        write_page(html, model, config, stories, None, found["narrowing"])
+        say(f"Wrote {html}. It quotes conversations.", error=True)
     if as_json:
         say_json(found | {"read_only_assumed": assumed, "looks_read_only": suggested, "next_command": command})
         return

@@ -9,19 +9,13 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import click
 
 from jevharness.cli import options
 from jevharness.cli.terminal import counted, say
 from jevharness.errors import LogError
-
-if TYPE_CHECKING:
-    from jevharness.conversation import Episode
-    from jevharness.home.records import Records
-
-_PAGE = 200
 
 
 @click.command()
@@ -30,35 +24,21 @@ _PAGE = 200
 def export(output: Path | None, home_path: Path | None) -> None:
     """Write the journal as logs, an episode a line."""
     from jevharness.home import Home
-    from jevharness.home.records import open_records
+    from jevharness.home.episodes import each_episode
     from jevharness.importers.native import render_episode
 
     home = Home(home_path)
-    if not home.journal.exists():
-        raise LogError(f"{home.path} has no journal. Name another home with --home, or wrap() a client first.")
     path = None if output == Path("-") else output
-    if path and path.exists() and (not path.is_file() or path.samefile(home.journal)):
+    if path and path.exists() and (not path.is_file() or path.resolve() == home.journal_file.resolve()):
         raise LogError(f"{path} cannot be replaced by the export. Name another file, or leave out -o.")
     written = 0
-    with open_records(home.journal) as records, _private(path) if path else nullcontext(sys.stdout.buffer) as file:
-        for episode in _every_episode(records):
+    with options.journal_of(home) as database, _private(path) if path else nullcontext(sys.stdout.buffer) as file:
+        for episode in each_episode(database):
             file.write(json.dumps(render_episode(episode)).encode() + b"\n")
             written += 1
         file.flush()
     if path:
         say(f"Wrote {counted(written, 'episode')} to {path}.", error=True)
-
-
-def _every_episode(records: Records) -> Iterator[Episode]:
-    """Oldest first, from one snapshot, a page at a time: a temporary table hides the journal's from `records`."""
-    run = records.connection.execute
-    run("BEGIN")
-    run("CREATE TEMP TABLE episodes AS SELECT * FROM main.episodes WHERE 0")
-    rows = run("SELECT rowid FROM main.episodes ORDER BY started, rowid")
-    while page := rows.fetchmany(_PAGE):
-        run("DELETE FROM temp.episodes")
-        records.connection.executemany("INSERT INTO temp.episodes SELECT * FROM main.episodes WHERE rowid = ?", page)
-        yield from records.episodes(_PAGE)
 
 
 @contextmanager

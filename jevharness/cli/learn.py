@@ -17,24 +17,37 @@ from jevharness.cli.terminal import say, say_json
 @options.read_only
 @options.tools
 @options.home
+@click.option("--force", is_flag=True, help="Install even if the current model does better.")
 @options.as_json
 def learn(
-    logs: tuple[Path, ...], read_only: tuple[str, ...], tools: Path | None, home_path: Path | None, as_json: bool
+    logs: tuple[Path, ...],
+    read_only: tuple[str, ...],
+    tools: Path | None,
+    home_path: Path | None,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Train, calibrate and install a model.
 
     Without LOGS, the journal is read. --read-only replaces tools.read_only in the home's jevharness.yaml.
     """
+    from jevharness import drift
     from jevharness.config import Tools
     from jevharness.home import Home
-    from jevharness.home.records import open_records
+    from jevharness.home.state import forget_refusals
     from jevharness.learning.assembly import assemble, current_model, learn_the_rest
+    from jevharness.learning.comparison import regressions
     from jevharness.learning.findings import points
     from jevharness.learning.suggestions import suggest_read_only, tools_in
 
     home = Home(home_path)
     config = home.config()
-    loaded = options.load_episodes(logs, tools, home)
+    current = current_model(home)
+    with home.open_journal() as database:
+        alarms = drift.alarms(database, current) if database else []
+    # What the agent did before it drifted would teach the old behaviour again.
+    since = min((alarm["since"] for alarm in alarms if " " in alarm["scope"]), default=0)
+    loaded = options.load_episodes(logs, tools, home, since)
     home.create()
     known, suggested = tools_in(loaded.episodes), suggest_read_only(loaded.episodes)
     declared = Tools(read_only=list(read_only)) if read_only else config.tools
@@ -47,14 +60,19 @@ def learn(
             say(f"No tool in the logs matches {pattern!r}.", error=True)
 
     agents, found = study(loaded, suggested if undecided else declared.permitted(known), config)
-    rest = learn_the_rest(home, config, loaded.episodes)
-    model, found["points"] = assemble(agents, rest, current_model(home)), points(rest)
+    rest = learn_the_rest(home, config, loaded.episodes, None if force else current, alarms)
+    demoted = {alarm["scope"] for alarm in alarms}
+    worse = (
+        [*regressions(agents, current, loaded.episodes, config, demoted)] if agents and current and not force else []
+    )
+    model = assemble(None if worse else agents, rest, current, loaded.episodes)
+    found |= {"points": points(rest), "worse_than_current": worse}
     if declared.read_only != config.tools.read_only or not home.yaml.exists():
         home.set_read_only(declared.read_only)
     version = home.models.install(model) if model else None
-    if model and home.journal.exists():
-        with open_records(home.journal) as records:
-            records.forget_refusals()
+    with home.open_journal() as database:
+        if database and agents:
+            forget_refusals(database)
     writes = any(each["threshold"] for profile in found["profiles"] for each in profile["writes"].values())
     live = not config.shadow and (writes or (not undecided and any(each["calibrated"] for each in found["profiles"])))
     if as_json:
@@ -68,7 +86,9 @@ def learn(
         say(f"Removed from tools.read_only: {', '.join(withdrawn)}")
     if rest.usage:
         say("Learned which tools are needed together, for narrowing: jevharness.wrap(client, max_tools=20)")
-    if version is None:
+    if worse:
+        say(f"Kept the current decider. {' '.join(worse)} Use --force to replace it anyway.")
+    elif version is None:
         say("No model was installed.")
     elif not found["profiles"]:
         say(f"Installed model {version}.")

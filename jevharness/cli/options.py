@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from jevharness.errors import LogError
 
 if TYPE_CHECKING:
     from jevharness.home import Home
+    from jevharness.home.database import Database
     from jevharness.importers import Logs
 
 MAX_REPORTED = 20
@@ -30,16 +32,24 @@ read_only = click.option(
 )
 
 
-def load_episodes(paths: Sequence[Path], tools: Path | None, home: Home) -> Logs:
+@contextmanager
+def journal_of(
+    home: Home, cure: str = "Name another home with --home, or wrap() a client first."
+) -> Iterator[Database]:
+    with home.open_journal() as database:
+        if database is None:
+            raise LogError(f"{home.path} has no journal. {cure}")
+        yield database
+
+
+def load_episodes(paths: Sequence[Path], tools: Path | None, home: Home, since: float = 0) -> Logs:
     """From the logs, or from the journal if none are named."""
-    from jevharness.home.records import open_records
+    from jevharness.home.episodes import each_episode
     from jevharness.importers import Logs, read_logs
 
     if not paths:
-        if not home.journal.exists():
-            raise LogError(f"No logs were named and {home.path} has no journal. Name logs, or wrap() a client first.")
-        with open_records(home.journal) as records:
-            return Logs(records.episodes(MAX_FROM_JOURNAL))
+        with journal_of(home, "Name logs, or wrap() a client first.") as database:
+            return Logs([*each_episode(database, MAX_FROM_JOURNAL, "started >= ?", since)])
     reported = count()
 
     def report(problem: str) -> None:

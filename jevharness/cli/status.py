@@ -12,18 +12,35 @@ from jevharness.cli import options
 from jevharness.cli.findings import say_points, say_profile
 from jevharness.cli.terminal import counted, say, say_json, say_table
 
+DEMOTED = 3
+
 
 @click.command()
 @options.home
 @options.as_json
 def status(home_path: Path | None, as_json: bool) -> None:
-    """Show the installed model and what the journal holds."""
+    """Show the model, any alarms and the journal's counts.
+
+    Exits with 3 if drift has demoted anything.
+    """
     found = _status(home_path)
-    if as_json:
-        say_json(found)
-        return
+    say_json(found) if as_json else _say_status(found)
+    if found["alarms"]:
+        raise click.exceptions.Exit(DEMOTED)
+
+
+def _say_status(found: dict[str, Any]) -> None:
     say(f"Home: {found['home']}")
     say(f"Mode: {found['mode']}. {found['why']}")
+    for alarm in found["alarms"]:
+        say(f"  {alarm['what']}: {alarm['signal']} {alarm['evidence']}")
+    if found["alarms"]:
+        say("  Once fresh episodes are recorded, run `jevharness learn`. It learns from those since the change.")
+    for parts, steps in (found["journal"] or {}).get("changed", {}).items():
+        say(f"The {parts} changed since `learn`: {counted(steps, 'step')} in the last day went to the LLM for that.")
+        say("  That profile goes live by itself once new episodes meet the bound, or run `jevharness learn`.")
+    if found["dropped"]:
+        say(f"{found['dropped']:,} entries could not be written to the journal. Check its disk or server.")
     if found["model"]:
         say(f"Model {found['model']}, learned {found['learned_at']}")
         say(f"May call locally: {', '.join(found['read_only']) or 'nothing'}")
@@ -37,6 +54,12 @@ def status(home_path: Path | None, as_json: bool) -> None:
         return
     steps = counted(journal["steps"], "step")
     say(f"Journal: {counted(journal['episodes'], 'episode')}, {steps}, {journal['local_steps']:,} answered locally")
+    compared = journal["comparison"]
+    if calls := compared["measures"].get("llm_calls"):
+        against = counted(compared["control_episodes"], "control episode")
+        say(f"Measured against {against}: {calls['saved']:.1%} (± {calls['margin']:.1%}) of LLM calls saved")
+    if compared["episodes"]:
+        say(f"Task success against the control group: {compared['success']['verdict']}")
     if (narrowing := journal["narrowing"])["steps"]:
         say(
             f"Narrowing: in {narrowing['missed']:,} of {counted(narrowing['steps'], 'step')} the LLM needed a tool "
@@ -50,11 +73,12 @@ def status(home_path: Path | None, as_json: bool) -> None:
 
 
 def _status(home_path: Path | None) -> dict[str, Any]:
+    from jevharness import drift
     from jevharness.config import switch
     from jevharness.home import Home
-    from jevharness.home.decisions import counts
-    from jevharness.home.records import open_records
+    from jevharness.home.episodes import summary
     from jevharness.learning.findings import points, profiles
+    from jevharness.report.live import compare
 
     home = Home(home_path)
     config, version = home.config(), home.models.current()
@@ -65,7 +89,17 @@ def _status(home_path: Path | None) -> dict[str, Any]:
     )
     overridden = None not in config.points.overrides
     proven = any((profile["calibrated"] or overridden) and profile["has_schemas"] for profile in described)
+    journal, alarms = None, []
+    with home.open_journal() as database:
+        if database and model:
+            drift.watch(database, model, config.calibration)
+        if database:
+            journal, alarms = (
+                summary(database) | {"comparison": compare(database, config)},
+                drift.alarms(database, model),
+            )
     modes = (
+        (bool(alarms), "demoted", "Drift has put the following in shadow."),
         (switch() == "off", "off", "JEVHARNESS=off is set."),
         (not described, "recording", "No decider is installed; run `jevharness learn`."),
         (switch() == "shadow", "shadow", "JEVHARNESS=shadow is set."),
@@ -75,10 +109,6 @@ def _status(home_path: Path | None) -> dict[str, Any]:
         (True, "live", "Sure lookups are answered locally."),
     )
     mode, why = next((mode, why) for holds, mode, why in modes if holds)
-    journal = None
-    if home.journal.exists():
-        with open_records(home.journal) as records:
-            journal = records.summary() | {"decisions": counts(records)}
     return {
         "home": str(home.path),
         "mode": mode,
@@ -89,5 +119,7 @@ def _status(home_path: Path | None) -> dict[str, Any]:
         "read_only": sorted(permitted),
         "profiles": described,
         "points": points(model),
+        "alarms": alarms,
+        "dropped": home.dropped(),
         "journal": journal,
     }

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from jevharness.deciders import Decider
     from jevharness.harness import Harness
     from jevharness.home import ConfigSource, PathLike
+    from jevharness.home.redaction import Redact
     from jevharness.narrowing.indexes import MakeIndex
 
 Client = TypeVar("Client")
@@ -27,6 +28,7 @@ def wrap(
     decider: Decider | None = None,
     max_tools: int | None = None,
     index: MakeIndex | None = None,
+    redact: Redact | None = None,
     harness: Harness | None = None,
 ) -> Client:
     """A client of the same type, whose routine steps are answered locally once a model is installed.
@@ -40,10 +42,10 @@ def wrap(
     if family is None:
         kind = f"{type(client).__module__}.{type(client).__qualname__}"
         raise TypeError(f"jevharness cannot wrap a {kind}. {SUPPORTED}")
-    given = any(setting is not None for setting in (home, config, decider, max_tools, index))
+    given = any(setting is not None for setting in (home, config, decider, max_tools, index, redact))
     if harness and given:
         raise TypeError("Pass either a harness, or the settings to make one from.")
     if not harness and not given and family.is_wrapped(client):
         return client
-    harness = harness or Harness(home, config, decider=decider, max_tools=max_tools, index=index)
+    harness = harness or Harness(home, config, decider=decider, max_tools=max_tools, index=index, redact=redact)
     return cast(Client, family.wrap_client(client, harness))

@@ -208,6 +208,13 @@ class Price(Section):
     cached: float | None = Field(default=None, ge=0)
 
 
+class JournalSettings(Section):
+    url: str = Field(default="", exclude=True, repr=False)
+    retention_days: float = Field(default=90, ge=0)
+    """0 keeps everything."""
+    redact: str = ""
+
+
 class Config(Section):
     tools: Tools = Tools()
     points: Points = Points()
@@ -216,6 +223,7 @@ class Config(Section):
     limits: Limits = Limits()
     providers: Providers = Providers()
     retrieval: Retrieval = Retrieval()
+    journal: JournalSettings = JournalSettings()
     deciders: dict[str, Backend] = {}
     prices: dict[str, Price] = {}
 

@@ -18,9 +18,10 @@ class Deadline:
         self.seconds = seconds
         self._slots = threading.Semaphore(MAX_RUNNING)
 
-    def run(self, work: Callable[[], Result]) -> Result:
+    def run(self, work: Callable[[], Result], seconds: float | None = None) -> Result:
+        seconds = seconds or self.seconds
         if not self._slots.acquire(blocking=False):
-            raise TimeoutError(f"{MAX_RUNNING} earlier decisions have not returned")
+            raise TimeoutError(f"{MAX_RUNNING} earlier calls have not returned")
         result: Future[Result] = Future()
 
         def settle() -> None:
@@ -34,6 +35,6 @@ class Deadline:
         # A daemon thread, since a pool's threads would keep the process alive for as long as a decider hangs.
         threading.Thread(target=copy_context().run, args=(settle,), daemon=True).start()
         try:
-            return result.result(self.seconds)
+            return result.result(seconds)
         except TimeoutError:
-            raise TimeoutError(f"the decider took over {self.seconds * 1000:g} ms") from None
+            raise TimeoutError(f"no answer within {seconds * 1000:g} ms") from None

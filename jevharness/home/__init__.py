@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from jevharness.config import Config
 from jevharness.config.file import load_config, with_read_only
-from jevharness.errors import HomeError
+from jevharness.errors import ConfigError, HomeError
+from jevharness.home.database import Database, Location, opened
 from jevharness.home.files import write_atomically
 from jevharness.home.models import Models
 
 PathLike = str | os.PathLike[str]
 ConfigSource = PathLike | Mapping[str, Any] | None
 
-_OURS = {"jevharness.yaml", ".gitignore", "models", "vectors", "journal.db", "journal.db-wal", "journal.db-shm"}
+_OURS = {
+    "jevharness.yaml",
+    ".gitignore",
+    "models",
+    "vectors",
+    "journal.db",
+    "journal.db-wal",
+    "journal.db-shm",
+    "dropped",
+}
 
 
 class Home:
     def __init__(self, path: PathLike | None = None, config: ConfigSource = None, max_tools: int | None = None) -> None:
         self.path = Path(path or os.environ.get("JEVHARNESS_HOME") or ".jevharness").expanduser().absolute()
-        self.journal = self.path / "journal.db"
+        self.journal_file = self.path / "journal.db"
         self.vectors = self.path / "vectors"
         self._max_tools = load_config({"retrieval": {"max_tools": max_tools}}).retrieval.max_tools
         self.models = Models(self.path / "models")
@@ -42,7 +53,7 @@ class Home:
                 self.path.chmod(0o700)
                 write_atomically(ignore, b"*\n!jevharness.yaml\n")
             else:
-                write_atomically(ignore, b"/journal.db*\n/models/\n/vectors/\n")
+                write_atomically(ignore, b"/journal.db*\n/models/\n/vectors/\n/dropped\n")
         except OSError as error:
             raise HomeError(f"Cannot write to {self.path}: {error.strerror}. Choose another home.") from None
 
@@ -58,6 +69,29 @@ class Home:
         if self._settings is not None:
             return load_config(self._settings)
         return load_config(self.yaml) if self._named or self.yaml.exists() else Config()
+
+    def journal(self, config: Config) -> Location:
+        url = os.environ.get("JEVHARNESS_JOURNAL") or config.journal.url
+        if url and not url.startswith(("postgresql://", "postgres://")):
+            raise ConfigError("The journal's URL must start with postgresql://. Leave it out for SQLite.")
+        return url or self.journal_file
+
+    @contextmanager
+    def open_journal(self) -> Iterator[Database | None]:
+        """None if nothing has been recorded here."""
+        location = self.journal(self.config())
+        missing = isinstance(location, Path) and not location.exists()
+        with nullcontext() if missing else opened(location) as database:
+            yield database
+
+    def add_dropped(self, count: int) -> None:
+        with (self.path / "dropped").open("a") as file:
+            file.write(f"{count}\n")
+
+    def dropped(self) -> int:
+        """Entries that processes with this home could not write. Delete the file to start the count again."""
+        path = self.path / "dropped"
+        return sum(int(line) for line in path.read_bytes().split() if line.isdigit()) if path.exists() else 0
 
     def set_read_only(self, patterns: list[str]) -> None:
         write_atomically(self.yaml.resolve(), with_read_only(self.yaml, patterns).encode())

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from jevharness.conversation import Json
 from jevharness.deciders.question import Probabilities, Question
-from jevharness.home.records import Records
+from jevharness.home.database import Database
+from jevharness.home.redaction import Redact, redacted
+from jevharness.home.texts import store_text
 from jevharness.points.modes import Decision
 
 MAX_EXAMPLES = 20_000
@@ -25,56 +27,39 @@ class Example(NamedTuple):
     """As that decider answered at the time."""
 
 
-def add_decision(records: Records, decision: Decision, name: str | None, decider: str, config: str, ms: float) -> None:
+def add_decision(database: Database, decision: Decision, details: Json, redact: Redact | None) -> None:
     question = decision.question
-    asked = records.store_text([question.text, question.state, question.options])
-    records.run(
-        "INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (
-            *(decision.id, time.time(), name, question.point, decision.mode, decider, asked),
-            *(json.dumps(decision.probabilities), decision.reason.value, config, ms),
-        ),
-    )
+    asked = redacted([question.text, question.state, dict(question.options)], redact, keys=True)
+    row = {"id": decision.id, "point": question.point, "mode": decision.mode, "reason": decision.reason.value}
+    row["probabilities"] = json.dumps(redacted(dict(decision.probabilities), redact, keys=True))
+    database.insert("decisions", details | row | {"question": store_text(database, asked)})
 
 
-def add_label(records: Records, decision: str, kind: str, option: str) -> None:
+def add_label(database: Database, decision: str, kind: str, option: str, redact: Redact | None) -> None:
     """`kind` is "right" or "taken". A label may be written before its decision, by another process."""
-    records.run(
-        "INSERT INTO labels VALUES (?, ?, ?) ON CONFLICT (decision, kind) DO UPDATE SET option = excluded.option",
-        (decision, kind, json.dumps(option)),
-    )
+    row = {"decision": decision, "kind": kind, "option": json.dumps(redacted(option, redact)), "at": time.time()}
+    database.insert("labels", row, replacing="decision, kind")
 
 
-def add_outcome(records: Records, name: str, success: bool) -> None:
-    records.run(
-        "INSERT INTO outcomes VALUES (?, ?, ?) ON CONFLICT (name) DO UPDATE SET success = excluded.success",
-        (name, time.time(), int(success)),
-    )
+def add_outcome(database: Database, name: str, success: bool) -> None:
+    database.insert("outcomes", {"name": name, "at": time.time(), "success": success}, replacing="name")
 
 
-def examples(records: Records, point: str) -> list[Example]:
+def examples(database: Database, point: str, since: float) -> list[Example]:
     """The latest decisions whose right answer is known: it was recorded, or the LLM's led to success."""
-    rows = records.run(
+    rows = database.all(
         """SELECT d.name, d.question, body, given.option, taken.option, success, decider, probabilities
            FROM decisions d JOIN texts ON texts.digest = d.question
            LEFT JOIN labels given ON given.decision = d.id AND given.kind = 'right'
            LEFT JOIN labels taken ON taken.decision = d.id AND taken.kind = 'taken'
            LEFT JOIN outcomes ON outcomes.name = d.name
-           WHERE point = ? AND (given.option IS NOT NULL OR (taken.option IS NOT NULL AND success = 1))
+           WHERE point = ? AND d.at >= ? AND (given.option IS NOT NULL OR (taken.option IS NOT NULL AND success = 1))
            ORDER BY d.at DESC LIMIT ?""",
-        (point, MAX_EXAMPLES),
-    ).fetchall()
+        *(point, since, MAX_EXAMPLES),
+    )
     found = []
     for name, key, body, right, taken, success, decider, probabilities in reversed(rows):
         question, label = Question(point, *json.loads(body)), json.loads(right or taken)
         succeeded, answer = None if success is None else bool(success), json.loads(probabilities) or None
         found.append(Example(name or key, question, label, taken and json.loads(taken), succeeded, decider, answer))
-    return found
-
-
-def counts(records: Records) -> Json:
-    found: Json = {}
-    query = "SELECT point, reason, count(*) FROM decisions GROUP BY point, reason ORDER BY point, 3 DESC"
-    for point, reason, times in records.run(query, ()).fetchall():
-        found.setdefault(point, {})[reason] = times
     return found

@@ -1,4 +1,4 @@
-"""Writes steps off the request path. Nothing that goes wrong here reaches the agent."""
+"""A process's way into the journal. Nothing that goes wrong here reaches the agent, or keeps it waiting twice."""
 
 from __future__ import annotations
 
@@ -8,58 +8,109 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
+from pathlib import Path
 from typing import TypeVar
 
+from jevharness.deciders.deadline import Deadline
 from jevharness.failures import Failures
 from jevharness.home import Home
-from jevharness.home.database import connect
-from jevharness.home.records import Entry, Records, Step
+from jevharness.home.database import Database, Location, connect
+from jevharness.home.redaction import Redact
+from jevharness.home.state import Setbacks, find_setbacks
 
 BATCH_SECONDS = 0.05
+MAX_BATCH = 200
 MAX_WAITING = 20_000
 MAX_ASIDE = 64
-EXIT_SECONDS = 2.0
-"""How long a process that is exiting waits for work in shadow."""
+LOCK_SECONDS = 1.0
+RETRY_SECONDS = 30.0
+"""How long entries wait for a journal that cannot be written, before they are dropped."""
+EXIT_SECONDS = 3.0
+"""How long a process that is exiting waits for such a journal, or for work in shadow."""
 DIRECT_SECONDS = 0.25
-REST_SECONDS = 30
-"""After a write on the request path fails, none is tried for this long, so that requests do not keep waiting."""
+CONNECT_SECONDS = 3
+FRESH_SECONDS = 1.0
+UPKEEP_SECONDS = 120
 
 Found = TypeVar("Found")
+Entry = Callable[[Database], object]
 
 _journals: weakref.WeakSet[Journal] = weakref.WeakSet()
 _inherited: list[object] = []
 
 
+class _Connection:
+    """Opened on first use, and given up after any failure."""
+
+    def __init__(self, location: Location, lock_seconds: float, server_seconds: float) -> None:
+        self._location, self._lock_seconds = location, lock_seconds
+        # A server can stop answering in the middle of a statement, and no setting of the driver's covers that.
+        self._deadline = None if isinstance(location, Path) else Deadline(server_seconds)
+        self._idle: list[Database] = []
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._idle)
+
+    def use(self, work: Callable[[Database], Found], seconds: float | None = None) -> Found:
+        def run() -> Found:
+            try:
+                database = self._idle.pop()
+            except IndexError:
+                database = connect(self._location, self._lock_seconds)
+            try:
+                found = work(database)
+            except BaseException:
+                database.close()
+                self._idle.clear()
+                raise
+            self._idle.append(database) if len(self._idle) < 4 else database.close()
+            return found
+
+        return self._deadline.run(run, seconds) if self._deadline else run()
+
+
 class Journal:
     """The writer is an ordinary thread that ends when idle, so that a process writes all it has before it exits."""
 
-    def __init__(self, home: Home, failures: Failures, after_write: Callable[[Records, list[Step]], None]) -> None:
-        self._home, self._failures, self._after_write = home, failures, after_write
-        self._resting_until = float("-inf")
+    def __init__(self, home: Home, failures: Failures, upkeep: Entry) -> None:
+        self._home, self._failures, self._upkeep = home, failures, upkeep
+        self._location: Location = home.journal_file
+        self.redact: Redact | None = None
+        self._setbacks, self._setbacks_at = Setbacks(), float("-inf")
         self._start()
         _journals.add(self)
 
     def _start(self) -> None:
         self._waiting: deque[Entry] = deque()
         self._aside: set[object] = set()
-        self._lock, self._reading, self._hurry = threading.Lock(), threading.Lock(), threading.Event()
+        self._lock, self._hurry = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
-        self._writer: Records | None = None
-        self._direct: Records | None = None
+        self._writer = _Connection(self._location, LOCK_SECONDS, 10)
+        self._direct = _Connection(self._location, DIRECT_SECONDS, DIRECT_SECONDS)
+        self._healthy, self._dropped, self._flushing = True, 0, 0
 
     def _after_fork(self) -> None:
-        # SQLite connections must be neither used nor closed in a child process.
+        # Connections must be neither used nor closed in a child process.
         _inherited.append((self._writer, self._direct))
         self._start()
 
-    def record(self, entry: Entry) -> None:
+    def open(self, location: Location, redact: Redact | None) -> None:
+        self._location, self.redact = location, redact
+        self._start()
+        if not isinstance(location, Path):
+            # Reaching a server takes longer than a request may wait.
+            self._setbacks = self.read(find_setbacks, CONNECT_SECONDS) or self._setbacks
+
+    def record(self, entry: Entry, urgent: bool = False) -> None:
         with self._lock:
-            if len(self._waiting) >= MAX_WAITING:
-                self._failures.note("journal", "steps arrive faster than they can be written")
-                return
-            self._waiting.append(entry)
-            if isinstance(entry, Step) and entry.urgent:
+            if len(self._waiting) < MAX_WAITING:
+                self._waiting.append(entry)
+            else:
+                self._drop(1, "entries arrive faster than they can be written")
+            if urgent:
                 self._hurry.set()
             self._wake()
 
@@ -71,13 +122,53 @@ class Journal:
                 work()
             self._aside.discard(run)
 
-        if len(self._aside) >= MAX_ASIDE:
-            self._failures.note("work in shadow", f"{MAX_ASIDE} earlier tasks have not ended")
-            return
         with self._lock, self._failures.caught("work in shadow"):
+            if len(self._aside) >= MAX_ASIDE:
+                raise TimeoutError(f"{MAX_ASIDE} earlier tasks have not ended")
             self._aside.add(run)
             threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
             self._wake()
+
+    def flush(self) -> None:
+        self._flushing += 1
+        try:
+            while thread := self._thread:
+                self._hurry.set()
+                thread.join()
+        finally:
+            self._flushing -= 1
+
+    def read(self, query: Callable[[Database], Found], seconds: float | None = None) -> Found | None:
+        """Look something up on the request path. None if the journal cannot be read at once."""
+        missing = isinstance(self._location, Path) and not self._direct.is_open and not self._location.exists()
+        return None if missing else self._directly(query, seconds)
+
+    def _directly(self, query: Callable[[Database], Found], seconds: float | None = None) -> Found | None:
+        if not self._healthy:
+            return None
+        try:
+            return self._direct.use(query, seconds)
+        except Exception as error:
+            # The writer finds out when it is back.
+            self._healthy = False
+            self._failures.note("journal", error)
+            return None
+
+    def write_now(self, entry: Entry) -> bool:
+        """Write on the request path, for what the caller's next request depends on."""
+
+        def write(database: Database) -> bool:
+            with database.transaction():
+                entry(database)
+            return True
+
+        return bool(self._directly(write))
+
+    def setbacks(self, refresh: bool = False) -> Setbacks:
+        if refresh or time.monotonic() > self._setbacks_at + FRESH_SECONDS:
+            self._setbacks_at = time.monotonic()
+            self._setbacks = self.read(find_setbacks) or self._setbacks
+        return self._setbacks
 
     def _wake(self) -> None:
         if self._thread is None:
@@ -86,50 +177,74 @@ class Journal:
                 thread.start()
                 self._thread = thread
 
-    def flush(self) -> None:
-        while thread := self._thread:
-            self._hurry.set()
-            thread.join()
-
     def _drain(self) -> None:
-        patience = EXIT_SECONDS
+        progressed = time.monotonic()
         while True:
-            self._hurry.wait(BATCH_SECONDS)
-            self._hurry.clear()
-            patience -= 0 if threading.main_thread().is_alive() else BATCH_SECONDS
+            if len(self._waiting) < MAX_BATCH or not self._healthy:
+                self._hurry.wait(BATCH_SECONDS if self._healthy else 5 * BATCH_SECONDS)
+                self._hurry.clear()
+            exiting = not threading.main_thread().is_alive()
+            stalled = time.monotonic() - progressed
             with self._lock:
-                steps, self._waiting = list(self._waiting), deque()
-                if not steps and (not self._aside or patience <= 0):
+                batch = [self._waiting.popleft() for _ in range(min(MAX_BATCH, len(self._waiting)))]
+                if not batch and (not self._aside or (exiting and stalled > EXIT_SECONDS)):
                     self._thread = None
                     return
-            if not steps:
+            if not batch:
                 continue
-            with self._failures.caught("journal", len(steps)):
-                if self._writer is None:
-                    self._home.create()
-                    self._writer = Records(connect(self._home.journal))
-                self._writer.add(steps)
-                with self._failures.caught("promotion"):
-                    self._after_write(self._writer, [step for step in steps if isinstance(step, Step)])
+            if (error := self._write(batch)) is None:
+                progressed = time.monotonic()
+            elif stalled < (EXIT_SECONDS if exiting or self._flushing else RETRY_SECONDS):
+                self._waiting.extendleft(reversed(batch))
+            else:
+                with self._lock:
+                    self._drop(len(batch) + len(self._waiting), error)
+                    self._waiting.clear()
+            self._report_drops()
 
-    def read(self, query: Callable[[Records], Found]) -> Found | None:
-        """Look something up on the request path. None if the journal is missing or cannot be read."""
-        return self._directly(query) if self._direct or self._home.journal.exists() else None
+    def _write(self, batch: list[Entry]) -> Exception | None:
+        def write(database: Database) -> list[Exception]:
+            errors = []
+            with database.transaction():
+                for entry in batch:
+                    database.run("SAVEPOINT entry")
+                    try:
+                        entry(database)
+                    except Exception as error:
+                        # If the fault is the database's own, this fails too, and the batch is tried again.
+                        database.run("ROLLBACK TO entry")
+                        errors.append(error)
+                    database.run("RELEASE entry")
+            return errors
 
-    def write_now(self, change: Callable[[Records], object]) -> bool:
-        """Write on the request path, for what the caller's next request depends on."""
-        if time.monotonic() < self._resting_until:
-            return False
-        if self._directly(lambda records: [change(records)]):
-            return True
-        self._resting_until = time.monotonic() + REST_SECONDS
-        return False
-
-    def _directly(self, use: Callable[[Records], Found]) -> Found | None:
-        with self._reading, self._failures.caught("journal"):
-            self._direct = self._direct or Records(connect(self._home.journal, timeout=DIRECT_SECONDS))
-            return use(self._direct)
+        try:
+            self._home.create()
+            errors = self._writer.use(write)
+        except Exception as error:
+            self._healthy = False
+            return error
+        self._healthy = True
+        with self._lock:
+            for problem in errors:
+                # A redaction hook's error may quote what it was given.
+                self._drop(1, type(problem).__name__)
+        with self._failures.caught("upkeep of the journal"):
+            self._writer.use(self._upkeep, UPKEEP_SECONDS)
+            self._setbacks = self._writer.use(find_setbacks)
+            self._setbacks_at = time.monotonic()
         return None
+
+    def _drop(self, count: int, cause: Exception | str) -> None:
+        self._dropped += count
+        self._failures.note("journal", cause, count)
+
+    def _report_drops(self) -> None:
+        """In a file, since the journal itself is what failed. On a full disk, once there is room."""
+        if count := self._dropped:
+            with suppress(OSError):
+                self._home.add_dropped(count)
+                with self._lock:
+                    self._dropped -= count
 
 
 def _after_fork() -> None:

@@ -48,16 +48,22 @@ class Models:
             cause = str(error).partition("\n")[0]
             raise HomeError(f"The model {path} is damaged or missing ({cause}). {_CURE}") from None
 
+    def versions(self) -> list[int]:
+        names = (path.name.partition(".")[0] for path in self.folder.glob("*.json.gz"))
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def choose(self, version: int) -> None:
+        write_atomically(self.pointer, b"%d\n" % version)
+
     def install(self, model: Model) -> int:
         """The previous model stays current until the new one is whole on disk."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        names = (path.name.partition(".")[0] for path in self.folder.iterdir())
-        for version in count(max((int(name) for name in names if name.isdecimal()), default=0) + 1):
+        for version in count(max(self.versions(), default=0) + 1):
             try:
                 self.path(version).touch(mode=0o600, exist_ok=False)
                 break
             except FileExistsError:
                 continue
         write_atomically(self.path(version), gzip.compress(model.model_dump_json().encode(), compresslevel=6))
-        write_atomically(self.pointer, b"%d\n" % version)
+        self.choose(version)
         return version

@@ -32,7 +32,9 @@ def _read(record: Json, context: Context) -> Iterator[Found]:
         conversation = replace(conversation, tools=NO_TOOLS)
     if name or task or success or start or conversation.tools is NO_TOOLS:
         start = start if 0 <= start <= len(conversation.messages) else 0
-        yield Episode(conversation, name, task, _TRUTHS.get(success.strip().lower()), start)
+        yield Episode(
+            conversation, name, task, _TRUTHS.get(success.strip().lower()), start, record.get("assisted") is True
+        )
     else:
         # Nothing says that the conversation ends here: the next line may go on with it.
         yield Exchange(conversation)
@@ -48,6 +50,7 @@ def render_episode(episode: Episode) -> Json:
         "task_id": episode.task_id,
         "model": conversation.llm,
         "start": episode.start,
+        "assisted": episode.assisted,
         "output_digest": conversation.output,
         "without_tools": not conversation.tools,
         "tools": [*map(_render_tool, conversation.tools.values())],

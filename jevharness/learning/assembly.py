@@ -5,24 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jevharness.config import Config
-from jevharness.conversation import Episode
+from jevharness.conversation import Conversation, Episode, Json
 from jevharness.deciders.registry import make_deciders
 from jevharness.errors import HomeError
 from jevharness.home import Home
 from jevharness.home.decisions import examples
-from jevharness.home.records import open_records
 from jevharness.learning.points import learn_points
 from jevharness.learning.usage import learn_usage, narrowable
-from jevharness.model import Model
+from jevharness.model import Agent, Model
 
 
-def learn_the_rest(home: Home, config: Config, episodes: Sequence[Episode]) -> Model:
-    """The points that have labels, and narrowing."""
-    recorded = {}
-    if home.journal.exists():
-        with open_records(home.journal) as records:
-            recorded = {name: examples(records, name) for name in config.points.by_name}
-    points = learn_points(recorded, episodes, config, make_deciders(config))
+def learn_the_rest(
+    home: Home, config: Config, episodes: Sequence[Episode], current: Model | None, alarms: list[Json]
+) -> Model:
+    """The points that have labels, and narrowing. After an alarm, a point learns only from what came since."""
+    since, installed = {alarm["scope"]: alarm["since"] for alarm in reversed(alarms)}, current.points if current else {}
+    starts = {name: since.get(point.id, 0) for name, point in installed.items()}
+    with home.open_journal() as database:
+        recorded = (
+            {name: examples(database, name, starts.get(name, 0)) for name in config.points.by_name} if database else {}
+        )
+    rivals = {name: point for name, point in installed.items() if point.id not in since}
+    points = learn_points(recorded, episodes, config, make_deciders(config), rivals)
     usage = learn_usage(narrowable(episodes, config.retrieval), config.retrieval, home.vectors)
     return Model(agents=[], points=points, usage=usage)
 
@@ -35,9 +39,17 @@ def current_model(home: Home) -> Model | None:
         return None
 
 
-def assemble(agents: Model | None, rest: Model, current: Model | None) -> Model | None:
-    """None if nothing was learned. A part that these logs say nothing about stays as it is."""
+def assemble(agents: Model | None, rest: Model, current: Model | None, episodes: Sequence[Episode]) -> Model | None:
+    """None if nothing was learned. An agent or point that these logs say nothing about stays as it is."""
     if not (agents or rest.points or rest.usage):
         return None
     kept = current or rest
+    if agents:
+        prompts = {(each.conversation.system, each.conversation.tools.digest): each.conversation for each in episodes}
+        others = [agent for agent in kept.agents if not any(_is_from(agent, each) for each in prompts.values())]
+        agents = agents.model_copy(update={"agents": [*agents.agents, *others]})
     return (agents or kept).model_copy(update={"points": kept.points | rest.points, "usage": rest.usage or kept.usage})
+
+
+def _is_from(agent: Agent, conversation: Conversation) -> bool:
+    return any(tool in conversation.tools for tool in (*agent.decider.tools, *agent.decider.reads))

@@ -14,7 +14,7 @@ from jevharness.deciders.learned.training import Trained, idle_decider, train
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import JevharnessError
 from jevharness.learning.exact import license_tools, train_exact
-from jevharness.model import Agent, Model
+from jevharness.model import Agent, Model, task_mark
 from jevharness.profile import Cohort, sort_by_agent
 
 
@@ -74,4 +74,8 @@ def _learn_agent(
         standing.licences = license_tools(cohort[1], exact, config.calibration) if exact else {}
         standings.append(standing)
         advance(0.3 * len(cohort[1]))
-    return Agent(decider=trained.decider, standings=standings, exact=exact.decider if exact else None), len(episodes)
+    tasks = {task_mark(episode.task) for episode in episodes}
+    agent = Agent(
+        decider=trained.decider, standings=standings, exact=exact.decider if exact else None, trained_on=tasks
+    )
+    return agent, len(episodes)

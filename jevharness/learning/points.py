@@ -12,7 +12,7 @@ from jevharness.deciders.question import NO, NONE, YES
 from jevharness.deciders.registry import Named
 from jevharness.errors import JevharnessError
 from jevharness.home.decisions import Example
-from jevharness.model import PointModel
+from jevharness.model import PointModel, task_mark
 from jevharness.points.calls import argument_questions, tool_options
 from jevharness.points.questions import ask, name_of
 
@@ -22,8 +22,13 @@ MAX_ASKED = 1000
 
 
 def learn_points(
-    recorded: Mapping[str, list[Example]], episodes: Sequence[Episode], config: Config, deciders: Mapping[str, Named]
+    recorded: Mapping[str, list[Example]],
+    episodes: Sequence[Episode],
+    config: Config,
+    deciders: Mapping[str, Named],
+    rivals: Mapping[str, PointModel],
 ) -> dict[str, PointModel]:
+    """A point keeps its model in `rivals` if that does better on tasks that neither was trained on."""
     learned = {}
     for name, point in config.points.by_name.items():
         examples = [*recorded.get(name, ()), *_from_episodes(name, episodes, config)]
@@ -42,8 +47,20 @@ def learn_points(
                 Answered(e.task, a, e.label, e.taken, e.success) for e, a in zip(examples, answers, strict=True)
             ]
             evidence = calibrate_point(name, held_out, config.calibration)
-            learned[name] = PointModel(decider=signature, chooser=chooser, evidence=evidence)
+            tasks_seen = {task_mark(each.task) for each in examples}
+            fresh = PointModel(decider=signature, chooser=chooser, evidence=evidence, trained_on=tasks_seen)
+            rival = rivals.get(name)
+            learned[name] = rival if rival and chooser and _does_better(rival, examples, held_out) else fresh
     return learned
+
+
+def _does_better(rival: PointModel, examples: Sequence[Example], held_out: Sequence[Answered]) -> bool:
+    unseen = [(e, a) for e, a in zip(examples, held_out, strict=True) if task_mark(e.task) not in rival.trained_on]
+    if not rival.chooser or not unseen:
+        return False
+    answers = rival.chooser.answer([example.question for example, _ in unseen])
+    right = sum(max(given, key=given.__getitem__) == e.label for given, (e, _) in zip(answers, unseen, strict=True))
+    return right - sum(answer.best == answer.label for _, answer in unseen) > 0.01 * len(unseen)
 
 
 def _ask(named: Named, name: str, examples: list[Example]) -> tuple[list[Example], list[dict[str, float]]]:

@@ -11,6 +11,7 @@ from jevharness.config import Retrieval
 from jevharness.conversation import Call, Conversation, Json, Message, Toolset, digest, history_digests
 from jevharness.failures import Failures
 from jevharness.home.journal import Journal
+from jevharness.home.state import add_turn, find_turns
 from jevharness.narrowing.anthropic import AnthropicEditor
 from jevharness.narrowing.chat import ChatEditor
 from jevharness.narrowing.editor import Editor
@@ -49,7 +50,7 @@ class Narrower:
         if not (narrows or guarded) or conversation.needs_llm in _UNNARROWABLE:
             return None
         keys = _keys(conversation, conversation.messages)
-        stored = self._journal.read(lambda records: records.turns(keys)) if keys else None
+        stored = self._journal.read(lambda database: find_turns(database, keys)) if keys else None
         turns = [self._recent.get(key) or (stored or {}).get(key, {}) for key in keys]
         listed: list[str] = next((turn["tools"] for turn in turns if "tools" in turn), [])
         pinned = 2 * sum(name in conversation.tools for name in listed) >= len(listed) > 0
@@ -100,7 +101,10 @@ class Narrower:
         if turn:
             key = _keys(conversation, (*conversation.messages, reply))[-1]
             self._recent.put(key, turn)
-            self._journal.write_now(lambda records: records.add_turn(key, turn))
+            *_, history = history_digests((*conversation.messages, reply))
+            # Hidden turns are of no use once redacted, so then only this process knows them.
+            stored = {name: turn[name] for name in turn.keys() & {"tools"}} if self._journal.redact else turn
+            self._journal.write_now(lambda database: add_turn(database, key, history, stored))
 
     def rank(self, tools: Toolset, query: Conversation | str, k: int) -> list[str]:
         with self._failures.caught("tool index"):

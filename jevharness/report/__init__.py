@@ -1,0 +1,1 @@
+"""Evidence for people: the live comparison, episodes step by step, and one self-contained page."""

@@ -1,0 +1,106 @@
+"""What the journal measured: episodes with jevharness against those of the control group, and delegation over time."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from statistics import NormalDist, fmean, variance
+
+from jevharness.config import Config
+from jevharness.conversation import Json
+from jevharness.home.database import Database
+from jevharness.prices import cached_price, price_of
+
+MARGIN = 0.03
+"""Of task success: a loss up to this counts as no worse."""
+MIN_EPISODES = 5
+PERIODS = 24
+MEASURES = ("llm_calls", "seconds", "cost", "cost_without_cache")
+
+
+def compare(database: Database, config: Config) -> Json:
+    """The draw is made at an episode's first tool call, so episodes of one step are in neither group."""
+    episodes: dict[str, Json] = {}
+    unpriced = set()
+    for row in database.named(
+        """SELECT episode, episodes.control, success, steps.llm, count(*) AS steps,
+                  sum(1 - local + hidden_calls) AS calls, sum(decide_ms + coalesce(llm_ms, 0)) AS ms,
+                  sum(prompt_tokens) AS prompt, sum(cached_tokens) AS cached, sum(completion_tokens) AS completion
+           FROM steps JOIN episodes ON episodes.id = episode LEFT JOIN outcomes ON outcomes.name = episodes.name
+           WHERE live = 1 AND episode IN (SELECT episode FROM steps WHERE calls > 0) GROUP BY 1, 2, 3, 4"""
+    ):
+        total = episodes.setdefault(row["episode"], dict.fromkeys(MEASURES, 0.0) | row)
+        total["llm_calls"] += int(row["calls"])
+        total["seconds"] += row["ms"] / 1000
+        prompt, cached, completion = (int(row[kind]) / 1e6 for kind in ("prompt", "cached", "completion"))
+        if price := price_of(row["llm"], config.prices):
+            total["cost_without_cache"] += (whole := prompt * price.input + completion * price.output)
+            total["cost"] += whole - cached * (price.input - cached_price(price))
+        else:
+            unpriced.add(row["llm"])
+    control, treated = ([each for each in episodes.values() if each["control"] == kind] for kind in (1, 0))
+    priced = not unpriced and any(each["cost"] for each in control)
+    measures = MEASURES if priced else MEASURES[:2]
+    enough = min(len(control), len(treated)) >= MIN_EPISODES
+    return {
+        "episodes": len(treated),
+        "control_episodes": len(control),
+        "unpriced": sorted(unpriced),
+        "measures": {
+            name: _saving([e[name] for e in control], [e[name] for e in treated]) for name in measures if enough
+        },
+        "success": _success(
+            *([e["success"] for e in group if e["success"] is not None] for group in (control, treated))
+        ),
+    }
+
+
+def _saving(control: list[float], treated: list[float]) -> Json:
+    """Means for an episode, and a 95% interval for the share saved (the delta method on their ratio)."""
+    from scipy.special import stdtrit
+
+    alone, assisted = fmean(control), fmean(treated)
+    ratio = assisted / alone if alone else 1
+    spread = math.sqrt(variance(treated) / len(treated) + ratio**2 * variance(control) / len(control)) / (alone or 1)
+    margin = float(stdtrit(min(len(control), len(treated)) - 1, 0.975)) * spread
+    return {
+        "control": alone,
+        "jevharness": assisted,
+        "saved": 1 - ratio,
+        "margin": margin,
+        "total": (alone - assisted) * len(treated),
+    }
+
+
+def _wilson(outcomes: list[int]) -> tuple[float, float, float]:
+    z, size, rate = NormalDist().inv_cdf(0.95), len(outcomes), fmean(outcomes)
+    centre, half = rate + z * z / (2 * size), z * math.sqrt(rate * (1 - rate) / size + z * z / (4 * size**2))
+    return rate, (centre - half) / (1 + z * z / size), (centre + half) / (1 + z * z / size)
+
+
+def _success(control: list[int], treated: list[int]) -> Json:
+    """Newcombe's interval for the difference, one-sided at 5% on each side."""
+    found: Json = {"outcomes": len(treated), "control_outcomes": len(control), "verdict": "too early to say"}
+    if not control or not treated:
+        return found
+    (alone, alone_low, alone_high), (rate, low, high) = _wilson(control), _wilson(treated)
+    least = rate - alone - math.hypot(rate - low, alone_high - alone)
+    most = rate - alone + math.hypot(high - rate, alone - alone_low)
+    verdict = "non-inferior" if least > -MARGIN else "worse" if most < -MARGIN else found["verdict"]
+    return found | {"control": alone, "jevharness": rate, "low": least, "high": most, "verdict": verdict}
+
+
+def over_time(database: Database) -> list[Json]:
+    """The share of steps that were local, in equal periods."""
+    first, last = database.all("SELECT min(at), max(at) FROM steps")[0]
+    if first is None or last == first:
+        return []
+    width = (last - first) / PERIODS * 1.0001
+    periods: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0])
+    for at, local in database.run("SELECT at, local FROM steps"):
+        counts = periods[int((at - first) / width)]
+        counts[:] = counts[0] + 1, counts[1] + local
+    return [
+        {"at": first + (i + 0.5) * width, "steps": steps, "local": local / steps}
+        for i, (steps, local) in sorted(periods.items())
+    ]

@@ -1,0 +1,110 @@
+"""One HTML page, with no script and nothing fetched."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from jevharness.config import Config
+from jevharness.conversation import Json
+from jevharness.errors import JevharnessError
+from jevharness.home.files import write_atomically
+from jevharness.learning import findings
+from jevharness.model import Model, Standing
+from jevharness.prices import price_of
+from jevharness.report import charts
+from jevharness.report.charts import Axis, Chart
+from jevharness.report.stories import MAX_MESSAGES
+
+EPISODES_SHOWN = 20
+
+
+def write_page(
+    path: Path,
+    model: Model | None,
+    config: Config,
+    stories: Sequence[Json],
+    live: Json | None,
+    narrowing: Json | None = None,
+) -> None:
+    """`live` is what the journal measured; an audit has none."""
+    environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
+    environment.filters |= {"share": "{:.1%}".format, "count": "{:,.0f}".format, "money": _money, "moment": _moment}
+    standings = [standing for agent in (model.agents if model else ()) for standing in agent.standings]
+    profiles = [
+        described | _drawn(standing, config)
+        for described, standing in zip(findings.profiles(model, config), standings, strict=True)
+    ]
+    page = environment.get_template("page.html").render(
+        written=datetime.now(UTC).timestamp(),
+        profiles=profiles,
+        points=findings.points(model),
+        narrowing=narrowing,
+        live=live,
+        timeline=live and _timeline(live),
+        stories=stories,
+        most_messages=MAX_MESSAGES,
+        frame=charts,
+    )
+    # `audit --html logs.jsonl` is an easy slip.
+    if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
+        raise JevharnessError(f"{path} exists and is not an HTML file. Name another for the page.")
+    try:
+        write_atomically(path, page.encode(errors="replace"))
+    except OSError as error:
+        raise JevharnessError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def _drawn(standing: Standing, config: Config) -> Json:
+    evidence, tally, limit = standing.evidence, standing.evidence.tally, config.calibration.max_waste
+    curve = [
+        (
+            each.waste,
+            each.calls_saved,
+            f"Threshold {each.rung.routine}, {each.rung.other or 'routine calls only'}: {each.calls_saved:.1%} saved",
+        )
+        for each in evidence.curve
+    ]
+    saved = Axis.covering("LLM calls saved", [each.calls_saved for each in evidence.curve])
+    chosen = next((i for i, each in enumerate(evidence.curve) if each.rung == evidence.rung), None)
+    wasted = Axis.covering("Local calls wasted", [limit, *(each.waste for each in evidence.curve)])
+    bins = [
+        (each.confidence, each.useful, f"{each.calls:,} calls: {each.useful:.0%} useful")
+        for each in evidence.reliability
+    ]
+    price = price_of(standing.profile.llm, config.prices)
+    per_thousand = 1000 / max(tally.episodes, 1)
+    dollars = price and price.input / 1e6 * per_thousand
+    return {
+        "margins": tally.margins,
+        "calls_per_thousand": (tally.steps - tally.llm_calls) * per_thousand,
+        "dollars": dollars
+        and (dollars * (tally.cost_alone - tally.cost), dollars * (tally.cached_cost_alone - tally.cached_cost)),
+        "curve": Chart(wasted, saved, curve, chosen, [(limit, 0, limit, saved.high, "limit")]),
+        "reliability": Chart(
+            Axis("Confidence", 0.5, 1), Axis("Calls that were useful", 0, 1), bins, None, [(0.5, 0.5, 1, 1, "ideal")]
+        ),
+    }
+
+
+def _timeline(live: Json) -> Chart | None:
+    if len(periods := live["over_time"]) < 2:
+        return None
+    times = [each["at"] for each in (*periods, *live["alarms"])]
+    first, last = min(times), max(times)
+    form = "%d %b" if last - first > 3 * 86_400 else "%H:%M" if last - first > 300 else "%H:%M:%S"
+    across = Axis("Time (UTC)", first, last, lambda at: datetime.fromtimestamp(at, UTC).strftime(form), 3)
+    up = Axis.covering("Steps answered locally", [each["local"] for each in periods])
+    points = [(each["at"], each["local"], f"{each['local']:.0%} of {each['steps']:,} steps") for each in periods]
+    return Chart(across, up, points, None, [(each["at"], 0, each["at"], up.high, "alarm") for each in live["alarms"]])
+
+
+def _money(dollars: float) -> str:
+    return f"{'-' * (dollars < 0)}${abs(dollars):,.{2 if abs(dollars) >= 0.1 else 4}f}"
+
+
+def _moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M UTC")

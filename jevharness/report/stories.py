@@ -1,0 +1,116 @@
+"""Episodes step by step, with what was decided and why."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+
+from jevharness.config import Config
+from jevharness.conversation import Episode, Json
+from jevharness.delegation import describe
+from jevharness.home.database import Database
+from jevharness.home.episodes import each_episode
+from jevharness.home.texts import load_digests
+from jevharness.installation import SHADOW_RUNG
+from jevharness.model import Model
+from jevharness.reasons import MEANINGS, Reason
+from jevharness.step import Policy, Thresholds, obstacle, rule
+
+MAX_TEXT = 600
+MAX_MESSAGES = 200
+
+
+def recorded(database: Database, most: int, where: str = "1 = 1", *values: object) -> list[Json]:
+    stories = []
+    for episode in each_episode(database, most, where, *values):
+        ((head, control, started),) = database.all(
+            "SELECT head, control, started FROM episodes WHERE id = ?", episode.id
+        )
+        position = {digest: index for index, digest in enumerate(load_digests(database, head))}
+        steps = {}
+        for row in database.named("SELECT * FROM steps WHERE episode = ? ORDER BY at", episode.id):
+            step = _step(row["reason"], json.loads(row["answer"] or "null"), bool(row["local"]))
+            steps[position.get(row["request"], -1) + 1] = step | {
+                key: row[key] for key in ("decide_ms", "llm_ms", "error", "llm")
+            }
+        story = _story(episode, steps) | {"control": bool(control), "started": started}
+        stories.append(story | {"decisions": decisions(database, episode.task_id, [*position])})
+    return stories
+
+
+def decisions(database: Database, name: str, histories: Sequence[str] = ()) -> list[Json]:
+    query = "SELECT id, at, point, mode, reason, probabilities FROM decisions WHERE {} = ?"
+    rows = [*database.named(query.format("name"), name)] if name else []
+    rows += [row for history in histories for row in database.named(query.format("history"), history)]
+    return [
+        row
+        | {
+            "why": MEANINGS[Reason(row["reason"])],
+            "probabilities": dict([*json.loads(row["probabilities"]).items()][:5]),
+        }
+        for row in sorted({row["id"]: row for row in rows}.values(), key=lambda row: row["at"])
+    ]
+
+
+def imagined(episodes: Sequence[Episode], model: Model, config: Config) -> list[Json]:
+    """What the model would do at each logged step."""
+    stories = []
+    for episode in episodes:
+        whole = episode.conversation
+        if not (match := model.match(whole, config.calibration)):
+            continue
+        thresholds = Thresholds(match.standing.rung(config.calibration) or SHADOW_RUNG)
+        policy = Policy(
+            frozenset(match.agent.decider.reads), thresholds, config.limits.local_steps, match.standing.habits
+        )
+        steps = {}
+        for index in episode.steps[:MAX_MESSAGES]:
+            state = whole.with_messages(whole.messages[:index])
+            if reason := obstacle(state, policy):
+                steps[index] = _step(reason, None, False)
+            else:
+                ruling = rule(state, match.agent.decider.propose(state), policy)
+                steps[index] = _step(ruling.reason, describe(ruling), bool(ruling.accepted))
+        stories.append(_story(episode, steps))
+    return stories
+
+
+def _step(reason: str, answer: Json | None, local: bool) -> Json:
+    proposals = [
+        each | {"why": MEANINGS[Reason(each["ruling"])], "sources": {n: _origin(s) for n, s in each["sources"].items()}}
+        for each in (answer or {}).get("proposals", ())
+    ]
+    return {"local": local, "reason": str(reason), "why": MEANINGS[Reason(reason)], "proposals": proposals}
+
+
+def _origin(source: str) -> str:
+    speaker, bar, _ = source.partition("|")
+    tool, colon, path = speaker.partition(":")
+    if colon:
+        return f"the result of {tool}" + (f", at {path.lstrip('.')}" if path and not bar else "")
+    return {"user": "the user's words", "system": "the system prompt", "constant": "a constant"}.get(speaker, speaker)
+
+
+def _story(episode: Episode, steps: Mapping[int, Json]) -> Json:
+    messages: list[Json] = [
+        {
+            "role": message.role,
+            "text": message.text[:MAX_TEXT] + "…" * (len(message.text) > MAX_TEXT),
+            "calls": [f"{call.name}({call.arguments[:MAX_TEXT]})" for call in message.calls],
+            "step": steps.get(index),
+        }
+        for index, message in enumerate(episode.conversation.messages)
+    ]
+    # A request that failed, or whose stream was cut, has a step and no reply.
+    if last := steps.get(len(messages)):
+        messages.append({"role": "assistant", "text": "", "calls": [], "step": last})
+    return {
+        "id": episode.id,
+        "name": episode.task_id,
+        "llm": episode.conversation.llm,
+        "success": episode.success,
+        "opening": next((each["text"][:90] for each in messages if each["role"] == "user"), ""),
+        "steps": len(steps),
+        "local_steps": sum(step["local"] for step in steps.values()),
+        "messages": messages,
+    }

@@ -1,0 +1,47 @@
+"""What the journal's thread does between writes: watch for drift, promote a profile, and keep to the retention."""
+
+from __future__ import annotations
+
+import time
+
+from jevharness import drift
+from jevharness.failures import Failures
+from jevharness.home import Home
+from jevharness.home.database import Database
+from jevharness.home.pruning import prune
+from jevharness.home.state import note, set_note
+from jevharness.installation import Installed
+
+WATCH_SECONDS = 0.25
+PRUNE_SECONDS = 3600
+DAY = 86_400
+
+
+class Upkeep:
+    def __init__(self, home: Home, installed: Installed, failures: Failures) -> None:
+        self._home, self._installed, self._failures = home, installed, failures
+        self._watched = self._pruned = float("-inf")
+        self.unproven = False
+        """A step of a profile in shadow was recorded."""
+
+    def __call__(self, database: Database) -> None:
+        installed, now = self._installed.last, time.monotonic()
+        if installed.model and now > self._watched + WATCH_SECONDS:
+            self._watched = now
+            if drift.watch(database, installed.model, installed.config.calibration):
+                self._failures.warn_once("drift", "drift put a tool or point in shadow. See `jevharness status`.")
+        if installed.model and self.unproven:
+            from jevharness.promotion import promote
+
+            self.unproven = False
+            promote(self._home, installed, database, installed.model)
+        # A configuration that cannot be read may have asked to keep more.
+        if (
+            not installed.broken
+            and (days := installed.config.journal.retention_days)
+            and now > self._pruned + PRUNE_SECONDS
+        ):
+            self._pruned = now
+            if time.time() > note(database, "pruned") + PRUNE_SECONDS:
+                set_note(database, "pruned", time.time())
+                prune(database, time.time() - days * DAY)
