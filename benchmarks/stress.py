@@ -64,9 +64,8 @@ def kills(home):
         writer.join(), learning.wait()
         assert run_json("status", "--home", home)["model"] and Harness(home).before_llm(request()).local
         assert run("export", "--home", home).exit_code == 0
-    print(
-        f"8 kills during writes and learn: the home opens, with {run_json('status', '--home', home)['journal']['steps']:,} steps"
-    )
+    steps = run_json("status", "--home", home)["journal"]["steps"]
+    print(f"8 kills during writes and learn: the home opens, with {steps:,} steps")
 
 
 def growth(home):

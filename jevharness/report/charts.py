@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 WIDTH, HEIGHT = 420, 250
-LEFT, RIGHT, TOP, BOTTOM = 46, 396, 12, 204
+LEFT, RIGHT, TOP, BOTTOM = 46, 388, 12, 204
 
 
 def percent(share: float) -> str:

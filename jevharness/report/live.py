@@ -14,7 +14,7 @@ from jevharness.prices import cached_price, price_of
 MARGIN = 0.03
 """Of task success: a loss up to this counts as no worse."""
 MIN_EPISODES = 5
-PERIODS = 24
+PERIODS, STEPS_A_PERIOD = 24, 50
 MEASURES = ("llm_calls", "seconds", "cost", "cost_without_cache")
 
 
@@ -92,10 +92,10 @@ def _success(control: list[int], treated: list[int]) -> Json:
 
 def over_time(database: Database) -> list[Json]:
     """The share of steps that were local, in equal periods."""
-    first, last = database.all("SELECT min(at), max(at) FROM steps")[0]
+    first, last, total = database.all("SELECT min(at), max(at), count(*) FROM steps")[0]
     if first is None or last == first:
         return []
-    width = (last - first) / PERIODS * 1.0001
+    width = (last - first) / min(PERIODS, max(2, total // STEPS_A_PERIOD)) * 1.0001
     periods: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0])
     for at, local in database.run("SELECT at, local FROM steps"):
         counts = periods[int((at - first) / width)]
