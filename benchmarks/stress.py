@@ -83,11 +83,9 @@ def memory(home):
     harness, peaks = Harness(home), []
     for n in range(20_000):
         play(harness, episode(100_000 + n))
-        if n % 50 == 49:
-            # A real LLM's latency gives the writer its time.
-            harness.flush()
         if n % 4000 == 3999:
             peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+    harness.flush()
     assert not harness.failures, harness.failures
     print(f"peak memory after each 20,000 of 100,000 steps: {peaks} MiB", flush=True)
 

@@ -32,7 +32,7 @@ MARGIN = 0.15
 """Allowed over what calibration measured on a sample."""
 MAX_STAKE = 4
 MIN_IDLE_SECONDS, MAX_IDLE_SECONDS = 0.25, 1800
-BATCH = 200
+BATCH = 50
 WHOLE = ""
 
 

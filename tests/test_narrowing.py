@@ -327,7 +327,7 @@ def test_in_shadow_everything_is_sent_and_misses_are_recorded(tmp_path):
 
 def test_local_steps_and_narrowing_work_together(provider, tmp_path):
     tools = [*TOOLS, *CATALOGUE]
-    home = learn(tmp_path, map(episode, range(30)), tools=tools)
+    home = learn(tmp_path, map(episode, range(30)), settings="retrieval: {embeddings: false}", tools=tools)
     settings = SETTINGS | {"tools": {"read_only": ["get_*", "find_*"]}, "control": 0}
     provider.answer = librarian.llm
     messages = librarian.run_loop(

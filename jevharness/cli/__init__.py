@@ -10,7 +10,20 @@ import click
 from jevharness.cli.terminal import printable
 from jevharness.errors import JevharnessError
 
-COMMANDS = ("audit", "learn", "status", "report", "explain", "rollback", "prune", "serve", "tools", "export", "demo")
+COMMANDS = (
+    "audit",
+    "learn",
+    "status",
+    "report",
+    "explain",
+    "rollback",
+    "prune",
+    "serve",
+    "tools",
+    "export",
+    "bench",
+    "demo",
+)
 
 
 class Commands(click.Group):

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +23,9 @@ from jevharness.home.state import Setbacks, find_setbacks
 
 BATCH_SECONDS = 0.05
 MAX_BATCH = 200
+TURN_SECONDS = 0.1
+"""How long one transaction goes on taking entries, while other processes wait for theirs."""
+BACKLOG = 1000
 MAX_WAITING = 20_000
 MAX_ASIDE = 64
 LOCK_SECONDS = 1.0
@@ -113,6 +117,9 @@ class Journal:
             if urgent:
                 self._hurry.set()
             self._wake()
+        if len(self._waiting) > BACKLOG and self._healthy:
+            # A loop that never waits for I/O keeps the interpreter's lock from the writer, which would fall ever behind.
+            time.sleep(0.001)
 
     def aside(self, work: Callable[[], object]) -> None:
         """Run slow work that ends in a record, such as a remote decider in shadow, off the request path."""
@@ -180,7 +187,7 @@ class Journal:
     def _drain(self) -> None:
         progressed = time.monotonic()
         while True:
-            if len(self._waiting) < MAX_BATCH or not self._healthy:
+            if len(self._waiting) < MAX_BATCH // 4 or not self._healthy:
                 self._hurry.wait(BATCH_SECONDS if self._healthy else 5 * BATCH_SECONDS)
                 self._hurry.clear()
             exiting = not threading.main_thread().is_alive()
@@ -203,10 +210,12 @@ class Journal:
             self._report_drops()
 
     def _write(self, batch: list[Entry]) -> Exception | None:
-        def write(database: Database) -> list[Exception]:
-            errors = []
+        def write(database: Database) -> tuple[int, list[Exception]]:
+            done, errors = 0, []
             with database.transaction():
-                for entry in batch:
+                ends = time.monotonic() + TURN_SECONDS
+                for entry in takewhile(lambda _: time.monotonic() < ends, batch):
+                    done += 1
                     database.run("SAVEPOINT entry")
                     try:
                         entry(database)
@@ -215,16 +224,17 @@ class Journal:
                         database.run("ROLLBACK TO entry")
                         errors.append(error)
                     database.run("RELEASE entry")
-            return errors
+            return done, errors
 
         try:
             self._home.create()
-            errors = self._writer.use(write)
+            done, errors = self._writer.use(write)
         except Exception as error:
             self._healthy = False
             return error
         self._healthy = True
         with self._lock:
+            self._waiting.extendleft(reversed(batch[done:]))
             for problem in errors:
                 # A redaction hook's error may quote what it was given.
                 self._drop(1, type(problem).__name__)
