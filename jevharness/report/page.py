@@ -6,17 +6,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from jevharness.config import Config
 from jevharness.conversation import Json
-from jevharness.errors import JevharnessError
-from jevharness.home.files import write_atomically
 from jevharness.learning import findings
 from jevharness.model import Model, Standing
 from jevharness.prices import price_of
 from jevharness.report import charts
 from jevharness.report.charts import Axis, Chart
+from jevharness.report.rendering import render
 from jevharness.report.stories import MAX_MESSAGES
 
 EPISODES_SHOWN = 20
@@ -31,15 +28,14 @@ def write_page(
     narrowing: Json | None = None,
 ) -> None:
     """`live` is what the journal measured; an audit has none."""
-    environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"share": "{:.1%}".format, "count": "{:,.0f}".format, "money": _money, "moment": _moment}
     standings = [standing for agent in (model.agents if model else ()) for standing in agent.standings]
     profiles = [
         described | _drawn(standing, config)
         for described, standing in zip(findings.profiles(model, config), standings, strict=True)
     ]
-    page = environment.get_template("page.html").render(
-        written=datetime.now(UTC).timestamp(),
+    render(
+        path,
+        "page.html",
         profiles=profiles,
         points=findings.points(model),
         narrowing=narrowing,
@@ -49,13 +45,6 @@ def write_page(
         most_messages=MAX_MESSAGES,
         frame=charts,
     )
-    # `audit --html logs.jsonl` is an easy slip.
-    if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
-        raise JevharnessError(f"{path} exists and is not an HTML file. Name another for the page.")
-    try:
-        write_atomically(path, page.encode(errors="replace"))
-    except OSError as error:
-        raise JevharnessError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def _drawn(standing: Standing, config: Config) -> Json:
@@ -100,11 +89,3 @@ def _timeline(live: Json) -> Chart | None:
     up = Axis.covering("Steps answered locally", [each["local"] for each in periods])
     points = [(each["at"], each["local"], f"{each['local']:.0%} of {each['steps']:,} steps") for each in periods]
     return Chart(across, up, points, None, [(each["at"], 0, each["at"], up.high, "alarm") for each in live["alarms"]])
-
-
-def _money(dollars: float) -> str:
-    return f"{'-' * (dollars < 0)}${abs(dollars):,.{2 if abs(dollars) >= 0.1 else 4}f}"
-
-
-def _moment(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M UTC")

@@ -1,0 +1,29 @@
+"""A benchmark's results as one HTML page of tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from jevharness.report.rendering import render
+
+
+def write_tables(
+    path: Path, title: str, notes: Sequence[str], tables: Mapping[str, Sequence[Mapping[str, object]]]
+) -> None:
+    """`tables` holds each table's rows, by heading."""
+    laid_out = {heading: lay_out(rows) for heading, rows in tables.items() if rows}
+    render(path, "tables.html", title=title, notes=notes, tables=laid_out)
+
+
+def lay_out(rows: Sequence[Mapping[str, object]]) -> tuple[list[str], list[list[str]]]:
+    """The header and the cells, with a column for every key of any row."""
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    header = [key[:1].upper() + key[1:].replace("_", " ") for key in keys]
+    return header, [[_cell(row.get(key)) for key in keys] for row in rows]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None else f"{value:,}" if isinstance(value, int | float) else str(value)
