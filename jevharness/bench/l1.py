@@ -1,0 +1,53 @@
+"""Level 1: isolated questions about which tool to call, if any, and with which arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from jevharness.bench.l1_sets import families, read_cases
+from jevharness.bench.levels import Item, Scored, argument_item, coverage, method, score_items, summary
+from jevharness.config import LEARNED, Config
+from jevharness.conversation import Json
+from jevharness.deciders.question import NONE
+from jevharness.errors import LogError
+from jevharness.points.calls import tool_options
+from jevharness.points.questions import ask, state_text
+
+
+def run_l1(paths: Sequence[Path], config: Config, limit: int, advance: Callable[[float], None]) -> Json:
+    everything = read_cases(paths)
+    cases = [case for case in everything if case.conversation.tools]
+    if not cases:
+        raise LogError("No question offers a tool, so there is nothing to choose. List some under `tools`.")
+    groups = families(cases)
+    items: dict[str, list[Item]] = {"tool": [], "argument": []}
+    for case, family in zip(cases, groups, strict=True):
+        state, tools = state_text(case.conversation), case.conversation.tools
+        question, _ = ask("tool", config.points.tool, state, tool_options(case.conversation))
+        items["tool"].append(Item(case.source, family, question, tuple(dict.fromkeys(case.gold or [NONE]))))
+        for name, parameter, accepted in case.arguments:
+            if item := argument_item(case.source, family, state, tools[name], parameter, accepted, config.points):
+                items["argument"].append(item)
+    scored = {
+        point: score_items(each, config, limit, lambda share: advance(share / 2)) for point, each in items.items()
+    }
+    if not scored["tool"]:
+        raise LogError("These are too few different questions to train on some and score the others. Give more.")
+    decider = config.points.tool.decider
+    notes = [f"{len(cases):,} cases form {len(set(groups)):,} families of near copies. Each stays in one fold."]
+    if decider == LEARNED:
+        notes.append("The learned decider is cross-validated: it never saw a question's label, or a near copy's.")
+    notes += method(config)
+    if toolless := len(everything) - len(cases):
+        notes.append(f"Cases left out because they offer no tool: {toolless:,}.")
+    if unlisted := sum(len(case.arguments) for case in cases) - len(items["argument"]):
+        notes.append(f"Arguments left out because they have no options, such as lists and objects: {unlisted:,}.")
+    notes += [note for point in items for note in coverage(point, items[point], scored[point])]
+    return {"decider": decider, "notes": notes, "tables": {point: _rows(each) for point, each in scored.items()}}
+
+
+def _rows(scored: Sequence[Scored]) -> list[Json]:
+    sources = sorted({each.item.source for each in scored})
+    rows = [{"set": name} | summary([each for each in scored if each.item.source == name]) for name in sources]
+    return [*rows, {"set": "all"} | summary(scored)] if len(rows) > 1 else rows

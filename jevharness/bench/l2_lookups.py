@@ -1,0 +1,74 @@
+"""Whole lookups in recorded states, from a model that was trained and calibrated on other tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice, takewhile
+from time import perf_counter
+
+from jevharness.bench.levels import Result, asking, figures, folds_of
+from jevharness.config import Config
+from jevharness.conversation import Episode, Json, digest
+from jevharness.deciders.registry import Named, make_deciders
+from jevharness.learning.learn import learn
+from jevharness.model import Model
+from jevharness.points.proposing import proposer
+from jevharness.step import Policy, Thresholds, obstacle, rule
+
+FOLDS = 5
+"""More than for questions, because proving a model takes most of the tasks that small logs hold."""
+
+
+def method(config: Config) -> str:
+    return (
+        f"Lookups are whole calls, as wrap() would make them after `learn` on the other {FOLDS - 1} of {FOLDS} folds. "
+        "One is right if the agent made it before its next write. Accuracy and calibration error are over the states "
+        f"with a proposal; the rest is over all states. Thresholds allow {config.calibration.max_waste:.0%} waste."
+    )
+
+
+def score_lookups(
+    episodes: Sequence[Episode], reads: Collection[str], config: Config, limit: int, advance: Callable[[float], None]
+) -> list[Json]:
+    """A table of one row, or of none if no tool is read-only."""
+    if not reads:
+        return []
+    deciders = make_deciders(config)
+    fold_of = folds_of((episode.task for episode in episodes), FOLDS)
+    ordered = sorted(episodes, key=lambda episode: digest("sample", episode.task))
+    states = list(islice(((episode, step) for episode in ordered for step in episode.steps), limit))
+    results: list[tuple[bool, Result]] = []
+    for fold in sorted({fold_of[episode.task] for episode, _ in states}):
+        model = learn([episode for episode in episodes if fold_of[episode.task] != fold], reads, config).model
+        with asking(config.points.tool.decider):
+            held = (state for state in states if fold_of[state[0].task] == fold)
+            results += [_look_up(episode, step, model, reads, config, deciders) for episode, step in held]
+        advance(1 / FOLDS)
+    proposed = [result for has_proposal, result in results if has_proposal]
+    quality = {key: figures(proposed)[key] for key in ("accuracy", "calibration_error")}
+    sizes = {"point": "whole call", "states": len(results), "proposals": len(proposed)}
+    return [sizes | figures([result for _, result in results]) | quality]
+
+
+def _look_up(
+    episode: Episode, step: int, model: Model | None, reads: Collection[str], config: Config, named: Mapping[str, Named]
+) -> tuple[bool, Result]:
+    """Whether any call was proposed that passes the checks, and how the first of them fared."""
+    whole = episode.conversation
+    state = whole.with_messages(whole.messages[:step])
+    policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps)
+    start = perf_counter()
+    if match := model.match(state, config.calibration) if model else None:
+        rung = match.standing.rung(config.calibration)
+        policy = replace(policy, thresholds=Thresholds(rung), habits=match.standing.habits)
+    decider = proposer(config.points, named, reads, match.agent.decider if match else None)
+    proposals = () if obstacle(state, policy) else decider.propose(state)
+    accepted = rule(state, proposals, policy).accepted
+    milliseconds = 1000 * (perf_counter() - start)
+    best = accepted or rule(state, proposals, replace(policy, thresholds=Thresholds(tool=0, argument=0))).accepted
+    if not best:
+        return False, Result(0, False, False, milliseconds)
+    ahead = takewhile(lambda message: all(call.name in reads for call in message.calls), whole.messages[step:])
+    right = any(call.key == best[0].key for message in ahead for call in message.calls)
+    return True, Result(best[0].confidence, right, bool(accepted), milliseconds)
