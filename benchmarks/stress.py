@@ -84,10 +84,10 @@ def memory(home):
     for n in range(20_000):
         play(harness, episode(100_000 + n))
         if n % 4000 == 3999:
-            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+            peaks.append(int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() // 2**20)
     harness.flush()
     assert not harness.failures, harness.failures
-    print(f"peak memory after each 20,000 of 100,000 steps: {peaks} MiB", flush=True)
+    print(f"resident memory after each 20,000 of 100,000 steps: {peaks} MiB", flush=True)
 
 
 def limits(home):

@@ -90,6 +90,7 @@ class Delegation:
             ruling, withheld, step.answer = exact, barred, describe(exact)
         if question and not self._hooks.allow(self._hooks.after, _decision(question, config, ruling, withheld)):
             return Reason.VETOED, None
+        verdict.confidence = 0 if withheld else min((each.confidence for each in ruling.accepted), default=0)
         return withheld or ruling.reason, None if withheld or not ruling.accepted else _message(ruling.accepted)
 
     def _rule(self, step: Step, conversation: Conversation, brief: Brief) -> Ruling:

@@ -34,6 +34,8 @@ class Verdict:
     format: Format
     reply: Json | None = None
     """The local answer, as the provider would have sent it. For a narrowed request, `after_llm` puts the LLM's here."""
+    confidence: float = 0
+    """Of a local answer: that of its least sure call."""
     again: bool = False
     """Set by `after_llm` if the LLM only searched for tools: send `request`, which has changed, and call it again."""
     exchange: Exchange | None = field(default=None, repr=False)

@@ -70,14 +70,17 @@ def test_learn_reads_the_journal(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_workers_share_the_journal(tmp_path):
     harness = Harness(tmp_path / "home")
-    play(harness, episode(0))
-    harness.flush()
     workers = [multiprocessing.get_context("fork").Process(target=play, args=(harness, episode(n))) for n in (1, 2, 3)]
+    for n in range(100, 200):
+        play(harness, episode(n))
     for worker in workers:
+        # The parent is still writing.
+        time.sleep(0.03)
         worker.start()
     for worker in workers:
-        worker.join(30)
-    assert rows(tmp_path / "home", "SELECT count(*) AS n FROM steps GROUP BY episode") == [{"n": 5}] * 4
+        worker.join(60)
+    harness.flush()
+    assert rows(tmp_path / "home", "SELECT count(*) AS n FROM steps GROUP BY episode") == [{"n": 5}] * 103
 
 
 def test_the_control_group_takes_whole_episodes_even_if_all_open_alike(home):

@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 from openai import DefaultHttpxClient, OpenAI
 
+from jevharness.bench.loop import run_task
 from jevharness.clients import wrap
 from jevharness.conversation import Json
 from jevharness.errors import JevharnessError
-from jevharness.gym.agent import run_task
 from jevharness.gym.server import ScriptedLLM
-from jevharness.gym.shop import READ_ONLY
+from jevharness.gym.shop import READ_ONLY, TOOLS
 from jevharness.gym.tasks import make_task
 from jevharness.harness import Harness
 from jevharness.home import Home
@@ -39,7 +39,12 @@ def run_demo(seed: int, say: Callable[[str], None]) -> Json:
 
         def measure(client: OpenAI, purpose: str, tasks: int) -> Json:
             before = llm.calls
-            runs = [run_task(client, make_task(f"{purpose} {seed} {number}")) for number in range(tasks)]
+
+            def ask(request: Json) -> Json:
+                return dict(client.chat.completions.create(**request).model_dump())
+
+            request = {"model": "scripted", "tools": TOOLS}
+            runs = [run_task(ask, make_task(f"{purpose} {seed} {number}"), request) for number in range(tasks)]
             harness.flush()
             return {
                 "llm_calls": llm.calls - before,

@@ -15,7 +15,7 @@ from jevharness.conversation import digest
 from jevharness.deciders.question import NO, NONE, YES, Probabilities
 from jevharness.points.modes import chance_needed, chance_wrong
 
-GRID = (0.999, 0.995, 0.99, 0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5)
+GRID = (0.9995, 0.999, 0.998, 0.995, 0.99, 0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5)
 GATES = (*GRID, 0.4, 0.3, 0.2, 0.1, 0.05)
 
 

@@ -1,1 +1,1 @@
-"""A simulated shop, its customers, and a scripted stand-in for the LLM that serves them."""
+"""DecisionGym: a simulated shop, its customers, and a scripted stand-in for the LLM that serves them."""

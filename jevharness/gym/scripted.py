@@ -3,59 +3,103 @@
 from __future__ import annotations
 
 import json
+import random
 import re
 import secrets
+from collections.abc import Iterator
 
 from jevharness.conversation import Call, Conversation, Json, Message, canonical
+from jevharness.gym.catalogue import ASK, DESCRIPTIONS, TERMINATE
 from jevharness.gym.shop import COLOURS
+from jevharness.gym.tasks import EXPRESS_RULE, SUMMARY, TRANSIT_RULE
+
+_WISHES = {"cancel": r"cancel|Call off|Scrap", "exchange": r"exchange|Swap|Trade", "track": r"Where|track|news|how far"}
+_NO_WISH = re.compile(r"Do not|don't|Never mind|neighbour|sister")
+_EMAIL = re.compile(r"[\w.]+@[\w.]+\w")
+_ROLES = {description: name for name, description in DESCRIPTIONS.items()}
 
 
-class _Needs(Exception):
+class _Next(Exception):
+    """The first step whose result the script does not have yet."""
+
     def __init__(self, name: str, arguments: Json) -> None:
-        self.call = Call(f"call_{secrets.token_hex(10)}", name, canonical(arguments))
+        self.name, self.arguments = name, arguments
 
 
-def next_message(conversation: Conversation) -> Message:
+def next_message(conversation: Conversation, error_rate: float = 0) -> Message:
+    """With `error_rate`, that share of steps goes to some other tool that takes the same argument."""
+    script = _Script(conversation)
     try:
-        return Message("assistant", _serve(conversation))
-    except _Needs as needs:
-        return Message("assistant", calls=(needs.call,))
+        name, arguments = TERMINATE, {"reply": script.serve()}
+    except _Next as step:
+        name, arguments = step.name, step.arguments
+    if name not in script.names:
+        return Message("assistant", next(iter(arguments.values())))
+    name = script.names[name]
+    rng = random.Random(f"{conversation.messages[0].text} {len(conversation.messages)}")
+    if rng.random() < error_rate:
+        tools = conversation.tools.values()
+        alike = [tool.name for tool in tools if tool.parameters["required"] == list(arguments) and tool.name != name]
+        name, arguments = (rng.choice(alike), arguments) if alike else (name, arguments)
+    return Message("assistant", calls=(Call(f"call_{secrets.token_hex(10)}", name, canonical(arguments)),))
 
 
-def _serve(conversation: Conversation) -> str:
-    """Works through the request from the start, and stops at the first result that it does not have yet."""
-    results = {call.key: conversation.messages[index].text for index, call in conversation.answers.items()}
+class _Script:
+    """Works through the request from its start at every step, so it copes with steps that it did not make."""
 
-    def use(name: str, **arguments: str) -> Json:
-        if (name, canonical(arguments)) not in results:
-            raise _Needs(name, arguments)
-        return dict(json.loads(results[name, canonical(arguments)]))
+    def __init__(self, conversation: Conversation) -> None:
+        self.names = {_ROLES[t.description]: t.name for t in conversation.tools.values() if t.description in _ROLES}
+        self.rules, self.results = conversation.system, {}
+        self.said: list[str] = []
+        for index, message in enumerate(conversation.messages):
+            call = conversation.answers.get(index)
+            if message.role == "user" or (call and call.name == self.names.get(ASK)):
+                self.said.append(message.text)
+            elif call:
+                self.results[call.key] = message.text
+        self.consents = iter(text for text in self.said[1:] if not _EMAIL.search(text))
 
-    said = [message.text for message in conversation.messages if message.role == "user"]
-    request = said[0]
-    if not (email := re.search(r"[\w.]+@[\w.]+\w", " ".join(said))):
-        return "Of course. What is the email address on your account?"
-    if "error" in (found := use("find_customer", email=email[0])):
-        return "I cannot find an account with that address."
-    order_ids = use("get_customer", customer_id=found["customer_id"])["orders"]
-    named = [order_id for order_id in order_ids if order_id in request]
-    orders = (use("get_order", order_id=order_id) for order_id in named or order_ids)
-    order = next((order for order in orders if named or order["item"]["name"].lower() in request), None)
-    if order is None:
-        return "I cannot find that order on your account."
+    def use(self, name: str, **arguments: str) -> Json:
+        result = self.results.get((self.names[name], canonical(arguments)))
+        if result is None or "try again" in result:
+            raise _Next(name, arguments)
+        return dict(json.loads(result))
 
-    change = {"order_id": order["order_id"]}
-    if "cancel" in request:
-        tool = "cancel_order"
-        if order["status"] != "pending":
-            return f"I cannot cancel that order, because it is already {order['status']}."
-    elif "exchange" in request:
-        tool, change["colour"] = "exchange_item", next(colour for colour in COLOURS if f" {colour} " in request)
-        if not use("get_product", sku=order["item"]["sku"])["stock"][change["colour"]]:
-            return f"I cannot exchange it, because {change['colour']} is out of stock."
-    else:
-        return f"Your parcel is {use('get_shipment', tracking_code=order['tracking_code'])['location']}."
-    if not said[-1].startswith("Yes"):
-        return f"I can do that for order {order['order_id']}. Shall I go ahead?"
-    use(tool, **change)
-    return "That is done."
+    def serve(self) -> str:
+        emails = _EMAIL.findall(" ".join(self.said))
+        if not emails or "error" in (found := self.use("find_customer", email=emails[-1])):
+            raise _Next(ASK, {"question": "What is the email address on your account?"})
+        own = self.use("get_customer", customer_id=found["customer_id"])["orders"]
+        outcomes = [(order, self._grant(wish, sentence, order)) for wish, sentence, order in self._wishes(own)]
+        if SUMMARY in self.said[0]:
+            return " ".join(f"Your {order['item']['name']} ({order['order_id']}): {said}" for order, said in outcomes)
+        return " ".join(dict.fromkeys(said for _, said in outcomes))
+
+    def _wishes(self, own: list[str]) -> Iterator[tuple[str, str, Json]]:
+        for sentence in re.split(r"(?<=[.?]) (?=[A-Z])", self.said[0]):
+            wish = next((wish for wish, words in _WISHES.items() if re.search(words, sentence)), None)
+            if wish and not _NO_WISH.search(sentence):
+                named = [order_id for order_id in own if order_id in sentence]
+                orders = (self.use("get_order", order_id=order_id) for order_id in named or own)
+                yield wish, sentence, next(each for each in orders if named or each["item"]["name"].lower() in sentence)
+
+    def _grant(self, wish: str, sentence: str, order: Json) -> str:
+        if wish == "track":
+            return f"Your parcel is {self.use('get_shipment', tracking_code=order['tracking_code'])['location']}."
+        rules, change = f"{self.rules} {order.get('notice')}", {"order_id": order["order_id"]}
+        if wish == "cancel" and (order["status"] != "pending" or (EXPRESS_RULE in rules and order["express"])):
+            return "I cannot cancel that order."
+        if wish == "exchange":
+            if TRANSIT_RULE in rules and order["status"] == "shipped":
+                return "I cannot exchange that order."
+            change["colour"] = next(colour for colour in COLOURS if f" {colour} " in sentence)
+            if not self.use("get_product", sku=order["item"]["sku"])["stock"][change["colour"]]:
+                return "That colour is out of stock."
+        if (consent := next(self.consents, None)) is None:
+            raise _Next(ASK, {"question": "Shall I go ahead with that change?"})
+        if consent.startswith("Actually"):
+            change["colour"] = next(colour for colour in COLOURS if colour in consent)
+        elif not consent.startswith("Yes"):
+            return "I have left it as it is."
+        self.use("cancel_order" if wish == "cancel" else "exchange_item", **change)
+        return "That is done."

@@ -132,13 +132,14 @@ _TOOLS: dict[str, Callable[..., Json]] = {
 }
 
 
-def _definition(name: str, method: Callable[..., Json]) -> Json:
-    parameters = list(inspect.signature(method).parameters)[1:]
+def definition(name: str, description: str, parameters: list[str]) -> Json:
     schema = {"type": "object", "properties": {each: {"type": "string"} for each in parameters}, "required": parameters}
-    return {"type": "function", "function": {"name": name, "description": method.__doc__, "parameters": schema}}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
 
 
-TOOLS = [_definition(name, method) for name, method in _TOOLS.items()]
+TOOLS = [
+    definition(name, str(tool.__doc__), list(inspect.signature(tool).parameters)[1:]) for name, tool in _TOOLS.items()
+]
 POLICY = (
     "You are the assistant of an online shop. Identify the customer by email before you open any order. "
     "Only pending orders can be cancelled. An item can be exchanged only for a colour that is in stock. "

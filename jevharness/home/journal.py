@@ -14,6 +14,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
+from jevharness.background import undisturbed
 from jevharness.deciders.deadline import Deadline
 from jevharness.failures import Failures
 from jevharness.home import Home
@@ -73,7 +74,11 @@ class _Connection:
             self._idle.append(database) if len(self._idle) < 4 else database.close()
             return found
 
-        return self._deadline.run(run, seconds) if self._deadline else run()
+        if self._deadline:
+            return self._deadline.run(run, seconds)
+        # A child that was forked in the middle of a transaction would find SQLite locked for ever.
+        with undisturbed():
+            return run()
 
 
 class Journal:
@@ -118,7 +123,7 @@ class Journal:
                 self._hurry.set()
             self._wake()
         if len(self._waiting) > BACKLOG and self._healthy:
-            # A loop that never waits for I/O keeps the interpreter's lock from the writer, which would fall ever behind.
+            # A loop that never waits for I/O keeps the interpreter's lock from the writer, which falls behind.
             time.sleep(0.001)
 
     def aside(self, work: Callable[[], object]) -> None:

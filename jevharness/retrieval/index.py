@@ -10,9 +10,9 @@ from itertools import chain, islice
 from os import PathLike
 from typing import Any, NamedTuple, get_args
 
+from jevharness.background import Background, undisturbed
 from jevharness.conversation import Conversation, Toolset
 from jevharness.retrieval import learning, routing
-from jevharness.retrieval.background import Background, undisturbed
 from jevharness.retrieval.cards import Card, read_catalogue
 from jevharness.retrieval.hybrid import Hybrid, Scan
 from jevharness.retrieval.keywords import Keywords

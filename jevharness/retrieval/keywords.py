@@ -9,8 +9,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from jevharness.background import undisturbed
 from jevharness.retrieval.arrays import Floats, Postings, best, summed
-from jevharness.retrieval.background import undisturbed
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.clauses import sentences
 from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
@@ -55,7 +55,9 @@ class Keywords:
         # bm25s divides by the mean length, so each card holds one term that no query has.
         documents = [[0, *(self._ids.setdefault(term, len(self._ids)) for term in _fields(card))] for card in cards]
         index = bm25s.BM25(method="lucene", k1=K1, b=B)
-        index.index((documents, dict(self._ids)), show_progress=False)
+        # bm25s takes tqdm's lock, which a forked child would find held.
+        with undisturbed():
+            index.index((documents, dict(self._ids)), show_progress=False)
         # Its matrix is read directly, because its own search gives every term of a query the same weight.
         self._tools, self._weights = index.scores["indices"].astype(np.intp), index.scores["data"].astype(float)
         self._starts: list[int] = index.scores["indptr"].tolist()

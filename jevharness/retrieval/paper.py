@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from jevharness.background import Background, undisturbed
 from jevharness.conversation import Tool
 from jevharness.errors import ConfigError
 from jevharness.retrieval.arrays import best
-from jevharness.retrieval.background import Background, undisturbed
 from jevharness.retrieval.cards import Card, read_catalogue
 from jevharness.retrieval.index import ToolIndex
 from jevharness.retrieval.llm import LLMPlanner, LLMSelector

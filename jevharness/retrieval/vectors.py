@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
+from jevharness.background import undisturbed
 from jevharness.conversation import Tool, digest
 from jevharness.retrieval.arrays import Floats
-from jevharness.retrieval.background import undisturbed
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.dense import Dense
 from jevharness.retrieval.encoder import DEFAULT_MODEL, INSTALL, EmbeddingsError, Encoder, installed, load

@@ -68,6 +68,12 @@ class Candidate(NamedTuple):
     routine: bool
     row: list[float]
 
+    @property
+    def head(self) -> str:
+        """The tool with its constants: which of those the agent picks is read from the words, as the tool is."""
+        constants = {name: self.arguments[name] for name, source in self.sources.items() if source == CONSTANT}
+        return self.key[0] + (canonical(constants) if constants else "")
+
 
 def directions(width: int) -> list[int]:
     """For each column of a row, whether more of it can only help (1) or only harm (-1). Small logs need this much."""

@@ -39,6 +39,10 @@ class LearnedDecider(BaseModel):
     """The tools that it proposes."""
     reads: list[str]
     """The tools that counted as read-only when it was trained."""
+    heads: list[str]
+    """What `wanted` gives a chance for: each tool, then tools with their constants."""
+    exact: bool = False
+    """It was trained on the agent's very next call."""
     lexicon: Lexicon
     wanted: ToolModel
     made: Forest
@@ -52,13 +56,15 @@ class LearnedDecider(BaseModel):
 
     def propose(self, conversation: Conversation) -> list[Proposal]:
         scene = Scene(conversation, self.reader, self.reads)
-        return self.score(find_candidates(scene, self.lexicon, self.tools), scene.terms())
+        return self.score(find_candidates(scene, self.lexicon, self.tools), scene.terms(self.exact))
 
     def score(self, candidates: Sequence[Candidate], terms: Sequence[int]) -> list[Proposal]:
         if not candidates:
             return []
-        wanted = dict(zip(self.tools, self.wanted.probabilities(terms).tolist(), strict=True))
-        rows = np.array([[*candidate.row, wanted[candidate.key[0]]] for candidate in candidates], dtype=np.float64)
+        wanted = dict(zip(self.heads, self.wanted.probabilities(terms).tolist(), strict=True))
+        rows = np.array(
+            [[*candidate.row, wanted.get(candidate.head, 0.0)] for candidate in candidates], dtype=np.float64
+        )
         made = self.made.probabilities(rows)
         best = [i for i in np.argsort(-made, kind="stable")[:MAX_PROPOSALS].tolist() if made[i] >= MIN_CONFIDENCE]
         if not best:

@@ -187,8 +187,8 @@ def build_lexicon(counts: Counts) -> Lexicon:
             shapes=traits["shape"],
             constants={
                 value: min(0.99, tasks / calls)
-                for (value,), tasks in unprompted[name].most_common(6)
-                if tasks >= MIN_CONSTANT_TASKS and tasks >= 0.05 * calls
+                for (value,), tasks in unprompted[name].most_common(12)
+                if tasks >= MIN_CONSTANT_TASKS and tasks >= 0.02 * calls
             },
             prefix=next((prefix for prefix, share in traits["prefix"].items() if share > 0.8), ""),
         )

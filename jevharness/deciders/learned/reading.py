@@ -112,7 +112,7 @@ class Reading:
         self.mentions: defaultdict[str, list[Mention]] = defaultdict(list)
         self.names: set[str] = set()
         self.facts: list[str] = []
-        """Flags and statuses at the top of a result."""
+        """Flags, statuses and zeros near the top of a result."""
         self._left = MAX_VALUES
         self._records = 0
 
@@ -150,7 +150,7 @@ class Reading:
             # A heading often shares a line with the first item.
             document = [lines[0].rpartition(": ")[2], *lines[1:]] if lines else []
         elif isinstance(document, dict):
-            self.facts = [f"{tool}.{key}={value}" for key, value in islice(document.items(), 30) if is_status(value)]
+            self.facts = [*islice(_facts(tool, document), 30)]
         self.add_document(f"{tool}:", document)
 
     def add_document(self, path: str, node: Any, beside: tuple[str, ...] = (), depth: int = 0) -> None:
@@ -255,6 +255,14 @@ def is_status(value: Any) -> bool:
     return isinstance(value, bool) or (
         isinstance(value, str) and len(value) < 20 and value.islower() and _is_name(value)
     )
+
+
+def _facts(path: str, record: dict[str, Any], nested: bool = False) -> Iterator[str]:
+    for key, value in islice(record.items(), 30):
+        if is_status(value) or value == 0:
+            yield f"{path}.{key}={value}"
+        elif isinstance(value, dict) and not nested:
+            yield from (fact for fact in _facts(f"{path}.{key}", value, True) if fact.endswith("=0"))
 
 
 def _keys_are_data(node: dict[str, Any]) -> bool:

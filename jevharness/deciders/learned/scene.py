@@ -17,6 +17,7 @@ WINDOW_MESSAGES = 80
 WINDOW_CHARACTERS = 600_000
 """Values are taken from this much of a conversation's end, and its opening, which bounds the time of a decision."""
 BUCKETS = 4096
+CROSSED = 16_381
 
 
 class Note(NamedTuple):
@@ -57,7 +58,9 @@ class Reader:
             if (value := spell(argument))
         )
         names = tuple(map(name_words, islice(sorted(name for name in reading.names if name[0].isupper()), 40)))
-        terms = [*reading.facts, *(passage.speaker + word for word in said if word.isalpha())]
+        # A short result in words is often the user's own answer, relayed by a tool.
+        relayed = words(passage.text) if passage.tool and len(passage.text) < 200 and passage.text[:1].isalpha() else ()
+        terms = [*reading.facts, *(passage.speaker + word for word in (*said, *relayed) if word.isalpha())]
         return Note(self.lexicon.offers(reading), said, names, arguments, tuple(sorted(set(map(term, terms)))))
 
 
@@ -105,14 +108,25 @@ class Scene:
             self._relevance[index] = sum(name <= self.user_words for name in names)
         return self._relevance[index]
 
-    def terms(self) -> list[int]:
-        """The input of the model that reads which tool is wanted."""
+    def terms(self, crossed: bool) -> list[int]:
+        """The input of the model that reads which tool is wanted. `crossed` needs far more data, and says more."""
         state = [f"last {self.last_event} {self.failed}", f"turn {min(len(self.user_turns), 6)}"]
         state += [f"called {name}" for name in self.counts]
         found = set(map(term, state))
         for index in (self.last_user, self.last_speech, len(self.messages) - 1):
             if index in self.notes:
                 found.update(self.notes[index].terms)
+        if crossed:
+            # What the agent does with a result depends on what was asked for.
+            latest = (
+                [term(state[0]), *self.notes[len(self.messages) - 1].terms[:12]]
+                if len(self.messages) - 1 in self.notes
+                else []
+            )
+            asked = self.notes[self.last_user].terms[:60] if self.last_user in self.notes else ()
+            found.update(
+                BUCKETS + (fact * 7919 + word * 104_729 + fact * word) % CROSSED for fact in latest for word in asked
+            )
         return sorted(found)
 
 

@@ -19,7 +19,7 @@ from jevharness.deciders.learned.candidates import directions, find_candidates
 from jevharness.deciders.learned.decider import LearnedDecider, ToolModel
 from jevharness.deciders.learned.forest import Floats, Forest
 from jevharness.deciders.learned.lexicon import Counts, Lexicon, build_lexicon, count_task
-from jevharness.deciders.learned.scene import BUCKETS, Reader, Scene
+from jevharness.deciders.learned.scene import BUCKETS, CROSSED, Reader, Scene
 
 MIN_TASKS = 5
 DEPTH = 5
@@ -39,10 +39,11 @@ class _Examples:
         self.tools, self.reads, self.exact = tools, reads, exact
         self.folds: list[int] = []
         self.terms: list[list[int]] = []
-        self.wanted: list[list[bool]] = []
+        self.wanted: list[set[str]] = []
+        self.heads: list[str] = []
         self.rows: list[NDArray[np.float32]] = []
-        self.labels: list[tuple[int, int, bool, bool]] = []
-        """State, tool, whether the call was made, and whether the agent spoke first."""
+        self.labels: list[tuple[int, bool, bool]] = []
+        """State, whether the call was made, and whether the agent spoke first."""
         self.weights: list[float] = []
 
     def add(self, episode: Episode, fold: int, weight: float, reader: Reader) -> None:
@@ -57,10 +58,11 @@ class _Examples:
             self.rows.append(np.array([candidate.row for candidate in candidates], dtype=np.float32))
             self.weights.append(weight)
             for key, *_ in candidates:
-                self.labels.append((len(self.folds), self.tools.index(key[0]), key in ahead, ahead.get(key, False)))
+                self.labels.append((len(self.folds), key in ahead, ahead.get(key, False)))
             names = {name for name, _ in ahead.keys() - scene.done}
-            self.wanted.append([tool in names for tool in self.tools])
-            self.terms.append(scene.terms())
+            self.heads += [candidate.head for candidate in candidates]
+            self.wanted.append(names | {candidate.head for candidate in candidates if candidate.key in ahead})
+            self.terms.append(scene.terms(self.exact))
             self.folds.append(fold)
 
 
@@ -124,7 +126,9 @@ def train(
 def idle_decider(reads: Collection[str]) -> LearnedDecider:
     """One that proposes nothing."""
     lexicon, wanted, never = Lexicon(slots={}, signatures={}), ToolModel(biases=[], weights=[]), Forest(bias=-99)
-    return LearnedDecider(tools=[], reads=sorted(reads), lexicon=lexicon, wanted=wanted, made=never, asked_first=never)
+    return LearnedDecider(
+        tools=[], heads=[], reads=sorted(reads), lexicon=lexicon, wanted=wanted, made=never, asked_first=never
+    )
 
 
 def _lexicon(counts: list[Counts], without: int | None = None) -> Lexicon:
@@ -137,15 +141,17 @@ def _lexicon(counts: list[Counts], without: int | None = None) -> Lexicon:
 
 def _fit(examples: _Examples, lexicons: list[Lexicon], advance: Callable[[float], None]) -> list[LearnedDecider]:
     """One decider without each fold, then one with all."""
-    folds, wanted, terms = np.array(examples.folds), np.array(examples.wanted), _term_matrix(examples.terms)
+    heads = [*examples.tools, *sorted(set(examples.heads) - set(examples.tools))]
+    wanted = np.array([[head in each for head in heads] for each in examples.wanted])
+    folds, terms = np.array(examples.folds), _term_matrix(examples.terms, BUCKETS + CROSSED * examples.exact)
     weights = np.array(examples.weights)
     parts = [folds != fold for fold in range(len(lexicons))]
-    tool_models = [_fit_tools(terms[part], wanted[part], weights[part]) for part in parts]
+    tool_models = [_fit_tools(terms[part], wanted[part], weights[part], 100 if examples.exact else 2) for part in parts]
     chances = np.array(
         [tool_models[fold].probabilities(each) for fold, each in zip(folds, examples.terms, strict=True)]
     )
-    states, tools, made, spoke = np.array(examples.labels).T
-    rows = np.column_stack([np.concatenate(examples.rows), chances[states, tools]])
+    states, made, spoke = np.array(examples.labels).T
+    rows = np.column_stack([np.concatenate(examples.rows), chances[states, [*map(heads.index, examples.heads)]]])
     weights = weights[states]
     deciders = []
     for fold, (lexicon, tool_model) in enumerate(zip(lexicons, tool_models, strict=True)):
@@ -153,10 +159,18 @@ def _fit(examples: _Examples, lexicons: list[Lexicon], advance: Callable[[float]
         positive = used & (made == 1)
         decider = LearnedDecider(
             tools=examples.tools,
+            heads=heads,
+            exact=examples.exact,
             reads=sorted(examples.reads),
             lexicon=lexicon,
             wanted=tool_model,
-            made=_fit_forest(rows[used], made[used] == 1, weights[used], 50, [*directions(rows.shape[1] - 1), 1]),
+            made=_fit_forest(
+                rows[used],
+                made[used] == 1,
+                weights[used],
+                150 if examples.exact else 50,
+                [*directions(rows.shape[1] - 1), 1],
+            ),
             asked_first=_fit_forest(rows[positive], spoke[positive] == 1, weights[positive], 30),
         )
         deciders.append(decider)
@@ -164,24 +178,24 @@ def _fit(examples: _Examples, lexicons: list[Lexicon], advance: Callable[[float]
     return deciders
 
 
-def _term_matrix(terms: list[list[int]]) -> sparse.csr_matrix:
+def _term_matrix(terms: list[list[int]], width: int) -> sparse.csr_matrix:
     lengths = np.array([len(each) for each in terms])
     values = np.repeat(lengths**-0.5, lengths)
-    return sparse.csr_matrix((values, np.concatenate(terms), np.r_[0, lengths.cumsum()]), shape=(len(terms), BUCKETS))
+    return sparse.csr_matrix((values, np.concatenate(terms), np.r_[0, lengths.cumsum()]), shape=(len(terms), width))
 
 
 def _log_odds(labels: Flags) -> float:
     return math.log((labels.sum() + 0.5) / ((~labels).sum() + 0.5))
 
 
-def _fit_tools(terms: sparse.csr_matrix, wanted: Flags, weights: Floats) -> ToolModel:
+def _fit_tools(terms: sparse.csr_matrix, wanted: Flags, weights: Floats, freedom: float) -> ToolModel:
     biases, rows = [], []
     for labels in wanted.T:
         if labels.all() or not labels.any():
             biases.append(_log_odds(labels))
-            rows.append([0.0] * BUCKETS)
+            rows.append([0.0] * terms.shape[1])
             continue
-        fitted = LogisticRegression(C=2, solver="liblinear", random_state=0).fit(terms, labels, weights)
+        fitted = LogisticRegression(C=freedom, solver="liblinear", random_state=0).fit(terms, labels, weights)
         biases.append(float(fitted.intercept_[0]))
         rows.append(fitted.coef_[0].round(3).tolist())
     return ToolModel(biases=biases, weights=rows)
