@@ -13,7 +13,7 @@ from jevharness.cli.terminal import progress
 @click.command()
 @click.argument("folders", nargs=-1, required=True, type=Path)
 @bench_levels.decider
-@bench_levels.limit
+@bench_levels.limit(3000)
 @bench_levels.html
 @options.home
 @options.as_json

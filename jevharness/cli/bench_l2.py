@@ -15,7 +15,7 @@ from jevharness.cli.terminal import progress
 @bench_levels.decider
 @options.read_only
 @options.tools
-@bench_levels.limit
+@bench_levels.limit(1500)
 @bench_levels.html
 @options.home
 @options.as_json

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,9 +27,11 @@ html = click.option("--html", type=Path, metavar="FILE", callback=_writable, hel
 decider = click.option(
     "--decider", default="learned", metavar="NAME", help="One that jevharness.yaml describes. Default: learned."
 )
-limit = click.option(
-    "--limit", type=click.IntRange(1), default=3000, metavar="N", help="The most questions for a point. Default: 3000."
-)
+
+
+def limit(default: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    words = f"The most questions for a point. Default: {default}."
+    return click.option("--limit", type=click.IntRange(1), default=default, metavar="N", help=words)
 
 
 def config_for(home_path: Path | None, name: str) -> Config:

@@ -19,7 +19,8 @@ def write_tables(
 def lay_out(rows: Sequence[Mapping[str, object]]) -> tuple[list[str], list[list[str]]]:
     """The header and the cells, with a column for every key of any row."""
     keys = list(dict.fromkeys(key for row in rows for key in row))
-    header = [key[:1].upper() + key[1:].replace("_", " ") for key in keys]
+    names = [key.replace("_", " ").replace("llm", "LLM") for key in keys]
+    header = [name[:1].upper() + name[1:] for name in names]
     return header, [[_cell(row.get(key)) for key in keys] for row in rows]
 
 
