@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import STRING, TOOLS, episode, request, run, run_json, says, step, tool, user, write_logs
+from support import STRING, TOOLS, episode, learn, request, run, run_json, says, step, tool, user, write_logs
 
 from jevharness import Harness
 
@@ -138,3 +138,13 @@ def test_the_demo_saves_calls_keeps_success_and_says_that_it_is_scripted(tmp_pat
     assert found["after"]["llm_calls"] < 0.6 * found["before"]["llm_calls"]
     assert found["after"]["success"] == found["before"]["success"] == 100
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("costs", "live"), [("call_cost: 0.01, error_cost: 0.01", True), ("call_cost: 0.01, error_cost: 9", False)]
+)
+def test_the_cost_benefit_rule_weighs_a_wasted_lookup_against_a_saved_call(tmp_path, costs, live):
+    rng = random.Random(0)
+    episodes = [[*episode(n)[: 4 if rng.random() < 0.7 else 2], says("Bye.")] for n in range(100)]
+    home = learn(tmp_path, episodes, settings=f"calibration: {{rule: cost_benefit, {costs}}}")
+    assert Harness(home).before_llm(request(2)).local == live

@@ -26,24 +26,8 @@ class Script(NamedTuple):
         return Message("assistant", self.answer or "Done.")
 
 
-class _Handler(BaseHTTPRequestHandler):
-    disable_nagle_algorithm = True
-    server: StandIn
-
-    def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        reply = CHAT.render(request, self.server.script.next_message(CHAT.parse(request)))
-        self.send_response(200)
-        self.send_header("content-type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
-
-
 class StandIn(ScriptedLLM):
-    def __init__(self) -> None:
-        super().__init__()
-        self.RequestHandlerClass = _Handler
-        self.script = Script()
+    script = Script()
+
+    def next_message(self, conversation: Conversation) -> Message:
+        return self.script.next_message(conversation)

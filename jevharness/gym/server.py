@@ -7,6 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
+from jevharness.conversation import Conversation, Message
 from jevharness.gym.scripted import next_message
 from jevharness.wire.chat import CHAT, render_message
 
@@ -19,7 +20,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.calls += 1
-        message = next_message(CHAT.parse(request))
+        message = self.server.next_message(CHAT.parse(request))
         choice = {
             "index": 0,
             "message": render_message(message),
@@ -48,6 +49,9 @@ class ScriptedLLM(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.calls = 0
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
+
+    def next_message(self, conversation: Conversation) -> Message:
+        return next_message(conversation)
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()

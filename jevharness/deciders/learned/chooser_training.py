@@ -24,6 +24,8 @@ class _Choices:
     def __init__(self, rows: sparse.csr_matrix, sizes: NDArray[np.int64], right: NDArray[np.bool_]) -> None:
         self.rows, self.sizes, self.right = rows, sizes, right
         self.starts = sizes.cumsum() - sizes
+        # A question whose right answer was not among the options teaches nothing.
+        self.answerable = np.repeat(np.logical_or.reduceat(right, self.starts), sizes)
 
     def only(self, kept: NDArray[np.bool_]) -> _Choices:
         rows = np.repeat(kept, self.sizes)
@@ -39,7 +41,7 @@ class _Choices:
     def fit(self) -> Floats:
         def objective(weights: Floats) -> tuple[float, Floats]:
             chances = self.chances(self.rows @ weights)
-            slope = self.rows.T @ (chances - self.right) + PENALTY * weights
+            slope = self.rows.T @ (self.answerable * chances - self.right) + PENALTY * weights
             return self.loss(chances) + PENALTY * float(weights @ weights) / 2, slope
 
         start = np.zeros(self.rows.shape[1])
