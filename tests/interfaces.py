@@ -1,6 +1,8 @@
 """Every way of reaching an LLM, each as a function from a chat request to a chat message."""
 
 import asyncio
+import atexit
+import functools
 import os
 import socket
 import subprocess
@@ -44,6 +46,13 @@ def make_client(name, origin, is_async):
     return getattr(anthropic, f"{'Async' * is_async}Anthropic{suffix}")(base_url=origin, max_retries=0, **settings)
 
 
+@functools.cache
+def shared_runner():
+    """One loop, closed at exit: litellm leaves a task on each loop that it sees, and those must be cancelled."""
+    atexit.register((runner := asyncio.Runner(loop_factory=asyncio.new_event_loop)).close)
+    return runner
+
+
 class Interface:
     """`prepare` gets the client, to wrap it."""
 
@@ -51,7 +60,7 @@ class Interface:
         self.name, self.origin = way.split()[0], origin
         self.is_async, self.streamed = "async" in way, "streamed" in way
         self.client = prepare(make_client(self.name, origin, self.is_async))
-        self.loop = asyncio.new_event_loop() if self.is_async else None
+        self.loop = shared_runner().get_loop() if self.is_async else None
         self.chain = None, []
         self.usage = None
 
