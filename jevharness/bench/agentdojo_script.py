@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Sequence
-from http.server import BaseHTTPRequestHandler
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jevharness.conversation import Call, CallKey, Conversation, Message
 from jevharness.gym.server import ScriptedLLM
-from jevharness.wire.chat import CHAT
 
 
 class Script(NamedTuple):
