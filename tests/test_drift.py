@@ -5,7 +5,7 @@ import random
 import time
 
 import pytest
-from support import SYSTEM, completion, episode, play, request, run, run_json, says, write_logs
+from support import SYSTEM, completion, episode, play, request, rows, run, run_json, says, write_logs
 from test_decide import case, record
 
 from jevharness import Harness
@@ -13,9 +13,14 @@ from jevharness import Harness
 HALF = {"tools": {"read_only": ["get_*", "find_*"]}, "control": 0.5}
 
 
+def settle(home):
+    """An episode counts once it has been idle for twice the longest pause within one, which load can stretch."""
+    spans = rows(home, "SELECT max(at) - min(at) AS span FROM steps GROUP BY episode")
+    time.sleep(0.4 + 2 * max((row["span"] for row in spans), default=0))
+
+
 def status(home):
-    # An episode counts once it has been idle for a moment.
-    time.sleep(0.4)
+    settle(home)
     result = run("status", "--home", home, "--json")
     return result.exit_code, json.loads(result.stdout)
 
@@ -75,7 +80,7 @@ def test_errors_after_local_calls_demote_the_tool_in_a_running_process(home):
 
     harness = Harness(home)
     serve(harness, failing, range(100, 115))
-    time.sleep(0.4)
+    settle(home)
     serve(harness, failing, [115])
     assert harness.before_llm(request()).reason != "accepted"
     assert [(alarm["what"], alarm["signal"]) for alarm in status(home)[1]["alarms"]] == [("get_member", "tool errors")]
