@@ -22,6 +22,7 @@ COMMANDS = (
     "tools",
     "export",
     "bench",
+    "train",
     "demo",
 )
 

@@ -1,0 +1,14 @@
+"""`jevharness train`."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+
+@click.group()
+def train() -> None:
+    """Train transformer models. Needs the train extra."""
+    # TRL reports each trainer that is made, unless this is set before it is imported.
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
