@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jevharness.retrieval.index import ToolIndex as ToolIndex
     from jevharness.retrieval.llm import LLMPlanner as LLMPlanner
     from jevharness.retrieval.llm import LLMSelector as LLMSelector
+    from jevharness.retrieval.local import LocalLLM as LocalLLM
     from jevharness.retrieval.paper import paper_index as paper_index
     from jevharness.retrieval.stages import Candidate as Candidate
     from jevharness.retrieval.stages import Found as Found
@@ -44,6 +45,7 @@ _MODULES = {
     "ToolIndex": "retrieval.index",
     "LLMPlanner": "retrieval.llm",
     "LLMSelector": "retrieval.llm",
+    "LocalLLM": "retrieval.local",
     "paper_index": "retrieval.paper",
     "Candidate": "retrieval.stages",
     "Found": "retrieval.stages",

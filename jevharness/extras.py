@@ -8,7 +8,7 @@ from typing import Literal
 from jevharness.errors import JevharnessError
 
 _RUNNING = ("torch", "transformers", "peft", "accelerate")
-_MODULES = {"transformers": _RUNNING, "train": (*_RUNNING, "trl", "datasets", "sentence_transformers")}
+_MODULES = {"transformers": _RUNNING, "train": (*_RUNNING, "trl", "datasets", "sentence_transformers", "onnxscript")}
 
 
 def require_extra(extra: Literal["transformers", "train"], purpose: str) -> None:

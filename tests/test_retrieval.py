@@ -268,4 +268,4 @@ def test_the_command_names_a_broken_catalogue(tmp_path):
     (tmp_path / "tools").write_text("[{")
     result = run("tools", "search", "tools", "paint", "--keywords")
     assert result.exit_code == 1
-    assert "tools is neither JSON nor JSON Lines" in result.output
+    assert "tools:1 is neither JSON nor JSON Lines" in result.output

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
-import json
-import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +9,6 @@ import click
 
 from jevharness.cli import options
 from jevharness.cli.terminal import say, say_json, say_table
-from jevharness.errors import JevharnessError
 
 if TYPE_CHECKING:
     from jevharness.retrieval.index import Explanation
@@ -32,19 +28,40 @@ def tools() -> None:
 @click.option("--embeddings", metavar="MODEL", help="A hub name or a folder, in place of the default model.")
 @click.option("--keywords", is_flag=True, help="Use no embeddings.")
 @click.option("--cache", type=Path, metavar="DIR", help="Where vectors are saved. Default: the user's cache folder.")
+@click.option("--specialist", type=Path, metavar="DIR", help="A model from `train retriever`.")
+@click.option("--selector", metavar="MODEL", help="A model from `train selector`, to plan and select.")
 @options.as_json
 def search(
-    catalogue: Path, query: str, k: int, embeddings: str | None, keywords: bool, cache: Path | None, as_json: bool
+    catalogue: Path,
+    query: str,
+    k: int,
+    embeddings: str | None,
+    keywords: bool,
+    cache: Path | None,
+    specialist: Path | None,
+    selector: str | None,
+    as_json: bool,
 ) -> None:
     """Show the plan, candidates and scores for QUERY.
 
     CATALOGUE is a JSON list of tools in any provider's shape, an MCP tools/list result, or JSON Lines.
     """
+    from jevharness.retrieval.files import read_definitions
     from jevharness.retrieval.index import ToolIndex
+    from jevharness.retrieval.llm import LLMPlanner, LLMSelector
+    from jevharness.retrieval.local import LocalLLM
 
     if keywords and embeddings:
         raise click.UsageError("Give --keywords or --embeddings, not both.")
-    index = ToolIndex(_read(catalogue), embeddings=embeddings or not keywords, cache=cache)
+    definitions, llm = read_definitions(catalogue), LocalLLM(selector) if selector else None
+    index = ToolIndex(
+        definitions,
+        embeddings=embeddings or not keywords,
+        cache=cache,
+        specialist=specialist,
+        planner=LLMPlanner(llm) if llm else None,
+        selector=LLMSelector(llm) if llm else None,
+    )
     explained = index.explain(query, k)
     if as_json:
         say_json(_as_json(explained, k))
@@ -52,27 +69,6 @@ def search(
         _say(explained)
     else:
         say("The query is empty." if index.tools else "The catalogue has no function tools.")
-
-
-def _read(path: Path) -> Any:
-    content = path.read_bytes()
-    try:
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-        found = _parse(content)
-    except (ValueError, EOFError, RecursionError, zlib.error) as error:
-        raise JevharnessError(f"{path} is neither JSON nor JSON Lines ({error}). Give a list of tools.") from None
-    for wrapper in ("result", "tools"):
-        found = found.get(wrapper, found) if isinstance(found, dict) else found
-    return [found] if isinstance(found, dict) else found
-
-
-def _parse(content: bytes) -> Any:
-    try:
-        return json.loads(content.strip() or b"[]")
-    except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise
-        return [json.loads(line) for line in content.splitlines() if line.strip()]
 
 
 def _as_json(explained: Explanation, k: int) -> dict[str, Any]:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jevharness.conversation import Episode, Toolset
-from jevharness.errors import LogError, WireError
+from jevharness.errors import JevharnessError, LogError
 from jevharness.importers.files import files_in
 from jevharness.importers.native import NO_TOOLS
 from jevharness.importers.reading import Reading
 from jevharness.importers.schemas import infer_toolsets
 from jevharness.importers.scratch import open_scratch
+from jevharness.retrieval.files import read_definitions
 from jevharness.wire.format import parse_tools
 
 
@@ -52,11 +52,10 @@ def read_logs(paths: Sequence[Path], tools: Path | None, report: Callable[[str],
 
 
 def read_tools(path: Path) -> Toolset:
-    """A JSON list of tools in any provider's shape, or an object with one under "tools"."""
+    """Tools in any provider's shape."""
     try:
-        definitions = json.loads(path.read_bytes())
-        toolset = parse_tools(definitions.get("tools") if isinstance(definitions, dict) else definitions)
-    except (OSError, ValueError, RecursionError, TypeError, WireError) as error:
+        toolset = parse_tools(read_definitions(path))
+    except (OSError, TypeError, JevharnessError) as error:
         raise LogError(f"{path} is not a JSON list of tools: {error}") from None
     if not toolset:
         raise LogError(f"{path} holds no tools. It should be a JSON list of tool definitions.")

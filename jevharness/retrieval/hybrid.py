@@ -47,7 +47,8 @@ def _candidates(scores: Floats, names: Sequence[str], k: int) -> list[Candidate]
 class Hybrid:
     names: Sequence[str]
     keywords: Keywords
-    dense: Dense | None = None
+    dense: Sequence[Dense] = ()
+    """Their cosines are averaged. The first reads system prompts."""
     specialist: Specialist | None = None
     bias: Bias | None = None
 
@@ -82,19 +83,23 @@ class Hybrid:
                 row += learned if heeded is None else heeded * learned
             rows.append(row)
         if self.dense and steps:
-            queries = self.dense.queries([step.text for step in steps])
-            cosines = (self.dense.matrix @ queries.T).T
-            if self.specialist:
-                positions, moved = self.specialist.moved(self.dense)
-                kept = slice(None) if heeded is None else heeded[positions] > 0
-                cosines[:, positions[kept]] = queries @ moved[kept].T
+            cosines = np.mean([self._cosines(dense, steps) for dense in self.dense], axis=0)
             for row, cosine in zip(rows, cosines, strict=True):
                 row += DENSE * np.maximum(cosine - UNRELATED, 0)
         return rows
 
+    def _cosines(self, dense: Dense, steps: Sequence[Step]) -> Floats:
+        queries = dense.queries([step.text for step in steps])
+        cosines: Floats = (dense.matrix @ queries.T).T
+        if self.specialist and self.specialist.usage.encoder == dense.encoder.fingerprint:
+            positions, moved = self.specialist.moved(dense)
+            kept = self.bias.heeded[positions] > 0 if self.bias and self.bias.heeded is not None else slice(None)
+            cosines[:, positions[kept]] = queries @ moved[kept].T
+        return cosines
+
     def _topics(self, text: str) -> Floats:
         """All the tools that a system prompt talks about are wanted, so its scores level off, at 1."""
-        views = [self.keywords.topics(text), *([self.dense.topics(text)] if self.dense else [])]
+        views = [self.keywords.topics(text), *(dense.topics(text) for dense in self.dense[:1])]
         standing = np.maximum(np.mean([(view - np.median(view)) / (view.std() or 1) for view in views], axis=0), 0)
         # "You are a helpful assistant" is nearer to some tools than to others, and means nothing by it.
         substance = len(subjects(text[:1000]))

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from itertools import chain, islice
 from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from jevharness.background import Background, undisturbed
 from jevharness.conversation import Conversation, Toolset
 from jevharness.retrieval import learning, routing
 from jevharness.retrieval.cards import Card, read_catalogue
+from jevharness.retrieval.dense import Dense
+from jevharness.retrieval.files import read_usage
 from jevharness.retrieval.hybrid import Hybrid, Scan
 from jevharness.retrieval.keywords import Keywords
 from jevharness.retrieval.planner import ClausePlanner, Query, conversation_of, said
@@ -21,7 +24,7 @@ from jevharness.retrieval.ranking import ranking
 from jevharness.retrieval.routing import Route
 from jevharness.retrieval.selector import ClauseSelector
 from jevharness.retrieval.specialist import Bias, Specialist
-from jevharness.retrieval.stages import Found, Planner, Retriever, Selector
+from jevharness.retrieval.stages import Candidate, Found, Planner, Retriever, Selector, Step
 from jevharness.retrieval.usage import Usage
 from jevharness.retrieval.vectors import choose_model, embed_catalogue
 
@@ -48,7 +51,7 @@ class ToolIndex:
 
     `tools` are in any provider's shape or MCP's. `embeddings` is True for the default model if the extra is installed,
     a hub name or a folder, or False for keywords alone. `cache` is the folder for vectors. `usage` is what an earlier
-    index learned.
+    index learned. `specialist` is a model from `jevharness train retriever`, for queries in the styles that it learned.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class ToolIndex:
         embeddings: bool | str | PathLike[str] = True,
         cache: str | PathLike[str] | None = None,
         usage: Usage | None = None,
+        specialist: str | PathLike[str] | None = None,
         planner: Planner | None = None,
         retriever: Retriever | None = None,
         selector: Selector | None = None,
@@ -67,14 +71,19 @@ class ToolIndex:
         self._names = list(self.tools)
         self._positions = {name: position for position, name in enumerate(self._names)}
         self._planner, self._retriever, self._selector = planner or _CLAUSES, retriever, selector or ClauseSelector()
+        if specialist is not None and usage is None:
+            usage = read_usage(Path(specialist))
         self._specialist = Specialist(usage, self._positions) if usage and usage.examples else None
         self._learning = threading.Lock()
         self._model = choose_model(embeddings)
         self._keywords = Background(lambda: Keywords([Card.of(tool) for tool in catalogue]))
         self._dense = Background(partial(embed_catalogue, catalogue, self._model, cache, embeddings is not True))
+        self._tuned = Background(partial(embed_catalogue, catalogue, choose_model(specialist or False), cache, True))
         if catalogue and not retriever:
             self._keywords.peek()
             self._dense.peek()
+            if specialist:
+                self._tuned.peek()
 
     @property
     def usage(self) -> Usage:
@@ -86,6 +95,7 @@ class ToolIndex:
         if self._names:
             self._keywords.wait()
             self._dense.wait()
+            self._tuned.wait()
 
     def search(self, query: Query, k: int = 15, *, route: Route = "blend") -> list[str]:
         """The k likeliest tools, best first. If fewer match, others fill the list."""
@@ -121,12 +131,16 @@ class ToolIndex:
         if not self._names:
             return []
         conversation = conversation_of(query)
-        specialist, bias = self._routed("blend", [said(conversation)])
+        routed = self._routed("blend", [said(conversation)])
         keywords = self._keywords.wait() if len(self._names) <= MAX_INLINE else self._keywords.peek()
-        retriever = Hybrid(self._names, keywords, self._dense.peek(), specialist, bias) if keywords else self._scan
+        retriever = self._hybrid(keywords, routed, Background.peek) if keywords else self._scan
         steps = _CLAUSES.plan(conversation)
         plan = list(map(Found, steps, retriever.retrieve(steps, max(k, DEPTH))))
-        return self._filled(ranking(plan, specialist, habits=True), k)
+        return self._filled(ranking(plan, routed.specialist, habits=True), k)
+
+    def retrieve(self, steps: Sequence[Step], k: int) -> list[list[Candidate]]:
+        """The middle stage alone: up to k candidates for each step, from the catalogue without usage."""
+        return self._retrieve(steps, k, _GENERAL) if self._names else [[] for _ in steps]
 
     def learn(self, examples: Iterable[tuple[Query, Sequence[str]]]) -> None:
         """Add (query, the tools that it needed) pairs to what was learned. Examples of a new style repair routing."""
@@ -157,8 +171,8 @@ class ToolIndex:
         if route not in _ROUTES:
             raise ValueError(f"{route!r} is not a route. Use {', '.join(_ROUTES)}.")
         if route == "general" or not (specialist := self._specialist):
-            return _Routed(None, None)
-        return _Routed(specialist, routing.bias(specialist, route, texts))
+            return _GENERAL
+        return _Routed(route, specialist, routing.bias(specialist, route, texts))
 
     def _search(self, conversation: Conversation, k: int, routed: _Routed) -> list[str]:
         plan = self._find(conversation, k, routed)
@@ -167,13 +181,22 @@ class ToolIndex:
     def _find(self, conversation: Conversation, k: int, routed: _Routed) -> list[Found]:
         if not self._names or not (steps := self._planner.plan(conversation)):
             return []
+        return list(map(Found, steps, self._retrieve(steps, max(k, DEPTH), routed)))
+
+    def _retrieve(self, steps: Sequence[Step], k: int, routed: _Routed) -> list[list[Candidate]]:
         if not self._retriever:
-            hybrid = Hybrid(self._names, self._keywords.wait(), self._dense.wait(), *routed)
-            return list(map(Found, steps, hybrid.retrieve(steps, max(k, DEPTH))))
+            return self._hybrid(self._keywords.wait(), routed, Background.wait).retrieve(steps, k)
         return [
-            Found(step, [candidate for candidate in candidates if candidate.name in self.tools])
-            for step, candidates in zip(steps, self._retriever.retrieve(steps, max(k, DEPTH)), strict=True)
+            [candidate for candidate in candidates if candidate.name in self.tools]
+            for _, candidates in zip(steps, self._retriever.retrieve(steps, k), strict=True)
         ]
+
+    def _hybrid(
+        self, keywords: Keywords, routed: _Routed, get: Callable[[Background[Dense | None]], Dense | None]
+    ) -> Hybrid:
+        tuned = None if routed.route == "general" else get(self._tuned)
+        general = None if tuned and routed.route == "specialist" else get(self._dense)
+        return Hybrid(self._names, keywords, [each for each in (general, tuned) if each], *routed[1:])
 
     def _filled(self, needs: dict[str, float], k: int) -> list[str]:
         return list(islice(chain(needs, (name for name in self._names if name not in needs)), max(k, 0)))
@@ -201,5 +224,9 @@ class Stream:
 
 
 class _Routed(NamedTuple):
+    route: Route
     specialist: Specialist | None
     bias: Bias | None
+
+
+_GENERAL = _Routed("general", None, None)

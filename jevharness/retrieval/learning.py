@@ -39,13 +39,17 @@ def read_examples(examples: Iterable[tuple[Query, Sequence[str]]], tools: Mappin
         if not isinstance(pair, tuple | list) or len(pair) != 2 or isinstance(pair[1], str):
             raise CatalogueError(f'examples[{number}] must be a query and a list of names, as in ("…", ["get_order"]).')
         query, names = pair[0], tuple(sorted(set(pair[1])))
-        for name in names:
-            if name not in tools:
-                meant = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), list(tools), 1))
-                raise CatalogueError(f"examples[{number}] names {name!r}, which is not in the catalogue.{meant}")
+        check_names(names, tools, f"examples[{number}]")
         if names:
             read.append(Example(said(conversation_of(query)), names))
     return read
+
+
+def check_names(names: Iterable[str], tools: Mapping[str, object], where: str) -> None:
+    for name in names:
+        if name not in tools:
+            meant = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), list(tools), 1))
+            raise CatalogueError(f"{where} names {name!r}, which is not in the catalogue.{meant}")
 
 
 @dataclass
@@ -62,7 +66,7 @@ def lessons(
 ) -> dict[str, Lesson]:
     learned: defaultdict[str, Lesson] = defaultdict(Lesson)
     for example in examples:
-        for name, text in _shares(example, positions, keywords).items():
+        for name, text in shares(example, positions, keywords).items():
             learned[name].texts.append(text)
             learned[name].partners.update(other for other in example.names if other != name)
     if encoder:
@@ -73,7 +77,7 @@ def lessons(
     return learned
 
 
-def _shares(example: Example, positions: Mapping[str, int], keywords: Keywords) -> dict[str, str]:
+def shares(example: Example, positions: Mapping[str, int], keywords: Keywords) -> dict[str, str]:
     """The clauses that ask for each tool, lest it learn its partners' words. A tool that none asks for gets all."""
     asked: dict[str, list[str]] = {name: [] for name in example.names}
     if len(asked) > 1:

@@ -6,7 +6,7 @@ import inspect
 import json
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -22,6 +22,7 @@ from jevharness.wire.format import plain
 
 MAX_STEPS = 8
 MAX_MESSAGES = 12
+DEPTH = 15
 MAX_CARD = 600
 TIMEOUT_S = 30
 
@@ -50,23 +51,57 @@ logger = logging.getLogger("jevharness")
 _OBJECT = re.compile(r'\{\s*"')
 
 
+def plan_prompt(conversation: Conversation) -> str:
+    return PLAN.format(steps=MAX_STEPS, request=transcript(conversation))
+
+
+def select_prompt(conversation: Conversation, step: str, candidates: Iterable[Tool]) -> str:
+    return SELECT.format(request=transcript(conversation), step=step, candidates=listing(candidates))
+
+
+def transcript(conversation: Conversation) -> str:
+    spoken = [message for message in conversation.messages if message.role != "tool" and message.text.strip()]
+    return "\n".join(f"{message.role}: {abridged(message.text)}" for message in spoken[-MAX_MESSAGES:])
+
+
+def listing(tools: Iterable[Tool]) -> str:
+    cards = ({"id": tool.name, "card": Card.of(tool).text[:MAX_CARD]} for tool in tools)
+    return "\n".join(json.dumps(card, ensure_ascii=False) for card in cards)
+
+
+def action_in(answer: str, action: str, field: str) -> list[Any]:
+    """The list in the answer's last action of this name. Raises ValueError if it has none."""
+    for opening in reversed(list(_OBJECT.finditer(answer))):
+        try:
+            found, _ = json.JSONDecoder().raw_decode(answer, opening.start())
+        except ValueError:
+            continue
+        if found.get("name") == action and isinstance(items := found.get(field), list):
+            return items
+    raise ValueError(f"its answer has no {action} action")
+
+
+def read_plan(answer: str) -> list[Step]:
+    texts = (item.get("text") if isinstance(item, dict) else item for item in action_in(answer, "PLAN", "substeps"))
+    if not (steps := [Step(abridged(text)) for text in texts if isinstance(text, str) and text.strip()]):
+        raise ValueError("its plan is empty")
+    return steps[:MAX_STEPS]
+
+
+def read_choice(answer: str, candidates: Sequence[str]) -> list[str]:
+    """One name, or none."""
+    ids = action_in(answer, "SELECT", "ids")
+    if not (valid := [name for name in ids if name in candidates]) and ids:
+        raise ValueError("it chose no candidate's id")
+    return valid[:1]
+
+
 class _Asker:
-    """One prompt and one action, through whichever client. Each kind of failure is logged once."""
+    """Any client as a function from prompt to answer. Each kind of failure is logged once."""
 
     def __init__(self, llm: Any, model: str | None, options: Json) -> None:
-        self._complete = _completer(llm, model, options)
+        self.complete = completer(llm, model, options)
         self._warned: set[type] = set()
-
-    def ask(self, prompt: str, action: str, field: str) -> list[Any]:
-        answer = self._complete(prompt)
-        for opening in reversed(list(_OBJECT.finditer(answer))):
-            try:
-                found, _ = json.JSONDecoder().raw_decode(answer, opening.start())
-            except ValueError:
-                continue
-            if found.get("name") == action and isinstance(items := found.get(field), list):
-                return items
-        raise ValueError(f"its answer has no {action} action")
 
     def failed(self, stage: str, error: Exception) -> None:
         if type(error) not in self._warned:
@@ -74,7 +109,7 @@ class _Asker:
             logger.warning("jevharness: the LLM %s failed (%r). Its fallback answers instead.", stage, error)
 
 
-def _completer(llm: Any, model: str | None, options: Json) -> Callable[[str], str]:
+def completer(llm: Any, model: str | None, options: Json) -> Callable[[str], str]:
     format_: Format = CHAT
     if hasattr(llm, "chat") and hasattr(llm.chat, "completions"):
         create = llm.chat.completions.create
@@ -103,11 +138,6 @@ def _completer(llm: Any, model: str | None, options: Json) -> Callable[[str], st
     return complete
 
 
-def _transcript(conversation: Conversation) -> str:
-    spoken = [message for message in conversation.messages if message.role != "tool" and message.text.strip()]
-    return "\n".join(f"{message.role}: {abridged(message.text)}" for message in spoken[-MAX_MESSAGES:])
-
-
 class LLMPlanner:
     """`llm` is an OpenAI or Anthropic client or litellm, with a `model`, or a function from prompt to answer.
 
@@ -121,24 +151,23 @@ class LLMPlanner:
     def plan(self, conversation: Conversation) -> Sequence[Step]:
         if user_turns(conversation):
             try:
-                return self._ask(conversation)
+                return read_plan(self._asker.complete(plan_prompt(conversation)))
             except Exception as error:
                 self._asker.failed("planner", error)
         return self._fallback.plan(conversation)
-
-    def _ask(self, conversation: Conversation) -> list[Step]:
-        items = self._asker.ask(PLAN.format(steps=MAX_STEPS, request=_transcript(conversation)), "PLAN", "substeps")
-        texts = (item.get("text") if isinstance(item, dict) else item for item in items)
-        if not (steps := [Step(abridged(text)) for text in texts if isinstance(text, str) and text.strip()]):
-            raise ValueError("its plan is empty")
-        return steps[:MAX_STEPS]
 
 
 class LLMSelector:
     """One call for each sub-step, all at once. Takes what `LLMPlanner` takes, and how many candidates to show."""
 
     def __init__(
-        self, llm: Any, model: str | None = None, *, depth: int = 15, fallback: Selector | None = None, **options: Any
+        self,
+        llm: Any,
+        model: str | None = None,
+        *,
+        depth: int = DEPTH,
+        fallback: Selector | None = None,
+        **options: Any,
     ) -> None:
         self._asker = _Asker(llm, model, options)
         self._depth = depth
@@ -152,14 +181,9 @@ class LLMSelector:
 
     def _choose(self, conversation: Conversation, part: Found, tools: Mapping[str, Tool]) -> Sequence[str]:
         names = [candidate.name for candidate in part.candidates[: self._depth]]
-        cards = ({"id": name, "card": Card.of(tools[name]).text[:MAX_CARD]} for name in names)
-        listing = "\n".join(json.dumps(card, ensure_ascii=False) for card in cards)
-        prompt = SELECT.format(request=_transcript(conversation), step=part.step.text, candidates=listing)
         try:
-            ids = self._asker.ask(prompt, "SELECT", "ids")
-            if not (valid := [name for name in ids if name in names]) and ids:
-                raise ValueError("it chose no candidate's id")
+            prompt = select_prompt(conversation, part.step.text, (tools[name] for name in names))
+            return read_choice(self._asker.complete(prompt), names)
         except Exception as error:
             self._asker.failed("selector", error)
             return self._fallback.select(conversation, [part], tools)
-        return valid[:1]

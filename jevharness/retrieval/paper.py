@@ -55,13 +55,17 @@ def _words(texts: list[str]) -> list[list[str]]:
     return list(bm25s.tokenize(texts, stopwords="en", return_ids=False, show_progress=False))
 
 
+def preset_of(name: str) -> tuple[float, int]:
+    if name not in PRESETS:
+        raise ConfigError(f"{name!r} is not a preset. Use {', '.join(PRESETS)}.")
+    return PRESETS[name]
+
+
 def paper_index(
     tools: Iterable[Any], llm: Any, model: str | None = None, *, preset: str = "toolbench", **options: Any
 ) -> ToolIndex:
     """An index in which one LLM plans and selects around plain BM25. The other arguments are `LLMPlanner`'s."""
-    if preset not in PRESETS:
-        raise ConfigError(f"{preset!r} is not a preset. Use {', '.join(PRESETS)}.")
-    catalogue, (threshold, depth) = read_catalogue(tools), PRESETS[preset]
+    catalogue, (threshold, depth) = read_catalogue(tools), preset_of(preset)
     return ToolIndex(
         catalogue,
         embeddings=False,

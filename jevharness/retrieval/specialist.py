@@ -84,10 +84,12 @@ class Specialist:
         return float(self.scores(words).max(initial=0)) / (len(words) or 1)
 
     def moved(self, dense: Dense) -> tuple[Positions, Floats]:
-        """The tools whose vectors usage pulls towards the queries that needed them, and where to."""
+        """The tools whose vectors usage pulls towards the queries that needed them, and where to.
+
+        `dense` must be of the model that made the usage's vectors.
+        """
         if self._moved is None:
-            comparable = self.usage.encoder == dense.encoder.fingerprint
-            kept = np.array([comparable and tool.embedded > 0 for tool in self._tools.values()], bool)
+            kept = np.array([tool.embedded > 0 for tool in self._tools.values()], bool)
             tools = [tool for tool, keep in zip(self._tools.values(), kept, strict=True) if keep]
             rows = self._rows[kept]
             means = np.array([mean_vector(tool) for tool in tools]).reshape(len(rows), dense.encoder.width)

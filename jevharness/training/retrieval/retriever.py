@@ -1,0 +1,123 @@
+"""ToolScout's specialist: an embedding model tuned on one source's queries, or repaired with a few of another's."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+
+from jevharness.conversation import Json, Toolset
+from jevharness.errors import JevharnessError
+from jevharness.extras import require_extra
+from jevharness.pretrained import enough_memory
+from jevharness.retrieval.arrays import best
+from jevharness.retrieval.cards import Card
+from jevharness.retrieval.files import USAGE, read_usage
+from jevharness.retrieval.index import DEPTH, ToolIndex
+from jevharness.retrieval.terms import terms
+from jevharness.retrieval.vectors import embed_catalogue
+from jevharness.training.retrieval.embedder import GRAPH, export, load_embedder, locate_embedder
+from jevharness.training.retrieval.examples import Clauses, Data, Example
+from jevharness.training.retrieval.run import Report, Run, processes
+from jevharness.training.retrieval.settings import RetrieverSettings
+
+EPOCHS, MIN_STEPS = 2, 20
+RIVALS = 10
+WARM_UP = 0.1
+
+
+def train_retriever(
+    data: Data,
+    out: str | Path,
+    settings: RetrieverSettings = RetrieverSettings(),  # noqa: B008
+    *,
+    resume: bool = False,
+    report: Report = lambda _: None,
+) -> Json:
+    """Writes the model to `out`/model, and returns the figures. If `settings.base` is such a model, it is continued."""
+    require_extra("train", "Training a retriever")
+    base = locate_embedder(settings.base)
+    run = Run(Path(out), data, settings, resume, report)
+    with enough_memory("Lower --batch-size and add --resume."):
+        before = run.stage("before", partial(_examine, run, base, "before"))
+        training = run.stage("training", partial(_train, run, base, settings))
+        after = run.stage("after", partial(_examine, run, run.model, "after"))
+    return {
+        "model": str(run.model),
+        "examples": {"training": len(run.data.training), "held_out": len(run.data.held_out)},
+        "training": training,
+        "held_out": {"before": before, "after": after},
+    }
+
+
+def triplets(examples: Sequence[Example], tools: Toolset, seed: int) -> list[dict[str, str]]:
+    """The words that ask for a tool, its card, and the card of a tool that keywords would mistake for it."""
+    clauses, draw, rows = Clauses(tools), random.Random(seed), []
+    cards = {name: Card.of(tool).text for name, tool in tools.items()}
+    names = list(cards)
+    for example in examples:
+        for name, text in clauses.of(example).items():
+            near = [names[position] for position in best(clauses.keywords.scores(terms(text)), RIVALS)]
+            wrong = [other for other in near if other not in example.names]
+            if wrong := wrong or [other for other in names if other not in example.names]:
+                rows.append({"query": text, "tool": cards[name], "rival": cards[draw.choice(wrong)]})
+    return rows
+
+
+def _train(run: Run, base: Path, settings: RetrieverSettings) -> Json:
+    from datasets import Dataset
+    from sentence_transformers import SentenceTransformerTrainer, SentenceTransformerTrainingArguments
+    from sentence_transformers.sentence_transformer import losses
+
+    tools, examples = run.data.tools(), run.data.training
+    if not (rows := triplets(examples, tools, settings.seed)):
+        raise JevharnessError("Every example needs every tool, so none shows what to tell apart. Give more tools.")
+    model, each_step = load_embedder(base, processes().device), settings.examples_per_step
+    arguments = SentenceTransformerTrainingArguments(
+        **run.arguments("training"),
+        max_steps=settings.steps or max(MIN_STEPS, EPOCHS * len(rows) // (each_step * processes().num_processes)),
+        per_device_train_batch_size=each_step,
+        learning_rate=settings.learning_rate,
+        warmup_steps=WARM_UP,
+        # A step's other cards count as wrong answers, so none may be there twice.
+        batch_sampler="no_duplicates",
+    )
+    if settings.batch_size < each_step:
+        loss = losses.CachedMultipleNegativesRankingLoss(model, mini_batch_size=settings.batch_size)
+    else:
+        loss = losses.MultipleNegativesRankingLoss(model)
+    found = run.train(SentenceTransformerTrainer(model, arguments, Dataset.from_list(rows), loss=loss), "loss")
+    if processes().is_main_process:
+        # A model card would quote the users' requests.
+        model.save(str(run.model), create_model_card=False)
+        export(load_embedder(run.model, "cpu"), run.model)
+        index = ToolIndex(tools, embeddings=False, usage=read_usage(base) if (base / USAGE).exists() else None)
+        index.learn((example.conversation, example.names) for example in examples)
+        (run.model / USAGE).write_text(index.usage.model_dump_json())
+    return found
+
+
+def _examine(run: Run, model: Path, when: str) -> Json:
+    """As it is served: by meaning alone, and with keywords in a `ToolIndex` that has learned no usage."""
+    if not processes().is_main_process:
+        return {}
+    run.report(f"Scoring {len(run.data.held_out):,} held-out requests {when}")
+    tools, examples = run.data.tools(), run.data.held_out
+    with TemporaryDirectory(dir=run.folder) as scratch:
+        if not (model / GRAPH).exists():
+            export(load_embedder(model, "cpu"), model := Path(scratch, "model"))
+        dense, names = embed_catalogue(list(tools.values()), str(model), scratch, required=True), list(tools)
+        assert dense
+        cosines = dense.queries([example.text for example in examples]) @ dense.matrix.T
+        nearest = [[names[position] for position in best(row + 2, DEPTH)] for row in cosines]
+        index = ToolIndex(tools, embeddings=model, cache=scratch)
+        explained = [index.explain(example.conversation) for example in examples]
+    hits = [
+        (near[0] in gold, gold <= set(near), gold <= each.ranking.keys(), gold == set(each.selected))
+        for gold, near, each in zip((set(example.names) for example in examples), nearest, explained, strict=True)
+    ]
+    figures = ("dense_top1", f"dense_complete@{DEPTH}", "complete@15", "exact")
+    return {name: round(100 * fmean(column), 1) for name, column in zip(figures, zip(*hits, strict=True), strict=True)}

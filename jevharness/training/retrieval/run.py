@@ -1,0 +1,117 @@
+"""A run's folder: its settings, data and finished stages, from which it resumes."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from jevharness.conversation import Json
+from jevharness.errors import JevharnessError
+from jevharness.home.files import write_atomically
+from jevharness.training.folders import claim_folder
+from jevharness.training.retrieval.examples import Data
+from jevharness.training.retrieval.settings import Settings
+
+Report = Callable[[str], None]
+REPORTS = 20
+"""Lines of progress for a stage."""
+
+
+def processes() -> Any:
+    import torch
+    from accelerate import PartialState
+
+    return PartialState(cpu=not torch.cuda.is_available())
+
+
+class Run:
+    """Under `accelerate launch`, every process runs each stage and the first one writes."""
+
+    def __init__(self, folder: Path, data: Data, settings: Settings, resume: bool, report: Report) -> None:
+        # TRL reports each trainer that is made, unless this is set before it is imported.
+        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        self.folder, self.model, self._settings = folder, folder / "model", settings
+        self._log, self._data = folder / "run.json", folder / "data.json"
+        self.report: Report = report if processes().is_main_process else lambda _: None
+        fixed = {name: value for name, value in asdict(settings).items() if name not in settings.FREE}
+        with processes().main_process_first():
+            if processes().is_main_process and not (resume and self._log.exists()):
+                claim_folder(folder, "Name another with --out, or go on with --resume.")
+                write_atomically(self._data, data.model_dump_json().encode())
+                write_atomically(self._log, json.dumps({"settings": fixed, "stages": {}}).encode())
+            try:
+                self._state = json.loads(self._log.read_bytes())
+                began = self._state["settings"]
+                self.data = Data.model_validate_json(self._data.read_bytes())
+            except (OSError, ValueError, LookupError, TypeError):
+                raise JevharnessError(f"{folder} holds no run of this command. Name another with --out.") from None
+        if began.keys() != fixed.keys():
+            raise JevharnessError(f"{folder} holds another command's run. Name another with --out.")
+        if changed := [f"--{name.replace('_', '-')} {began[name]}" for name in fixed if began[name] != fixed[name]]:
+            raise JevharnessError(f"{folder} was begun with {', '.join(changed)}. Give the same, or another --out.")
+        if self.data != data:
+            self.report("The examples have changed. The run goes on with those that it began with.")
+
+    def stage(self, name: str, work: Callable[[], Json]) -> Json:
+        """What `work` found, now or before the run was interrupted."""
+        stages: dict[str, Json] = self._state["stages"]
+        if name not in stages:
+            stages[name] = work()
+            processes().wait_for_everyone()
+            if processes().is_main_process:
+                write_atomically(self._log, json.dumps(self._state, indent=1).encode())
+                shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
+        return stages[name]
+
+    def arguments(self, name: str) -> Json:
+        """For the trainer of one stage."""
+        import torch
+
+        on_gpu = torch.cuda.is_available()
+        cpu = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+        return {
+            "output_dir": str(self.folder / "checkpoints" / name),
+            "seed": self._settings.seed,
+            "use_cpu": not on_gpu,
+            "bf16": torch.cuda.is_bf16_supported() if on_gpu else bool(cpu.get("avx512_bf16")),
+            "dataloader_pin_memory": on_gpu,
+            "save_steps": self._settings.checkpoint_every,
+            "save_total_limit": 2,
+            "logging_steps": 1,
+            "disable_tqdm": True,
+            "report_to": "none",
+        }
+
+    def train(self, trainer: Any, figure: str) -> Json:
+        """From the last whole checkpoint, if any. Returns `figure`, such as the loss, at every step."""
+        from transformers import PrinterCallback, TrainerCallback
+
+        name, report = Path(trainer.args.output_dir).name, self.report
+
+        class Progress(TrainerCallback):  # type: ignore[misc]
+            def on_log(self, args: Any, state: Any, control: Any, logs: Json, **_: Any) -> None:
+                if figure in logs and state.global_step % max(1, state.max_steps // REPORTS) == 0:
+                    report(f"{name}: step {state.global_step} of {state.max_steps}, {figure} {logs[figure]:.3f}")
+
+        trainer.remove_callback(PrinterCallback)
+        trainer.add_callback(Progress())
+        if checkpoint := _last_checkpoint(Path(trainer.args.output_dir)):
+            report(f"{name}: resuming from {Path(checkpoint).name}")
+        trainer.train(resume_from_checkpoint=checkpoint)
+        return {figure: [round(each[figure], 5) for each in trainer.state.log_history if figure in each]}
+
+
+def _last_checkpoint(folder: Path) -> str | None:
+    steps = {}
+    # The trainer's state is the last file that it writes.
+    for state in folder.glob("checkpoint-*/trainer_state.json"):
+        try:
+            steps[json.loads(state.read_bytes())["global_step"]] = str(state.parent)
+        except ValueError:
+            continue
+    return steps[max(steps)] if steps else None

@@ -1,0 +1,94 @@
+"""A planner and selector's figures on held-out requests, in percent. No fallback covers for an unusable answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from statistics import fmean
+from typing import TypeVar
+
+from jevharness.conversation import Json
+from jevharness.pretrained import Pretrained, load_pretrained, locate
+from jevharness.retrieval.index import ToolIndex
+from jevharness.retrieval.llm import plan_prompt, read_choice, read_plan, select_prompt
+from jevharness.retrieval.local import check_chat, generate
+from jevharness.retrieval.planner import ClausePlanner
+from jevharness.training.retrieval.curation import Curator
+from jevharness.training.retrieval.examples import Example
+from jevharness.training.retrieval.rewards import matching, rankings, select_reward
+from jevharness.training.retrieval.run import processes
+from jevharness.training.retrieval.settings import SelectorSettings
+
+T = TypeVar("T")
+Answer = Callable[[Sequence[str]], list[str]]
+
+
+class Exam:
+    def __init__(self, index: ToolIndex, depth: int, examples: Sequence[Example], settings: SelectorSettings) -> None:
+        self._index, self._depth, self._examples, self._settings = index, depth, examples, settings
+
+    def without_model(self) -> Json:
+        """The built-in planner and selector."""
+        plans = (ClausePlanner().plan(example.conversation) for example in self._examples)
+        ranked = [rankings([step for step in plan if step.kind == "part"], self._index, self._depth) for plan in plans]
+        return self._figures(ranked, [set(self._index.select(example.conversation)) for example in self._examples])
+
+    def of(self, model: str) -> Json:
+        pretrained = load_pretrained(locate(model), processes().device)
+        check_chat(pretrained.tokenizer)
+        return self.score(partial(self._answers, pretrained))
+
+    def score(self, answer: Answer) -> Json:
+        index, conversations = self._index, [example.conversation for example in self._examples]
+        plans = [_or_nothing(read_plan, text) for text in answer(list(map(plan_prompt, conversations)))]
+        ranked = [rankings(plan, index, self._depth) for plan in plans]
+        questions = [
+            (number, names, select_prompt(conversations[number], step.text, map(index.tools.__getitem__, names)))
+            for number, plan in enumerate(plans)
+            for step, names in zip(plan, ranked[number], strict=True)
+            if names
+        ]
+        # The selector alone is scored on sub-steps that no model wrote, so that stages can be compared.
+        fixed = [each for part in Curator(index, self._depth).curate(self._examples) for each in part.selections]
+        prompts = list(dict.fromkeys([*(prompt for *_, prompt in questions), *(each.prompt for each in fixed)]))
+        answers = dict(zip(prompts, answer(prompts), strict=True))
+        chosen: list[set[str]] = [set() for _ in plans]
+        for number, names, prompt in questions:
+            chosen[number].update(_or_nothing(partial(read_choice, candidates=names), answers[prompt]))
+        return self._figures(ranked, chosen) | {
+            "select_reward": _percent(select_reward(answers[each.prompt], each.gold[0]) for each in fixed),
+            "usable_plans": _percent(map(bool, plans)),
+        }
+
+    def _figures(self, ranked: Sequence[Sequence[Sequence[str]]], chosen: Sequence[set[str]]) -> Json:
+        gold = [set(example.names) for example in self._examples]
+        pairs = list(zip(chosen, gold, strict=True))
+        return {
+            "exact": _percent(found == needed for found, needed in pairs),
+            "f1": _percent(2 * len(found & needed) / (len(found) + len(needed)) for found, needed in pairs),
+            "plan_reward": _percent(map(matching, ranked, gold)),
+        }
+
+    def _answers(self, pretrained: Pretrained, prompts: Sequence[str]) -> list[str]:
+        from accelerate.utils import gather_object
+
+        state, size, answers = processes(), self._settings.batch_size, dict[str, str]()
+        mine = sorted(set(prompts), key=lambda prompt: (len(prompt), prompt))[
+            state.process_index :: state.num_processes
+        ]
+        for start in range(0, len(mine), size):
+            batch = mine[start : start + size]
+            answers.update(zip(batch, generate(pretrained, batch, self._settings.max_answer_tokens), strict=True))
+        gathered = dict(gather_object(list(answers.items())))
+        return [gathered[prompt] for prompt in prompts]
+
+
+def _or_nothing(read: Callable[[str], list[T]], answer: str) -> list[T]:
+    try:
+        return read(answer)
+    except ValueError:
+        return []
+
+
+def _percent(values: Iterable[float]) -> float | None:
+    return round(100 * fmean(listed), 1) if (listed := list(values)) else None
