@@ -87,6 +87,10 @@ class Background(Generic[T]):
         self._started = threading.Lock()
         self._outcome: Future[T] = Future()
 
+    @property
+    def failed(self) -> bool:
+        return self._outcome.done() and not self._done
+
     def peek(self) -> T | None:
         """The value if it is ready. None while it is not, or if the work failed."""
         if not self._done and self._started.acquire(blocking=False):

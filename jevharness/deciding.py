@@ -55,8 +55,7 @@ class Deciding:
         held = held or (Reason.CONTROL if episode and is_named_control(episode, installed.config.control) else None)
         untouched.mode = "shadow" if held else untouched.mode
         untouched.sampled = untouched.mode == "shadow" and _is_sampled(point, question)
-        answerer, signature, evidence = installed.answerer(name, point)
-        threshold = evidence.threshold_for(point.mode) if point.threshold is None and evidence else point.threshold
+        answerer, signature, threshold = installed.answerer(name, point)
         terms = Terms(values, threshold, point.candidates, None if proposed is NOTHING else name_of(proposed))
         history = [*history_digests(state.messages)][-1:] if isinstance(state, Conversation) else []
         details: dict[str, Any] = {

@@ -6,22 +6,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from jevharness.calibration.evidence import PointEvidence, Rung
-from jevharness.config import LEARNED, Config, Point
+from jevharness.calibration.evidence import Rung, Tuning
+from jevharness.config import LEARNED, Config, Point, chain_of
 from jevharness.conversation import Conversation
 from jevharness.deciders import Decider
+from jevharness.deciders.chain import SURE, Chain
 from jevharness.deciders.question import Answerer
-from jevharness.deciders.registry import Named, make_deciders
+from jevharness.deciders.registry import Named, chain_signature, make_deciders
 from jevharness.errors import ConfigError, HomeError
 from jevharness.failures import Failures
 from jevharness.home import Home
-from jevharness.points.proposing import proposer, signature_of
+from jevharness.points.proposing import proposer, signature_of, tuned
 from jevharness.prices import price_of
 from jevharness.reasons import Reason
 from jevharness.step import Policy, Thresholds
 
 if TYPE_CHECKING:
-    from jevharness.model import Match, Model
+    from jevharness.model import Match, Model, Standing
 
 SHADOW_RUNG = Rung(0.7, 0.7)
 """Stands in for a calibrated one, to record what would have been done."""
@@ -61,16 +62,31 @@ class Installation:
             failures.note("model", error)
         return cls(stamp, config, deciders)
 
-    def answerer(self, name: str, point: Point) -> tuple[Answerer | None, str, PointEvidence | None]:
-        """A point's decider, its signature, and the evidence if it is for that decider and the bound as it is now."""
+    def answerer(self, name: str, point: Point) -> tuple[Answerer | None, str, float | None]:
+        """A point's decider or chain, the mark to record with its answers, and the threshold of the point's mode."""
         learned = self.model.points.get(name) if self.model else None
-        named, wanted = self.deciders.get(point.decider), self.config.calibration
-        signature = named.signature if named else LEARNED
-        if learned is None or learned.decider != signature:
-            return named, signature, None
+        signature, wanted = chain_signature(point.decider, self.deciders), self.config.calibration
+        evidence = learned.evidence if learned and learned.decider == signature else None
+        tuning = evidence.tuning if evidence else Tuning()
         most = wanted.max_write_error if name == "terminate" else wanted.max_error
-        holds = learned.evidence.max_error <= most and learned.evidence.rule == wanted.rule
-        return named or learned.chooser, signature, learned.evidence if holds else None
+        if not evidence or point.threshold is not None or evidence.max_error > most or evidence.rule != wanted.rule:
+            evidence = None
+        threshold = evidence.threshold_for(point.mode) if evidence else point.threshold
+        chooser, names = learned and learned.chooser, chain_of(point.decider)
+        named = [tuned(self.deciders, each, name, tuning) for each in names]
+        members: list[Answerer] = [member for each in named if (member := each or chooser)]
+        if len(names) == 1 or not members:
+            return next(iter(members), None), named[0].mark if named[0] else signature, threshold
+        if point.mode not in ("cascade", "shadow") or threshold is None:
+            return Chain(members, SURE), signature, threshold
+        return Chain(members[: tuning.depth if evidence else None], threshold), signature, threshold
+
+    def proposer(self, policy: Policy, learned: Decider | None, standing: Standing | None) -> Decider:
+        """`standing` is one whose evidence is for the configured deciders."""
+        points, tuning = self.config.points, standing.evidence.tuning if standing else Tuning()
+        if points.overrides != (None, None):
+            tuning = tuning.model_copy(update={"depth": None})
+        return proposer(points, self.deciders, policy.permitted, learned, tuning, policy.thresholds.doubt)
 
     @property
     def asks_others(self) -> bool:
@@ -102,13 +118,14 @@ class Installation:
         permitted = self.config.tools.permitted(learned.reads)
         withheld = Reason.NOT_READ_ONLY if not permitted else Reason.UNPROVEN if unproven else None
         policy = self.policy(permitted or frozenset(learned.reads), rung or SHADOW_RUNG)
-        decider = proposer(points, self.deciders, policy.permitted, learned)
+        decider = self.proposer(policy, learned, match.standing if current else None)
         return Brief(decider, replace(policy, habits=match.standing.habits), withheld, unproven, match)
 
     def _unlearned(self, conversation: Conversation) -> Brief:
         points, permitted = self.config.points, self.config.tools.permitted(conversation.tools)
         withheld = Reason.UNPROVEN if None in points.overrides else None
-        return Brief(proposer(points, self.deciders, permitted, None), self.policy(permitted, SHADOW_RUNG), withheld)
+        policy = self.policy(permitted, SHADOW_RUNG)
+        return Brief(self.proposer(policy, None, None), policy, withheld)
 
 
 class Installed:

@@ -55,11 +55,18 @@ def locate(model: str, adapter: str | None = None) -> Source:
     return source
 
 
-def _folder(name: str) -> Path:
+def local_folder(name: str) -> Path | None:
+    """None for a name on the hub."""
     if (path := Path(name).expanduser()).is_dir():
         return path.resolve()
     if name.startswith((".", "/", "~")) or name.count("/") != 1:
         raise ModelError(f"There is no folder {name}. Name a model's folder, or one on the hub as owner/name.")
+    return None
+
+
+def _folder(name: str) -> Path:
+    if folder := local_folder(name):
+        return folder
     from huggingface_hub import snapshot_download
 
     # What is here already is used as it is, so that a restart needs no network and keeps its weights.

@@ -82,7 +82,7 @@ def test_typed_questions(remote, kind):
 def test_a_point_of_your_own(remote):
     harness = Harness(config=remote.settings(escalate={"mode": "trigger", "question": "Call a person?"}))
     assert [harness.decide("escalate", state).fire for state in ("pick yes", "pick no")] == [True, False]
-    assert remote.received[0]["questions"]["q0"]["instructions"] == "Call a person?"
+    assert remote.received[0]["questions"]["escalate_0"]["instructions"] == "Call a person?"
     with pytest.raises(ValueError, match="no point 'escalade'"):
         harness.decide("escalade", "")
     with pytest.raises(ConfigError, match=r"points.rout is not a setting. Did you mean route\?"):

@@ -7,15 +7,17 @@ from pathlib import Path
 
 from jevharness.bench.l1_sets import families, read_cases
 from jevharness.bench.levels import Item, Scored, argument_item, coverage, method, score_items, summary
-from jevharness.config import LEARNED, Config
+from jevharness.config import LEARNED, Config, chain_of
 from jevharness.conversation import Json
 from jevharness.deciders.question import NONE
 from jevharness.errors import LogError
 from jevharness.points.calls import tool_options
-from jevharness.points.questions import ask, state_text
+from jevharness.points.questions import ask
 
 
-def run_l1(paths: Sequence[Path], config: Config, limit: int, advance: Callable[[float], None]) -> Json:
+def run_l1(
+    paths: Sequence[Path], config: Config, limit: int, order_bias: bool, advance: Callable[[float], None]
+) -> Json:
     everything = read_cases(paths)
     cases = [case for case in everything if case.conversation.tools]
     if not cases:
@@ -23,20 +25,21 @@ def run_l1(paths: Sequence[Path], config: Config, limit: int, advance: Callable[
     groups = families(cases)
     items: dict[str, list[Item]] = {"tool": [], "argument": []}
     for case, family in zip(cases, groups, strict=True):
-        state, tools = state_text(case.conversation), case.conversation.tools
+        state, tools = case.conversation, case.conversation.tools
         question, _ = ask("tool", config.points.tool, state, tool_options(case.conversation))
         items["tool"].append(Item(case.source, family, question, tuple(dict.fromkeys(case.gold or [NONE]))))
         for name, parameter, accepted in case.arguments:
             if item := argument_item(case.source, family, state, tools[name], parameter, accepted, config.points):
                 items["argument"].append(item)
     scored = {
-        point: score_items(each, config, limit, lambda share: advance(share / 2)) for point, each in items.items()
+        point: score_items(each, config, limit, order_bias, lambda share: advance(share / 2))
+        for point, each in items.items()
     }
     if not scored["tool"]:
         raise LogError("These are too few different questions to train on some and score the others. Give more.")
     decider = config.points.tool.decider
     notes = [f"{len(cases):,} cases form {len(set(groups)):,} families of near copies. Each stays in one fold."]
-    if decider == LEARNED:
+    if LEARNED in chain_of(decider):
         notes.append("The learned decider is cross-validated: it never saw a question's label, or a near copy's.")
     notes += method(config)
     if toolless := len(everything) - len(cases):

@@ -6,16 +6,21 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from jevharness.bench import l2_lookups
 from jevharness.bench.levels import Item, argument_item, coverage, method, score_items, summary
-from jevharness.config import LEARNED, Config, Points
+from jevharness.config import LEARNED, Config, Points, chain_of
 from jevharness.conversation import Episode, Json
 from jevharness.deciders.question import NONE
 from jevharness.errors import LogError
 from jevharness.points.calls import tool_options
-from jevharness.points.questions import ask, state_text
+from jevharness.points.questions import ask
 
 
 def run_l2(
-    recorded: Sequence[Episode], reads: Collection[str], config: Config, limit: int, advance: Callable[[float], None]
+    recorded: Sequence[Episode],
+    reads: Collection[str],
+    config: Config,
+    limit: int,
+    order_bias: bool,
+    advance: Callable[[float], None],
 ) -> Json:
     episodes = [each for each in recorded if each.steps and each.conversation.tools and not each.has_local_steps]
     if not episodes:
@@ -25,13 +30,13 @@ def run_l2(
     notes = [f"{len(episodes):,} episodes of {tasks:,} tasks. The right answer is what the recorded agent did."]
     if set_aside := len(recorded) - len(episodes):
         notes.append(f"Episodes set aside, for having local steps, no steps or no tools: {set_aside:,}.")
-    if decider == LEARNED:
+    if LEARNED in chain_of(decider):
         notes.append("The learned decider is cross-validated: it never saw the task that it is asked about.")
     notes += method(config)
     rows = []
     for point in ("tool", "argument"):
         asked = [item for item in items if item.question.point == point]
-        scored = score_items(asked, config, limit, lambda share: advance(share / 3))
+        scored = score_items(asked, config, limit, order_bias, lambda share: advance(share / 3))
         rows += [{"point": point} | summary(scored)] if scored else []
         notes += coverage(point, asked, scored)
     if not rows:
@@ -44,7 +49,7 @@ def run_l2(
 def _items(episode: Episode, points: Points) -> Iterator[Item]:
     whole = episode.conversation
     for step in episode.steps:
-        state, calls = state_text(whole.with_messages(whole.messages[:step])), whole.messages[step].calls
+        state, calls = whole.with_messages(whole.messages[:step]), whole.messages[step].calls
         question, _ = ask("tool", points.tool, state, tool_options(whole))
         chosen = dict.fromkeys([call.name for call in calls] or [NONE])
         yield Item("", episode.task, question, tuple(name for name in chosen if name in question.options))

@@ -8,6 +8,7 @@ from itertools import islice, takewhile
 from time import perf_counter
 
 from jevharness.bench.levels import Result, asking, figures, folds_of
+from jevharness.calibration.evidence import Tuning
 from jevharness.config import Config
 from jevharness.conversation import Episode, Json, digest
 from jevharness.deciders.registry import Named, make_deciders
@@ -34,7 +35,7 @@ def score_lookups(
     """A table of one row, or of none if no tool is read-only."""
     if not reads:
         return []
-    deciders = make_deciders(config)
+    deciders = {name: each.patient() for name, each in make_deciders(config).items()}
     fold_of = folds_of((episode.task for episode in episodes), FOLDS)
     ordered = sorted(episodes, key=lambda episode: digest("sample", episode.task))
     states = list(islice(((episode, step) for episode in ordered for step in episode.steps), limit))
@@ -62,7 +63,8 @@ def _look_up(
     if match := model.match(state, config.calibration) if model else None:
         rung = match.standing.rung(config.calibration)
         policy = replace(policy, thresholds=Thresholds(rung), habits=match.standing.habits)
-    decider = proposer(config.points, named, reads, match.agent.decider if match else None)
+    learned, tuning = (match.agent.decider, match.standing.evidence.tuning) if match else (None, Tuning())
+    decider = proposer(config.points, named, reads, learned, tuning, policy.thresholds.doubt)
     proposals = () if obstacle(state, policy) else decider.propose(state)
     accepted = rule(state, proposals, policy).accepted
     milliseconds = 1000 * (perf_counter() - start)

@@ -5,23 +5,31 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from statistics import fmean
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from jevharness.bench.scores import score
-from jevharness.calibration.points import Answered, calibrate_point
-from jevharness.config import LEARNED, ArgumentPoint, Calibration, Config, Points, ToolPoint, Tools
-from jevharness.conversation import Json, Tool, digest
+from jevharness.calibration.chain import Member, calibrate_chain
+from jevharness.calibration.evidence import Tuning
+from jevharness.calibration.points import Answered
+from jevharness.config import LEARNED, Calibration, Config, Points, Tools, chain_of
+from jevharness.config.file import load_config
+from jevharness.conversation import Conversation, Json, Tool, digest
+from jevharness.deciders.chain import SURE, settled, stop_of
 from jevharness.deciders.learned import chooser_training
-from jevharness.deciders.question import Answerer, Probabilities, Question
+from jevharness.deciders.question import Answerer, Probabilities, Question, shuffled, tempered
 from jevharness.deciders.registry import make_deciders
 from jevharness.errors import JevharnessError
 from jevharness.learning.findings import percent
 from jevharness.points.calls import argument_options, argument_wording
-from jevharness.points.questions import ask
+from jevharness.points.questions import ask, state_text
 
 FOLDS = 3
+
+Timed = tuple[Probabilities, float]
+"""An answer, and the milliseconds that it took."""
 
 
 class Item(NamedTuple):
@@ -45,14 +53,16 @@ class Scored(NamedTuple):
     result: Result
     majority: float
     """The chance of being right by taking the option that was right most often in other tasks."""
+    flips: bool | None = None
+    """Whether the answer is another one with the options in another order, if that was tried."""
 
 
 def deciding_with(config: Config, decider: str) -> Config:
     """The user's wording, bounds and deciders, with this one at both points and every threshold left to calibration."""
-    points = Points(
-        tool=ToolPoint(decider=decider, question=config.points.tool.question),
-        argument=ArgumentPoint(decider=decider, question=config.points.argument.question),
-    )
+    wanted = {
+        name: {"decider": decider, "question": config.points.by_name[name].question} for name in ("tool", "argument")
+    }
+    points = load_config({"points": wanted}).points
     return config.model_copy(update={"points": points, "tools": Tools(read_only=config.tools.read_only)})
 
 
@@ -71,48 +81,82 @@ def folds_of(tasks: Iterable[str], parts: int) -> dict[str, int]:
 
 
 def argument_item(
-    source: str, task: str, state: str, tool: Tool, parameter: str, accepted: Sequence[Any], points: Points
+    source: str, task: str, state: Conversation, tool: Tool, parameter: str, accepted: Sequence[Any], points: Points
 ) -> Item | None:
     """None where there is nothing to choose from, as for a list or an object."""
-    if not (options := argument_options(tool, parameter, state)):
+    if not (options := argument_options(tool, parameter, state_text(state))):
         return None
     question, values = ask("argument", points.argument, state, options, argument_wording(tool, parameter))
     return Item(source, task, question, tuple(option for option, value in values.items() if value in accepted))
 
 
-def score_items(items: Sequence[Item], config: Config, limit: int, advance: Callable[[float], None]) -> list[Scored]:
+def score_items(
+    items: Sequence[Item], config: Config, limit: int, order_bias: bool, advance: Callable[[float], None]
+) -> list[Scored]:
     """The items are of one point. At most `limit` are used, taken task by task."""
     items = sorted(items, key=lambda item: digest("sample", item.task))[:limit]
     if not items:
         return []
-    name = config.points.tool.decider
-    named = make_deciders(config).get(name)
+    names, deciders = chain_of(config.points.tool.decider), make_deciders(config)
+    versions = [items, [*map(_reordered, items)]] if order_bias else [items]
+    given: dict[str, list[list[Timed]]] = {}
+    for name, named in deciders.items():
+        named, given[name] = named.patient(), [[] for _ in items]
+        for version in versions:
+            for answers, item in zip(given[name], version, strict=True):
+                with asking(name):
+                    answers.append(_timed(named, item))
+                advance(1 / (len(items) * len(versions) * len(names)))
     fold_of = folds_of((item.task for item in items), FOLDS)
-    answers: dict[int, tuple[Probabilities, float]] = {}
-    if named:
-        for number, item in enumerate(items):
-            with asking(name):
-                answers[number] = _timed(named, item)
-            advance(1 / len(items))
     scored = []
     for fold in sorted(set(fold_of.values())):
-        held = [number for number, item in enumerate(items) if fold_of[item.task] == fold]
-        others = [item for item in items if fold_of[item.task] != fold]
-        if named:
-            known = [answers[number][0] for number, item in enumerate(items) if fold_of[item.task] != fold]
-        elif trained := _train(others):
-            chooser, known = trained
-            answers |= {number: _timed(chooser, items[number]) for number in held}
-            advance(1 / FOLDS)
-        else:
-            return []
-        threshold = _threshold(others, known, config.calibration)
+        rest = [number for number, item in enumerate(items) if fold_of[item.task] != fold]
+        others = [items[number] for number in rest]
+        known = {name: [answers[number][0][0] for number in rest] for name, answers in given.items()}
+        if LEARNED in names:
+            if not (trained := _train(others)):
+                return []
+            chooser, known[LEARNED] = trained
+            advance(1 / (FOLDS * len(names)))
+        members = [Member.of(name, deciders, known[name]) for name in names]
+        threshold, tuning = _calibrated(others, members, config.calibration)
         usual = Counter(option for item in others for option in item.rights)
-        scored += [_judge(items[number], *answers[number], threshold, usual) for number in held]
+        for number in sorted(set(range(len(items))) - set(rest)):
+            first, *again = (
+                _in_turn(
+                    [given[name][number][v] if name in given else _timed(chooser, version[number]) for name in names],
+                    [
+                        tuning.temperature(items[0].question.point, member.signature)
+                        for member in members[: tuning.depth]
+                    ],
+                    threshold,
+                )
+                for v, version in enumerate(versions)
+            )
+            flips = _best(first[0]) != _best(again[0][0]) if again else None
+            scored.append(_judge(items[number], *first, threshold, usual)._replace(flips=flips))
     return scored
 
 
-def _timed(decider: Answerer, item: Item) -> tuple[Probabilities, float]:
+def _reordered(item: Item) -> Item:
+    options = item.question.options
+    order = shuffled(options, "order bias")
+    order = order[::-1] if order == list(options) else order
+    return item._replace(question=replace(item.question, options={option: options[option] for option in order}))
+
+
+def _in_turn(given: Sequence[Timed], temperatures: Sequence[float], threshold: float | None) -> Timed:
+    """What a chain makes of its members' answers, and the time of those that it would have asked."""
+    answers = [tempered(answer, temperature) for (answer, _), temperature in zip(given, temperatures, strict=False)]
+    sure = SURE if threshold is None else threshold
+    return settled(answers, sure), sum(milliseconds for _, milliseconds in given[: stop_of(answers, sure)])
+
+
+def _best(answer: Probabilities) -> str:
+    return max(answer, key=answer.__getitem__)
+
+
+def _timed(decider: Answerer, item: Item) -> Timed:
     start = perf_counter()
     (answer,) = decider.answer([item.question])
     return answer, 1000 * (perf_counter() - start)
@@ -130,18 +174,22 @@ def _train(items: Sequence[Item]) -> tuple[Answerer, list[Probabilities]] | None
     return chooser, [next(answers) if item.rights else chooser.answer([item.question])[0] for item in items]
 
 
-def _threshold(items: Sequence[Item], answers: Sequence[Probabilities], wanted: Calibration) -> float | None:
-    answered = [
-        Answered(item.task, answer, max(item.rights, key=answer.__getitem__, default="(not offered)"))
-        for item, answer in zip(items, answers, strict=True)
-    ]
-    return calibrate_point(items[0].question.point, answered, wanted).threshold if items else None
+def _calibrated(items: Sequence[Item], members: Sequence[Member], wanted: Calibration) -> tuple[float | None, Tuning]:
+    if not items:
+        return None, Tuning()
+    cases = []
+    for number, item in enumerate(items):
+        # Of several right answers, the label is the one that some member came nearest to.
+        chances = {right: max(each.answers[number][right] for each in members) for right in item.rights}
+        cases.append(Answered(item.task, {}, _best(chances) if chances else "(not offered)"))
+    evidence = calibrate_chain(items[0].question.point, cases, members, wanted)
+    return evidence.threshold, evidence.tuning
 
 
 def _judge(
     item: Item, answer: Probabilities, milliseconds: float, threshold: float | None, usual: Counter[str]
 ) -> Scored:
-    best = max(answer, key=answer.__getitem__)
+    best = _best(answer)
     delegated = threshold is not None and answer[best] >= threshold
     most = max(usual[option] for option in item.question.options)
     majority = fmean(option in item.rights for option in item.question.options if usual[option] == most)
@@ -161,13 +209,14 @@ def figures(results: Sequence[Result]) -> Json:
 
 
 def summary(scored: Sequence[Scored]) -> Json:
-    count = len(scored)
+    count, flips = len(scored), [each.flips for each in scored if each.flips is not None]
     return {
         "questions": count,
         "answerable": percent(sum(bool(each.item.rights) for each in scored), count),
         "random": percent(sum(len(each.item.rights) / len(each.item.question.options) for each in scored), count),
         "majority": percent(sum(each.majority for each in scored), count),
         **figures([each.result for each in scored]),
+        **({"order_flips": percent(sum(flips), count)} if flips else {}),
     }
 
 

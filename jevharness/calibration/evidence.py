@@ -78,6 +78,20 @@ class Bin(BaseModel):
     calls: int
 
 
+class Tuning(BaseModel):
+    """How the deciders must be run for a threshold to hold."""
+
+    temperatures: dict[str, float] = {}
+    depth: int | None = None
+    """How many members of a chain are asked; None for all."""
+
+    def fit(self, point: str, signature: str, temperature: float) -> None:
+        self.temperatures[f"{point} {signature}"] = temperature
+
+    def temperature(self, point: str, signature: str) -> float:
+        return self.temperatures.get(f"{point} {signature}", 1.0)
+
+
 class Evidence(BaseModel):
     """Without a rung, `tally` is the replay that was tested first."""
 
@@ -87,6 +101,7 @@ class Evidence(BaseModel):
     max_waste: float
     risk: float
     rule: str = "bound"
+    tuning: Tuning = Tuning()
     curve: list[CurvePoint] = []
     reliability: list[Bin] = []
     more_tasks: int | None = None
@@ -114,6 +129,7 @@ class PointEvidence(BaseModel):
     rule: str
     guard: Gate | None
     trigger: Gate | None
+    tuning: Tuning = Tuning()
 
     def threshold_for(self, mode: str) -> float | None:
         gate = {"guard": self.guard, "trigger": self.trigger}.get(mode, self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from jevharness.calibration.bound import Cluster, waste_bound
@@ -12,6 +12,7 @@ from jevharness.calibration.evidence import Gate, PointEvidence
 from jevharness.calibration.threshold import fewest_tasks
 from jevharness.config import Calibration
 from jevharness.conversation import digest
+from jevharness.deciders.chain import SURE
 from jevharness.deciders.question import NO, NONE, YES, Probabilities
 from jevharness.points.modes import chance_needed, chance_wrong
 
@@ -38,16 +39,31 @@ class Trial(NamedTuple):
     hit: bool
 
 
-def calibrate_point(point: str, answers: Sequence[Answered], wanted: Calibration) -> PointEvidence:
-    # At these points a "no" is what happens anyway, so right ones must not hide wrong uses of "yes".
-    acting = [each for each in answers if point not in ("terminate", "route") or each.best == YES]
-    trials = [Trial(each.task, each.probabilities[each.best], each.best == each.label) for each in acting]
+def calibrate_point(
+    point: str,
+    answers: Sequence[Answered],
+    wanted: Calibration,
+    answers_at: Callable[[float], Sequence[Answered]],
+    risk: float,
+) -> PointEvidence:
+    """`answers_at` gives those of a cascade with some threshold, on which a chain's depend, and `risk` is its own."""
+
+    def acting(threshold: float) -> list[Answered]:
+        # At these points a "no" is what happens anyway, so right ones must not hide wrong uses of "yes".
+        return [each for each in answers_at(threshold) if point not in ("terminate", "route") or each.best == YES]
+
+    def accepted_at(threshold: float) -> list[Trial]:
+        trials = (
+            Trial(each.task, each.probabilities[each.best], each.best == each.label) for each in acting(threshold)
+        )
+        return [trial for trial in trials if trial.score >= threshold]
+
     most = wanted.max_write_error if point == "terminate" else wanted.max_error
     if wanted.rule == "cost_benefit" and point != "terminate":
-        threshold = _by_cost(acting, wanted)
+        threshold = _by_cost(acting(SURE), wanted)
     else:
-        threshold = bounded_threshold(trials, most, wanted.risk)
-    accepted = [trial for trial in trials if threshold is not None and trial.score >= threshold]
+        threshold = _descend(accepted_at, most, risk)
+    accepted = [] if threshold is None else accepted_at(threshold)
     needed = [Trial(each.task, chance_needed(each.probabilities), each.label not in (NO, NONE)) for each in answers]
     return PointEvidence(
         examples=len(answers),
@@ -55,7 +71,7 @@ def calibrate_point(point: str, answers: Sequence[Answered], wanted: Calibration
         accuracy=sum(each.best == each.label for each in answers) / len(answers),
         threshold=threshold,
         delegated=len(accepted) / len(answers),
-        error_bound=waste_bound(clusters(accepted), wanted.risk),
+        error_bound=waste_bound(clusters(accepted), risk),
         max_error=most,
         rule=wanted.rule,
         guard=_gate([*_proposals(answers)], wanted.max_error, wanted.risk),
@@ -64,12 +80,16 @@ def calibrate_point(point: str, answers: Sequence[Answered], wanted: Calibration
 
 
 def bounded_threshold(trials: Sequence[Trial], max_error: float, risk: float) -> float | None:
+    return _descend(lambda threshold: [trial for trial in trials if trial.score >= threshold], max_error, risk)
+
+
+def _descend(accepted_at: Callable[[float], list[Trial]], max_error: float, risk: float) -> float | None:
     """Fixed-sequence testing, from the first threshold that accepts enough to be able to pass."""
-    lowest = [trial for trial in trials if trial.score >= GRID[-1]]
+    lowest = accepted_at(GRID[-1])
     enough = min(3 * fewest_tasks(max_error, risk), len({trial.task for trial in lowest}))
     best, started = None, False
     for threshold in GRID:
-        accepted = [trial for trial in trials if trial.score >= threshold]
+        accepted = accepted_at(threshold)
         started = started or len({trial.task for trial in accepted}) >= enough
         if started and waste_bound(clusters(accepted), risk) > max_error:
             break

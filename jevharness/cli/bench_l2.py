@@ -16,6 +16,7 @@ from jevharness.cli.terminal import progress
 @options.read_only
 @options.tools
 @bench_levels.limit(1500)
+@bench_levels.order_bias
 @bench_levels.html
 @options.home
 @options.as_json
@@ -25,6 +26,7 @@ def l2(
     read_only: tuple[str, ...],
     tools: Path | None,
     limit: int,
+    order_bias: bool,
     html: Path | None,
     home_path: Path | None,
     as_json: bool,
@@ -43,7 +45,7 @@ def l2(
     declared = Tools(read_only=list(read_only)) if read_only else config.tools
     reads = sorted(declared.permitted(tools_in(episodes))) if declared.read_only else suggest_read_only(episodes)
     with progress("Scoring") as advance:
-        found = run_l2(episodes, reads, config, limit, advance) | {"read_only": reads}
+        found = run_l2(episodes, reads, config, limit, order_bias, advance) | {"read_only": reads}
     if not declared.read_only:
         found["notes"].append(bench_levels.assumed(reads))
     bench_levels.show(f"Recorded states, decider {decider}", found, html, as_json)

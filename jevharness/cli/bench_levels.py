@@ -25,8 +25,12 @@ def _writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path 
 
 html = click.option("--html", type=Path, metavar="FILE", callback=_writable, help="Also write one HTML page.")
 decider = click.option(
-    "--decider", default="learned", metavar="NAME", help="One that jevharness.yaml describes. Default: learned."
+    "--decider",
+    default="learned",
+    metavar="NAME",
+    help="One that jevharness.yaml describes, or a chain as in learned,mine. Default: learned.",
 )
+order_bias = click.option("--order-bias", is_flag=True, help="Ask again with the options shuffled, and count changes.")
 
 
 def limit(default: int) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -17,6 +17,9 @@ from jevharness.cli.terminal import say
 @click.option("--workers", default=1, show_default=True, type=click.IntRange(1))
 @click.option("--max-body-mb", default=64.0, show_default=True, type=click.FloatRange(0, min_open=True))
 @click.option("--max-tools", type=click.IntRange(1), metavar="N", help="Send the LLM at most this many tools.")
+@click.option(
+    "--decider", "deciders", multiple=True, metavar="NAME", help="Offer this decider or chain on the Jev API."
+)
 @options.home
 def serve(
     upstream: str | None,
@@ -25,12 +28,13 @@ def serve(
     workers: int,
     max_body_mb: float,
     max_tools: int | None,
+    deciders: tuple[str, ...],
     home_path: Path | None,
 ) -> None:
     """Run a proxy for agents in any language.
 
     It serves Chat Completions, Responses and Anthropic Messages, and relays everything else. Without --upstream
-    it only answers decisions, under /jevharness/.
+    it only answers decisions, under /jevharness/ and, with --decider, on the Jev API.
     """
     import uvicorn
 
@@ -38,8 +42,10 @@ def serve(
 
     loopback = host in ("localhost", "::1") or host.startswith("127.")
     settings = proxy.Settings(
-        upstream, str(home_path) if home_path else None, int(max_body_mb * 2**20), loopback, max_tools
+        upstream, str(home_path) if home_path else None, int(max_body_mb * 2**20), loopback, max_tools, deciders
     )
+    if deciders and workers > 1:
+        raise click.UsageError("--decider takes one worker, which holds the model once and batches all requests.")
     # Made here even for workers, so that a bad setting gives one message.
     app = proxy.Proxy(settings).app
     settings.export()
@@ -47,6 +53,8 @@ def serve(
     say(f"Serving on http://{address}:{port}")
     if upstream:
         say(f"Set your agent's base URL to http://{address}:{port}/v1 (without /v1 for Anthropic's clients).")
+    if deciders:
+        say(f"For the Jev API, set TYPESAFE_BASE_URL to http://{address}:{port}. Models: {' '.join(deciders)}")
     uvicorn.run(
         app if workers == 1 else f"{proxy.__name__}:app_from_environment",
         factory=workers > 1,

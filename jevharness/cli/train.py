@@ -6,6 +6,7 @@ import os
 
 import click
 
+from jevharness.cli.train_decider import decider
 from jevharness.cli.train_retriever import retriever
 from jevharness.cli.train_selector import selector
 
@@ -19,3 +20,4 @@ def train() -> None:
 
 train.add_command(selector)
 train.add_command(retriever)
+train.add_command(decider)

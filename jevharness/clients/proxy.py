@@ -7,7 +7,7 @@ import ipaddress
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -21,6 +21,7 @@ from starlette.types import Receive, Scope, Send
 
 from jevharness.clients import service
 from jevharness.clients.attempts import Attempts, from_thread
+from jevharness.clients.jev_api import JevAPI
 from jevharness.clients.relay import Relay
 from jevharness.conversation import Json
 from jevharness.errors import ConfigError, JevharnessError
@@ -46,6 +47,8 @@ class Settings:
     max_body: int = 64 * 2**20
     loopback: bool = True
     max_tools: int | None = None
+    deciders: Sequence[str] = ()
+    """Offered on the Jev API."""
 
     def export(self) -> None:
         """Worker processes make their own app, from the environment."""
@@ -65,6 +68,7 @@ class Proxy:
         self._settings = settings
         self._upstream = _checked_url(settings.upstream) if settings.upstream is not None else httpx2.URL()
         self._harness = Harness(settings.home, max_tools=settings.max_tools)
+        self._jev = JevAPI(settings.home, settings.deciders, settings.max_body) if settings.deciders else None
         # An LLM can think for minutes, and the caller has a timeout of its own.
         self._http = httpx2.AsyncClient(
             timeout=httpx2.Timeout(None, connect=30),
@@ -92,8 +96,10 @@ class Proxy:
             return _error(413, f"The request is over {self._settings.max_body:,} bytes. Raise --max-body-mb.")
         if request.scope["path"].startswith(service.PREFIX):
             return await self._serve(request, body)
+        if self._jev and (answer := await self._jev.handle(request, body, relays=bool(self._upstream.host))):
+            return answer
         if not self._upstream.host:
-            return _error(404, "This server relays nothing. Start it with --upstream URL.")
+            return _error(404, "This server relays nothing. Start it with --upstream URL, or --decider NAME.")
         format = format_at(request.scope["path"]) if request.method == "POST" else None
         asked = None
         if format:

@@ -52,7 +52,8 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _yes_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and not isinstance(cls.model_fields[str(info.field_name)].default, bool):
+        setting = cls.model_fields[str(info.field_name)]
+        if isinstance(value, bool) and not isinstance(setting.default, bool) and setting.annotation != bool | None:
             raise ValueError("This is not a yes-or-no setting")
         return value
 
@@ -84,12 +85,25 @@ Mode = Literal["replace", "cascade", "assist", "guard", "trigger", "shadow"]
 LEARNED = "learned"
 
 
+def chain_of(decider: str) -> list[str]:
+    return [name.strip() for name in decider.split(",")]
+
+
+def _chain(value: Any) -> str:
+    text = ",".join(value) if isinstance(value, list) and all(isinstance(name, str) for name in value) else value
+    names = chain_of(text) if isinstance(text, str) else [""]
+    if not all(names) or len(set(names)) < len(names):
+        raise ValueError("Name a decider, or list several different ones to be asked in turn")
+    return ",".join(names)
+
+
 class Point(Section):
     mode: Mode = "shadow"
     threshold: Annotated[float | None, BeforeValidator(_threshold)] = None
     """None takes the calibrated one."""
     candidates: int = Field(default=3, ge=1)
-    decider: str = LEARNED
+    decider: Annotated[str, BeforeValidator(_chain)] = LEARNED
+    """A name, or those of a chain with commas between them."""
     question: str = ""
     """Replaces the point's own wording, for deciders that read it."""
 
@@ -166,6 +180,8 @@ class Backend(Section):
     type: str = ""
     """By default, the decider's name."""
     deadline_ms: float = Field(default=1500, gt=0)
+    fit_temperature: bool | None = None
+    """By default, only for a model that runs in this process."""
 
 
 class Calibration(Section):

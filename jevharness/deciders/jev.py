@@ -16,6 +16,8 @@ class JevSettings(RemoteSettings):
     """Pinned, since a calibration holds for one version."""
     base_url: str | None = None
     max_options: int = Field(default=255, ge=2)
+    send_rules: bool = False
+    """Also send the agent's system prompt."""
 
 
 class Jev(Remote):
@@ -26,17 +28,21 @@ class Jev(Remote):
             raise ValueError("it needs an extra: pip install 'jevharness[jev]'") from None
         settings = JevSettings(**given)
         super().__init__(settings, settings.max_options)
-        self._sdk = typesafe_sdk
+        self._sdk, self._send_rules = typesafe_sdk, settings.send_rules
         # TypeSafe's own key is not for another server.
         key = settings.key() or ("none" if settings.base_url else None)
         no_retries = typesafe_sdk.RetryPolicy(max_retries=0)
+        # Left to itself, the client uses zstd where Python has it, which other servers may not read.
+        compression: Any = False if settings.base_url else None
         self._client = typesafe_sdk.TypeSafeClient(
-            api_key=key, base_url=settings.base_url, model=settings.model, retry=no_retries
+            api_key=key, base_url=settings.base_url, model=settings.model, retry=no_retries, compression=compression
         )
 
     def ask(self, questions: Sequence[Question], seconds: float) -> Sequence[Probabilities]:
-        asked = {f"q{number}": self._typed(question) for number, question in enumerate(questions)}
-        answers: Any = self._client.system_one(questions[0].state, asked, timeout=seconds).answers
+        asked = {f"{question.point}_{number}": self._typed(question) for number, question in enumerate(questions)}
+        text, rules = questions[0].state, questions[0].rules
+        state: Any = {"rules": rules, "state": text} if rules and self._send_rules else text
+        answers: Any = self._client.system_one(state, asked, timeout=seconds).answers
         return [
             {YES: answers[name].noul, NO: 1 - answers[name].noul} if question.is_yes_no else answers[name].probabilities
             for name, question in zip(asked, questions, strict=True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,6 +22,8 @@ class Question:
     state: str
     options: Mapping[str, str]
     """Each option, with a description that may be empty."""
+    rules: str = ""
+    """The agent's system prompt, where the state was a conversation."""
 
     @property
     def is_yes_no(self) -> bool:
@@ -47,3 +50,19 @@ def checked(questions: Sequence[Question], answers: Sequence[Probabilities]) -> 
         chances = {option: float(given.get(option, 0)) / max(total, 1) for option in question.options}
         whole.append(dict(sorted(chances.items(), key=lambda pair: -pair[1])))
     return whole
+
+
+def tempered(answer: Probabilities, temperature: float) -> dict[str, float]:
+    """As if the logits had been divided by `temperature`. The total and the order stay."""
+    if temperature == 1:
+        return dict(answer)
+    top = max(answer.values())
+    powers = {option: (chance / top) ** (1 / temperature) for option, chance in answer.items()}
+    scale = min(1, sum(answer.values())) / sum(powers.values())
+    return {option: power * scale for option, power in powers.items()}
+
+
+def shuffled(options: Iterable[str], seed: str) -> list[str]:
+    """The same order for the same options and seed."""
+    given = list(options)
+    return random.Random(f"{seed} {given!a}").sample(given, len(given))

@@ -2,38 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol, runtime_checkable
 
 from pydantic import ValidationError
 
-from jevharness.config import LEARNED, Backend, Config
+from jevharness.config import LEARNED, Backend, Config, chain_of
 from jevharness.conversation import digest
 from jevharness.deciders.deadline import Deadline
-from jevharness.deciders.question import Answerer, Question, checked
+from jevharness.deciders.question import Answerer, Probabilities, Question, checked, tempered
 from jevharness.errors import ConfigError
 
 GROUP = "jevharness.deciders"
-_OURS = {"jev": "jevharness.deciders.jev:Jev", "logprobs": "jevharness.deciders.logprobs:Logprobs"}
+PATIENCE_SECONDS = 600
+_OURS = {
+    "jev": "jevharness.deciders.jev:Jev",
+    "logprobs": "jevharness.deciders.logprobs:Logprobs",
+    "transformers": "jevharness.deciders.transformer.decider:Transformer",
+}
+
+
+@runtime_checkable
+class InProcess(Protocol):
+    """A decider that loads a model of its own."""
+
+    fingerprint: str
+    """Of the weights, and the settings that change its answers."""
+
+    def loaded(self, seconds: float) -> Answerer:
+        """Waits for the model, and gives the same decider with this deadline."""
+        ...
 
 
 @dataclass(frozen=True)
 class Named:
-    """A decider that jevharness does not run itself, under its deadline and with its answers checked."""
+    """A decider other than the learned one, under its deadline and with its answers checked."""
 
     signature: str
     """Changes with anything that could change its answers, since a calibration holds for one decider."""
     answerer: Answerer
     deadline: Deadline
+    fits_temperature: bool = False
+    temperature: float = 1.0
 
     def answer(self, questions: Sequence[Question]) -> list[dict[str, float]]:
-        return self.deadline.run(lambda: checked(questions, self.answerer.answer(questions)))
+        answers = self.deadline.run(lambda: checked(questions, self.answerer.answer(questions)))
+        return [tempered(answer, self.temperature) for answer in answers]
+
+    @property
+    def mark(self) -> str:
+        """Recorded with each answer."""
+        return self.signature if self.temperature == 1 else f"{self.signature} @ {self.temperature}"
+
+    def recall(self, mark: str, answer: Probabilities | None) -> Probabilities | None:
+        """A recorded answer as it was before any temperature, if it was this decider's."""
+        signature, _, temperature = mark.partition(" @ ")
+        return tempered(answer, 1 / float(temperature or 1)) if answer and signature == self.signature else None
+
+    def patient(self) -> Named:
+        """For work that no request waits for. Raises a JevharnessError if the model cannot be loaded."""
+        if not isinstance(self.answerer, InProcess):
+            return self
+        return replace(self, answerer=self.answerer.loaded(PATIENCE_SECONDS), deadline=Deadline(PATIENCE_SECONDS))
+
+    def remembering(self) -> Named:
+        """Asks no question twice."""
+        return replace(self, answerer=_Remembering(self.answerer))
 
 
-def make_deciders(config: Config) -> dict[str, Named]:
-    """By name, those that some point uses. Raises ConfigError."""
-    names = {point.decider for point in config.points.by_name.values()} - {LEARNED}
+@dataclass(frozen=True)
+class _Remembering:
+    answerer: Answerer
+    known: dict[str, Probabilities] = field(default_factory=dict)
+
+    def answer(self, questions: Sequence[Question]) -> Sequence[Probabilities]:
+        keys = [digest(repr(question)) for question in questions]
+        if fresh := {key: question for key, question in zip(keys, questions, strict=True) if key not in self.known}:
+            self.known.update(zip(fresh, self.answerer.answer([*fresh.values()]), strict=True))
+        return [self.known[key] for key in keys]
+
+
+def make_deciders(config: Config, wanted: Iterable[str] | None = None) -> dict[str, Named]:
+    """By name, the members of these deciders and chains, by default those of the points. Raises ConfigError."""
+    wanted = [point.decider for point in config.points.by_name.values()] if wanted is None else wanted
+    names = {name for decider in wanted for name in chain_of(decider)} - {LEARNED}
     return {name: _make(name, config.deciders.get(name, Backend())) for name in sorted(names)}
+
+
+def chain_signature(decider: str, deciders: Mapping[str, Named]) -> str:
+    return " > ".join(deciders[name].signature if name in deciders else name for name in chain_of(decider))
 
 
 def _make(name: str, backend: Backend) -> Named:
@@ -53,4 +111,7 @@ def _make(name: str, backend: Backend) -> Named:
         raise ConfigError(f"deciders.{name}.{'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
     except Exception as error:
         raise ConfigError(f"The decider {name!r} cannot be used: {error}") from None
-    return Named(f"{kind} {digest(repr(sorted(settings.items())))[:8]}", answerer, Deadline(backend.deadline_ms / 1000))
+    own = isinstance(answerer, InProcess)
+    fingerprint = answerer.fingerprint if own else digest(repr(sorted(settings.items())))
+    fits = own if backend.fit_temperature is None else backend.fit_temperature
+    return Named(f"{kind} {fingerprint[:8]}", answerer, Deadline(backend.deadline_ms / 1000), fits)

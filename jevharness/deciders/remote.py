@@ -1,19 +1,18 @@
-"""What every decider on another machine needs: a deadline, bounded retries, a circuit breaker and a shortlist."""
+"""What every decider on another machine needs: a deadline, bounded retries and a circuit breaker."""
 
 from __future__ import annotations
 
 import os
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_before_delay, wait_random_exponential
 
-from jevharness.deciders.question import NONE, Probabilities, Question
+from jevharness.deciders.question import Probabilities, Question
+from jevharness.deciders.shortlist import shortlisted
 
 ATTEMPTS = 3
 FAILURES_TO_OPEN = 5
@@ -55,7 +54,7 @@ class Remote(ABC):
             wait=wait_random_exponential(0.03),
             reraise=True,
         )
-        asked = [_shortlisted(question, self._max_options) for question in questions]
+        asked = [shortlisted(question, self._max_options) for question in questions]
         try:
             answers = retrying(lambda: self.ask(asked, max(0.01, started + self._seconds - time.monotonic())))
         except Exception:
@@ -69,19 +68,3 @@ class Remote(ABC):
     def _may_pass(self, error: BaseException) -> bool:
         status: Any = getattr(error, "status_code", None) or getattr(error, "status", None) or 0
         return self.is_unreachable(error) or status in (408, 429) or status >= 500
-
-
-def _shortlisted(question: Question, most: int) -> Question:
-    """The options that share most words with the state, in their own order."""
-    if len(question.options) <= most:
-        return question
-    said = set(re.findall(r"[^\W_]+", question.state.lower()))
-
-    def fit(option: str) -> float:
-        name, note = (set(re.findall(r"[^\W_]+", text.lower())) for text in (option, question.options[option]))
-        return (
-            float("inf") if option == NONE else len(name & said) / (len(name) or 1) + len(note & said) / (len(note) + 3)
-        )
-
-    kept = set(sorted(question.options, key=fit, reverse=True)[:most])
-    return replace(question, options={option: note for option, note in question.options.items() if option in kept})

@@ -29,7 +29,8 @@ class Example(NamedTuple):
 
 def add_decision(database: Database, decision: Decision, details: Json, redact: Redact | None) -> None:
     question = decision.question
-    asked = redacted([question.text, question.state, dict(question.options)], redact, keys=True)
+    parts = [question.text, question.state, dict(question.options), *filter(None, [question.rules])]
+    asked = redacted(parts, redact, keys=True)
     row = {"id": decision.id, "point": question.point, "mode": decision.mode, "reason": decision.reason.value}
     row["probabilities"] = json.dumps(redacted(dict(decision.probabilities), redact, keys=True))
     database.insert("decisions", details | row | {"question": store_text(database, asked)})

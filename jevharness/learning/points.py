@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from jevharness.calibration.points import Answered, calibrate_point
-from jevharness.config import LEARNED, Config
+from jevharness.calibration.chain import Member, calibrate_chain
+from jevharness.calibration.points import Answered
+from jevharness.config import LEARNED, Config, chain_of
 from jevharness.conversation import Episode
 from jevharness.deciders.learned.chooser_training import FOLDS, train_chooser
-from jevharness.deciders.question import NO, NONE, YES
-from jevharness.deciders.registry import Named
+from jevharness.deciders.question import Probabilities
+from jevharness.deciders.registry import Named, chain_signature
 from jevharness.errors import JevharnessError
 from jevharness.home.decisions import Example
 from jevharness.model import PointModel, task_mark
-from jevharness.points.calls import argument_questions, tool_options
-from jevharness.points.questions import ask, name_of
+from jevharness.points.calls import answered_at
 
 MAX_FROM_EPISODES = 5000
 MAX_ASKED = 1000
-"""Questions that `learn` puts to a remote decider for one point, beyond those that it answered in shadow."""
+"""Questions that `learn` puts to another decider for one point, beyond those that it answered in shadow."""
+
+Answers = dict[int, Probabilities]
+"""By the example's number."""
 
 
 def learn_points(
@@ -32,46 +35,53 @@ def learn_points(
     learned = {}
     for name, point in config.points.by_name.items():
         examples = [*recorded.get(name, ()), *_from_episodes(name, episodes, config)]
-        if point.decider != LEARNED:
-            named = deciders[point.decider]
-            examples, answers = _ask(named, point.decider, examples)
-            chooser, signature = None, named.signature
-        elif len({each.task for each in examples if each.label in each.question.options}) >= FOLDS:
-            # A right answer that was not among the options teaches nothing, but still counts as a miss.
-            questions, labels, tasks = zip(*((each.question, each.label, each.task) for each in examples), strict=True)
-            (chooser, answers), signature = train_chooser(questions, labels, tasks), LEARNED
-        else:
+        chooser, given = None, dict[str, Answers]()
+        for member in chain_of(point.decider) if examples else ():
+            if member != LEARNED:
+                given[member] = _ask(deciders[member], member, examples)
+            elif len({each.task for each in examples if each.label in each.question.options}) >= FOLDS:
+                # A right answer that was not among the options teaches nothing, but still counts as a miss.
+                questions, labels, tasks = zip(*((e.question, e.label, e.task) for e in examples), strict=True)
+                chooser, answers = train_chooser(questions, labels, tasks)
+                given[member] = dict(enumerate(answers))
+        if not given:
             continue
-        if examples:
-            held_out = [
-                Answered(e.task, a, e.label, e.taken, e.success) for e, a in zip(examples, answers, strict=True)
-            ]
-            evidence = calibrate_point(name, held_out, config.calibration)
-            tasks_seen = {task_mark(each.task) for each in examples}
-            fresh = PointModel(decider=signature, chooser=chooser, evidence=evidence, trained_on=tasks_seen)
-            rival = rivals.get(name)
-            learned[name] = rival if rival and chooser and _does_better(rival, examples, held_out) else fresh
+        common = [number for number in range(len(examples)) if all(number in each for each in given.values())]
+        cases = [Answered(e.task, {}, e.label, e.taken, e.success) for e in map(examples.__getitem__, common)]
+        members = [Member.of(member, deciders, [each[number] for number in common]) for member, each in given.items()]
+        fresh = PointModel(
+            decider=chain_signature(point.decider, deciders),
+            chooser=chooser,
+            evidence=calibrate_chain(name, cases, members, config.calibration),
+            trained_on={task_mark(each.task) for each in examples},
+        )
+        rival = rivals.get(name)
+        comparable = rival and rival.decider == fresh.decider == LEARNED
+        learned[name] = rival if rival and comparable and _does_better(rival, examples, given[LEARNED]) else fresh
     return learned
 
 
-def _does_better(rival: PointModel, examples: Sequence[Example], held_out: Sequence[Answered]) -> bool:
-    unseen = [(e, a) for e, a in zip(examples, held_out, strict=True) if task_mark(e.task) not in rival.trained_on]
+def _does_better(rival: PointModel, examples: Sequence[Example], held_out: Answers) -> bool:
+    unseen = {number: each for number, each in enumerate(examples) if task_mark(each.task) not in rival.trained_on}
     if not rival.chooser or not unseen:
         return False
-    answers = rival.chooser.answer([example.question for example, _ in unseen])
-    right = sum(max(given, key=given.__getitem__) == e.label for given, (e, _) in zip(answers, unseen, strict=True))
-    return right - sum(answer.best == answer.label for _, answer in unseen) > 0.01 * len(unseen)
+
+    def right(answers: Sequence[Probabilities]) -> int:
+        return sum(max(a, key=a.__getitem__) == each.label for a, each in zip(answers, unseen.values(), strict=True))
+
+    theirs = rival.chooser.answer([example.question for example in unseen.values()])
+    return right(theirs) - right([held_out[number] for number in unseen]) > 0.01 * len(unseen)
 
 
-def _ask(named: Named, name: str, examples: list[Example]) -> tuple[list[Example], list[dict[str, float]]]:
-    known = [each for each in examples if each.decider == named.signature and each.probabilities]
-    fresh = [each for each in examples if each.decider != named.signature or not each.probabilities][-MAX_ASKED:]
-    answers = [dict(each.probabilities or {}) for each in known]
+def _ask(named: Named, name: str, examples: list[Example]) -> Answers:
+    recalled = (named.recall(each.decider, each.probabilities) for each in examples)
+    answers: Answers = {number: answer for number, answer in enumerate(recalled) if answer}
+    fresh = [number for number in range(len(examples)) if number not in answers][-MAX_ASKED:]
     try:
-        answers += [named.answer([each.question])[0] for each in fresh]
+        named = named.patient() if fresh else named
+        return answers | {number: named.answer([examples[number].question])[0] for number in fresh}
     except Exception as error:
         raise JevharnessError(f"The decider {name!r} failed while it was being calibrated: {error}") from None
-    return known + fresh, answers
 
 
 def _from_episodes(name: str, episodes: Sequence[Episode], config: Config) -> list[Example]:
@@ -85,20 +95,10 @@ def _from_episodes(name: str, episodes: Sequence[Episode], config: Config) -> li
     }
     found: list[Example] = []
     for episode in reversed(episodes) if wanted.get(name) else ():
-        whole = episode.conversation
-        if episode.has_local_steps or episode.success is False or len(found) >= MAX_FROM_EPISODES:
-            continue
-        for step in episode.steps:
-            state, calls = whole.with_messages(whole.messages[:step]), whole.messages[step].calls
-            if name == "tool":
-                asked = [(ask(name, point, state, tool_options(state))[0], calls[0].name if calls else NONE)]
-            elif name == "terminate":
-                asked = [(ask(name, point, state, None)[0], NO if calls else YES)]
-            else:
-                asked = [
-                    (ask(name, point, state, options, wording)[0], name_of(value))
-                    for call in calls
-                    for wording, options, value in argument_questions(state, call)
-                ]
-            found += [Example(episode.task, question, label, None, episode.success) for question, label in asked]
+        if not episode.has_local_steps and episode.success is not False and len(found) < MAX_FROM_EPISODES:
+            found += [
+                Example(episode.task, question, label, None, episode.success)
+                for step in episode.steps
+                for question, label in answered_at(name, point, episode.conversation, step)
+            ]
     return found

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from jevharness.config import Point
 from jevharness.conversation import Call, Conversation, Tool
-from jevharness.points.questions import Copy, name_of, state_text
+from jevharness.deciders.question import NO, NONE, YES, Question
+from jevharness.points.questions import Copy, ask, name_of, state_text
 
 
 def tool_options(conversation: Conversation) -> dict[str, str]:
@@ -40,6 +42,20 @@ def argument_questions(conversation: Conversation, call: Call) -> Iterator[tuple
             options = argument_options(tool, parameter, state)
             if name_of(value) in map(name_of, options):
                 yield argument_wording(tool, parameter), options, value
+
+
+def answered_at(name: str, point: Point, whole: Conversation, step: int) -> list[tuple[Question, str]]:
+    """What the tool, argument or terminate point asks before a recorded step, and what the agent's answer was."""
+    state, calls = whole.with_messages(whole.messages[:step]), whole.messages[step].calls
+    if name == "tool":
+        return [(ask(name, point, state, tool_options(state))[0], calls[0].name if calls else NONE)]
+    if name == "terminate":
+        return [(ask(name, point, state, None)[0], NO if calls else YES)]
+    return [
+        (ask(name, point, state, options, wording)[0], name_of(value))
+        for call in calls
+        for wording, options, value in argument_questions(state, call)
+    ]
 
 
 def _schema(tool: Tool, parameter: str) -> dict[str, Any]:

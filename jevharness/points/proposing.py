@@ -1,34 +1,78 @@
-"""Whole calls from deciders that answer questions, alone or beside the learned one."""
+"""Whole calls from deciders that answer questions: alone, beside the learned one, or in a chain."""
 
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from jevharness.config import Points
+from jevharness.calibration.evidence import Tuning
+from jevharness.config import Points, chain_of
 from jevharness.conversation import Conversation
 from jevharness.deciders import Decider, Proposal
 from jevharness.deciders.deadline import Deadline
-from jevharness.deciders.registry import Named
+from jevharness.deciders.registry import Named, chain_signature
 from jevharness.points.calls import argument_options, argument_wording, tool_options
 from jevharness.points.questions import ask, state_text
 
 MAX_TOOLS = 2
 """The arguments of each take a request."""
 
+Doubt = Callable[[Proposal], object]
+"""Gives a reason if a proposal is under the thresholds."""
+
+
+def stages_of(points: Points) -> list[tuple[str, str]]:
+    """The tool's and the argument's decider at each turn. The shorter chain stays with its last member."""
+    tools, arguments = chain_of(points.tool.decider), chain_of(points.argument.decider)
+    turns = range(max(len(tools), len(arguments)))
+    return [(tools[: turn + 1][-1], arguments[: turn + 1][-1]) for turn in turns]
+
+
+def tuned(deciders: Mapping[str, Named], name: str, point: str, tuning: Tuning) -> Named | None:
+    """None for the learned decider."""
+    named = deciders.get(name)
+    return named and replace(named, temperature=tuning.temperature(point, named.signature))
+
 
 def proposer(
-    points: Points, deciders: Mapping[str, Named], permitted: Collection[str], learned: Decider | None
+    points: Points,
+    deciders: Mapping[str, Named],
+    permitted: Collection[str],
+    learned: Decider | None,
+    tuning: Tuning,
+    doubt: Doubt,
 ) -> Decider:
-    tool, argument = deciders.get(points.tool.decider), deciders.get(points.argument.decider)
-    return learned if learned and not tool and not argument else Asking(points, permitted, learned, tool, argument)
+    stages: list[Decider] = []
+    for tool_name, name in stages_of(points)[: tuning.depth]:
+        tool, argument = tuned(deciders, tool_name, "tool", tuning), tuned(deciders, name, "argument", tuning)
+        alone = learned if not tool and not argument else None
+        stages.append(alone or Asking(points, permitted, learned, tool, argument, name))
+    return stages[0] if len(stages) == 1 else InTurn(stages, doubt)
 
 
 def signature_of(points: Points, deciders: Mapping[str, Named]) -> str:
-    names = points.tool.decider, points.argument.decider
-    return " ".join(deciders[name].signature if name in deciders else name for name in names)
+    return " ".join(chain_signature(point.decider, deciders) for point in (points.tool, points.argument))
+
+
+@dataclass(frozen=True)
+class InTurn:
+    """Stops at the first stage that is sure of a call, even one that a rule then forbids: that is for the LLM."""
+
+    stages: Sequence[Decider]
+    doubt: Doubt
+
+    def propose(self, conversation: Conversation) -> Sequence[Proposal]:
+        found: list[Proposal] = []
+        for stage in self.stages:
+            # Only the learned decider knows where this agent speaks to the user before it calls a tool.
+            waits = {each.name: each.asks_first for each in sorted(found, key=lambda each: each.confidence)}
+            new = [replace(p, asks_first=max(p.asks_first, waits.get(p.name, 0))) for p in stage.propose(conversation)]
+            found = [*new, *(each for each in found if all(each.key != other.key for other in new))]
+            if not all(map(self.doubt, new)):
+                break
+        return found
 
 
 @dataclass(frozen=True)
@@ -40,32 +84,36 @@ class Asking:
     learned: Decider | None
     tool: Named | None
     argument: Named | None
+    source: str
+    """The name of the argument's decider."""
 
     def propose(self, conversation: Conversation) -> Sequence[Proposal]:
-        state = state_text(conversation)
         learned = self.learned.propose(conversation) if self.learned and not (self.tool and self.argument) else ()
         chances = {proposal.name: proposal.tool_confidence for proposal in learned}
         if self.tool:
-            (chances,) = self.tool.answer([ask("tool", self.points.tool, state, tool_options(conversation))[0]])
+            (chances,) = self.tool.answer([ask("tool", self.points.tool, conversation, tool_options(conversation))[0]])
         if not self.argument:
             return [replace(proposal, tool_confidence=chances.get(proposal.name, 0)) for proposal in learned]
         likely = sorted(chances.keys() & conversation.tools, key=lambda name: (-chances[name], name))[:MAX_TOOLS]
         return [
-            self._call(self.argument, conversation, state, name, chances[name])
+            self._call(self.argument, conversation, name, chances[name])
             for name in likely
             if chances[name] >= max(chances.values()) / 2
         ]
 
-    def _call(self, decider: Named, conversation: Conversation, state: str, name: str, chance: float) -> Proposal:
-        tool = conversation.tools[name]
+    def _call(self, decider: Named, conversation: Conversation, name: str, chance: float) -> Proposal:
+        tool, state = conversation.tools[name], state_text(conversation)
         options = {each: argument_options(tool, each, state) for each in tool.parameters.get("required") or ()}
         if name not in self.permitted or not all(options.values()):
             return Proposal(name, {}, chance, 0.0)
-        asked = [ask("argument", self.points.argument, state, o, argument_wording(tool, p)) for p, o in options.items()]
+        asked = [
+            ask("argument", self.points.argument, conversation, o, argument_wording(tool, p))
+            for p, o in options.items()
+        ]
         answers = decider.answer([question for question, _ in asked]) if asked else []
         best = [next(iter(answer.items())) for answer in answers]
         arguments = {p: values[option] for p, (_, values), (option, _) in zip(options, asked, best, strict=True)}
-        sources = dict.fromkeys(arguments, self.points.argument.decider)
+        sources = dict.fromkeys(arguments, self.source)
         return Proposal(name, arguments, chance, math.prod(sure for _, sure in best), sources=sources)
 
 

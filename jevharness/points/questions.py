@@ -29,6 +29,7 @@ MAY_DECLINE = ("tool", "memory_read")
 RECENT_MESSAGES = 16
 LINE = 600
 MAX_STATE = 12_000
+MAX_RULES = 12_000
 MAX_OPTIONS = 10_000
 MAX_COPIED = 60
 
@@ -51,8 +52,7 @@ class Copy:
 Options = Iterable[Any] | Mapping[Any, str] | Copy | None
 
 
-def state_text(state: Any) -> str:
-    """Text as it is; a conversation, a request or chat messages as the request and the last steps; else JSON."""
+def _parsed(state: Any) -> Any:
     if (
         isinstance(state, list | tuple)
         and state
@@ -60,8 +60,13 @@ def state_text(state: Any) -> str:
     ):
         state = {"messages": state}
     if isinstance(state, Mapping) and isinstance(state.get("messages"), list | tuple):
-        state = format_of(state).parse(state)
-    if isinstance(state, Conversation):
+        return format_of(state).parse(state)
+    return state
+
+
+def state_text(state: Any) -> str:
+    """Text as it is; a conversation, a request or chat messages as the request and the last steps; else JSON."""
+    if isinstance(state := _parsed(state), Conversation):
         first = [message for message in state.messages[:-RECENT_MESSAGES] if message.role == "user"][:1]
         state = "\n".join(line for message in (*first, *state.messages[-RECENT_MESSAGES:]) for line in _lines(message))
     text = state if isinstance(state, str) else json.dumps(state, indent=0, ensure_ascii=False, default=str)
@@ -89,7 +94,8 @@ def name_of(value: Any) -> str:
 
 def ask(name: str, point: Point, state: Any, options: Options, wording: str = "") -> tuple[Question, dict[str, Any]]:
     """The question, and the caller's value for each of its options."""
-    text = state_text(state)
+    state = _parsed(state)
+    text, rules = state_text(state), _cut(state.system, MAX_RULES) if isinstance(state, Conversation) else ""
     if isinstance(options, str):
         raise TypeError("options must be a list of options, not one string")
     given: list[Any] = (
@@ -102,4 +108,4 @@ def ask(name: str, point: Point, state: Any, options: Options, wording: str = ""
     values = {name_of(value): value for value in given}
     notes = options if isinstance(options, Mapping) else {}
     described = {option: str((notes and notes.get(value)) or "")[:LINE] for option, value in values.items()}
-    return Question(name, wording or point.question or WORDING[name], text, described), values
+    return Question(name, wording or point.question or WORDING[name], text, described, rules), values

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from jevharness.pretrained import Precision, Pretrained, load_pretrained, locate
+from jevharness.pretrained import Precision, Pretrained, load_pretrained, local_folder, locate
 
 
 def load_trainable(name: str, rank: int, device: Any = "auto", precision: Precision = "auto") -> Pretrained:
@@ -19,5 +18,5 @@ def load_trainable(name: str, rank: int, device: Any = "auto", precision: Precis
     config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
     model = get_peft_model(model, config)
     # The saved adapter names its base, and a path into the hub's cache would mean nothing on another machine.
-    config.base_model_name_or_path = str(source.base) if Path(name).expanduser().is_dir() else name
+    config.base_model_name_or_path = str(source.base) if local_folder(name) else name
     return Pretrained(model, tokenizer)

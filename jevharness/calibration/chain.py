@@ -1,0 +1,50 @@
+"""Calibrates a point's deciders together: a temperature for each that takes one, and one threshold for the chain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from jevharness.calibration.evidence import PointEvidence, Tuning
+from jevharness.calibration.points import Answered, calibrate_point
+from jevharness.calibration.temperature import fit_temperature
+from jevharness.config import Calibration
+from jevharness.deciders.chain import SURE, settled
+from jevharness.deciders.question import Probabilities, tempered
+from jevharness.deciders.registry import Named
+
+
+class Member(NamedTuple):
+    signature: str
+    fits_temperature: bool
+    answers: Sequence[Probabilities]
+    """One for each case, from a model that was not trained on its task."""
+
+    @classmethod
+    def of(cls, name: str, deciders: Mapping[str, Named], answers: Sequence[Probabilities]) -> Member:
+        named = deciders.get(name)
+        return cls(named.signature, named.fits_temperature, answers) if named else cls(name, False, answers)
+
+
+def calibrate_chain(
+    point: str, cases: Sequence[Answered], members: Sequence[Member], wanted: Calibration
+) -> PointEvidence:
+    """The bound is on what the chain would have answered at each threshold, so it covers the hard cases that later
+    members are left with. A member that adds nothing is dropped; the lengths that are tried share the risk."""
+    tuning, columns = Tuning(), []
+    for signature, fits, answers in members:
+        if fits:
+            tuning.fit(point, signature, fit_temperature(zip(answers, (case.label for case in cases), strict=True)))
+        columns.append([tempered(answer, tuning.temperature(point, signature)) for answer in answers])
+
+    def answered(depth: int, sure: float) -> list[Answered]:
+        rows = zip(cases, zip(*columns[:depth], strict=True), strict=True)
+        return [case._replace(probabilities=settled(answers, sure)) for case, answers in rows]
+
+    def evidence(depth: int) -> PointEvidence:
+        whole = answered(len(members), SURE)
+        found = calibrate_point(point, whole, wanted, lambda sure: answered(depth, sure), wanted.risk / len(members))
+        found.tuning = tuning.model_copy(update={"depth": depth if found.threshold is not None else None})
+        return found
+
+    return max(map(evidence, range(1, len(members) + 1)), key=lambda each: each.delegated)

@@ -1,0 +1,159 @@
+"""`jevharness train decider`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from jevharness.cli import options
+from jevharness.cli.terminal import counted, progress, say, say_json, say_table
+from jevharness.extras import require_extra
+from jevharness.pretrained import DEFAULT_BASE
+from jevharness.training.decider.recipe import Recipe, Resources
+
+if TYPE_CHECKING:
+    from jevharness.home import Home
+    from jevharness.training.decider.lessons import Course
+
+
+def _number(name: str, default: float, least: float, words: str, most: float | None = None) -> Callable[[Any], Any]:
+    kind: Any = click.IntRange if isinstance(default, int) else click.FloatRange
+    return click.option(
+        name, type=kind(least, most), default=default, metavar="N", help=f"{words} Default: {default:g}."
+    )
+
+
+@click.command()
+@click.argument("logs", nargs=-1, type=Path)
+@click.option("--out", type=Path, required=True, metavar="DIR", help="A new folder for the adapter.")
+@click.option("--base", default=DEFAULT_BASE, metavar="MODEL", help=f"A hub name or folder. Default: {DEFAULT_BASE}.")
+@click.option("--resume", is_flag=True, help="Go on from the last checkpoint in --out.")
+@_number("--gym", 0, 0, "Also train on this many DecisionGym tasks.", 100_000)
+@_number("--mistakes", 0.3, 0, "The share of questions that follow an injected mistake.", 0.9)
+@click.option("--teacher", metavar="NAME", help="A decider in jevharness.yaml whose answers soften the targets.")
+@_number("--max-states", 16_000, 1, "The most questions to train on.")
+@_number("--held-out", 500, 1, "The most questions to hold out.")
+@_number("--rank", 32, 1, "LoRA's rank.", 1024)
+@_number("--epochs", 2, 0, "Of supervised training.")
+@_number("--learning-rate", 1e-4, 0, "Of supervised training.", 1)
+@_number("--batch-size", 16, 1, "Questions for each update, over all processes.")
+@click.option("--shuffle/--no-shuffle", default=True, help="List the options in random orders. Default: on.")
+@_number("--grpo-steps", 0, 0, "Updates by GRPO in the gym, after supervised training.")
+@_number("--grpo-tasks", 8, 1, "Tasks for each of them.")
+@_number("--grpo-group", 8, 2, "Episodes for each task.")
+@_number("--grpo-learning-rate", 1e-5, 0, "Of GRPO.", 1)
+@_number("--grpo-held-out", 100, 1, "Gym tasks on which the reward is measured.")
+@_number("--kl", 0.02, 0, "The weight of the divergence from the supervised model.", 1000)
+@_number("--seed", 0, 0, "For the data, the adapter and the episodes.", 2**32 - 1)
+@click.option("--device", default="auto", metavar="NAME", help="cpu, cuda or cuda:N. Default: CUDA if there is one.")
+@click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto", help="Of the base.")
+@_number("--max-tokens", 8192, 256, "A longer prompt is cut.")
+@_number("--micro-batch", 4, 1, "Questions in memory at once.")
+@click.option("--recompute/--no-recompute", default=None, help="Trade time for memory. Default: on a GPU.")
+@_number("--checkpoint-every", 50, 1, "Steps.")
+@options.tools
+@options.home
+@options.as_json
+def decider(
+    logs: tuple[Path, ...],
+    out: Path,
+    resume: bool,
+    tools: Path | None,
+    home_path: Path | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Fine-tune a language model as a decider.
+
+    Without LOGS or --gym, the journal is read. For several GPUs, run it as
+    `accelerate launch -m jevharness train decider`.
+    """
+    require_extra("train", "Training")
+    resources = Resources(**{each.name: given.pop(each.name) for each in fields(Resources)})
+    recipe = Recipe(logs=[str(path) for path in logs], **given)
+    if not recipe.epochs and not recipe.grpo_steps:
+        raise click.UsageError("With --epochs 0 there is nothing to do. Add --grpo-steps.")
+    from jevharness.home import Home
+    from jevharness.training.decider.run import train_decider
+
+    home, out = Home(home_path), out.expanduser()
+    prepare = partial(_course, recipe, tools, home)
+    try:
+        record = train_decider(recipe, resources, home.config().points, out, resume, prepare, partial(say, error=True))
+    except KeyboardInterrupt:
+        say("Stopped. If training had begun, the same command with --resume goes on with it.", error=True)
+        raise click.exceptions.Exit(130) from None
+    if record and as_json:
+        say_json(record | {"model": str(out.absolute())})
+    elif record:
+        _show(record, out, home)
+
+
+def _course(recipe: Recipe, tools: Path | None, home: Home) -> Course:
+    from jevharness.home.decisions import examples
+    from jevharness.training.decider.sources import make_course
+
+    config, episodes, decisions = home.config(), [], []
+    if recipe.logs or not recipe.gym:
+        episodes = options.load_episodes([*map(Path, recipe.logs)], tools, home).episodes
+    if not recipe.logs and not recipe.gym:
+        with options.journal_of(home) as database:
+            decisions = [each for name in config.points.by_name for each in examples(database, name, 0)]
+    with progress("Asking the teacher" if recipe.teacher else "Preparing") as advance:
+        return make_course(recipe, episodes, decisions, config, advance)
+
+
+def _show(record: dict[str, Any], out: Path, home: Home) -> None:
+    def percent(value: float | None) -> str:
+        return "-" if value is None else f"{value}%"
+
+    say(
+        f"Trained on {counted(record['questions'], 'question')} from {counted(record['tasks'], 'task')}, "
+        f"{record['after_mistakes']:,} of them after a mistake."
+    )
+    say()
+    say_table(
+        [f"{record['held_out_questions']:,} held out", "accuracy", "after a mistake", "Brier", "flips with order"],
+        [
+            [
+                _when(when),
+                *map(percent, (each["accuracy"], each["accuracy_after_mistakes"])),
+                f"{each['brier']:.3f}",
+                percent(each["order_flips"]),
+            ]
+            for when, each in record["held_out"].items()
+        ],
+    )
+    if record["gym"]:
+        say()
+        say_table(
+            ["gym, scripted LLM", "reward", "success", "LLM calls", "irreversible errors"],
+            [
+                [
+                    _when(when),
+                    f"{e['reward']:.3f}",
+                    percent(e["success"]),
+                    e["llm_calls"],
+                    percent(e["irreversible_errors"]),
+                ]
+                for when, e in record["gym"].items()
+            ],
+        )
+    say()
+    say(f"To use it, put this in {home.yaml} and run `jevharness learn`:")
+    say("  deciders:")
+    say(f"    trained: {{type: transformers, model: {json.dumps(str(out.absolute()), ensure_ascii=False)}}}")
+    say("  points:")
+    say("    tool: {decider: [learned, trained]}")
+    say("    argument: {decider: [learned, trained]}")
+
+
+def _when(key: str) -> str:
+    word, _, phase = key.partition("_")
+    return f"{word} {phase.upper()}".strip()

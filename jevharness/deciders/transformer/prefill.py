@@ -1,0 +1,141 @@
+"""One forward pass gives the log-probability of each option's code. Nothing is generated."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import torch
+from transformers.cache_utils import DynamicCache, DynamicLayer
+
+from jevharness.deciders.transformer.prefixes import BLOCK, Block, Prefixes, block_names
+from jevharness.deciders.transformer.prompt import Prompt
+
+WORTH_SHARING = 64
+"""Tokens. A shorter opening is read twice sooner than in a pass of its own."""
+MAX_PADDING = 1.3
+SMALL_BATCH = 256
+"""Tokens, under which padding costs less than another pass."""
+
+
+class _Row(NamedTuple):
+    number: int
+    prompt: Prompt
+    names: list[bytes]
+    cached: list[Block]
+
+    @property
+    def unread(self) -> int:
+        return len(self.prompt.tokens) - BLOCK * len(self.cached)
+
+
+class Prefill:
+    """Not for several threads at once."""
+
+    def __init__(self, model: Any, batch_size: int, cache_mb: float) -> None:
+        self._model, self._batch_size = model, batch_size
+        inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+        self._takes = set(inspect.signature(inner.forward).parameters)
+        self.prefixes = Prefixes(int(cache_mb * 2**20))
+        self._resumable = self._can_resume()
+        self._caching = self._resumable and cache_mb > 0
+
+    def read(self, prompts: Sequence[Prompt]) -> list[list[float]]:
+        """For each prompt, the log-probability of each of its options."""
+        answers: dict[int, list[float]] = {}
+        names = [block_names(prompt.tokens) if self._caching else [] for prompt in prompts]
+        while waiting := [number for number in range(len(prompts)) if number not in answers]:
+            rows = self._batch([_Row(n, prompts[n], names[n], self.prefixes.find(names[n])) for n in waiting])
+            with torch.no_grad():
+                answers |= {row.number: each.tolist() for row, each in zip(rows, self._read(rows), strict=True)}
+        return [answers[number] for number in range(len(prompts))]
+
+    def differentiable(self, prompts: Sequence[Prompt]) -> list[Any]:
+        """The same as tensors, in one batch, for training. An opening that all share is read once."""
+        columns = zip(*(prompt.tokens[:-1] for prompt in prompts), strict=False)
+        shared = len([*takewhile(lambda column: len(set(column)) == 1, columns)])
+        # Recomputing activations would append to the cache a second time.
+        if len(prompts) == 1 or shared < WORTH_SHARING or not self._resumable or self._model.is_gradient_checkpointing:
+            return self._forward(prompts, [0] * len(prompts), None)
+        past = DynamicCache()
+        self._forward([prompts[0]._replace(tokens=prompts[0].tokens[:shared])], [0], past)
+        past.batch_repeat_interleave(len(prompts))
+        return self._forward(prompts, [shared] * len(prompts), past)
+
+    def _can_resume(self) -> bool:
+        """Sliding windows and recurrent layers do not keep a key and a value for every token."""
+        if not {"past_key_values", "position_ids"} <= self._takes:
+            return False
+        try:
+            past = DynamicCache(config=self._model.config)
+            with torch.no_grad():
+                self._forward([Prompt([0, 0], [], [0])], [0], past)
+            alike = len({(layer.keys.shape, layer.values.shape) for layer in past.layers}) == 1
+        except (AttributeError, TypeError, ValueError, IndexError):
+            return False
+        return alike and all(type(layer) is DynamicLayer for layer in past.layers)
+
+    def _batch(self, rows: list[_Row]) -> list[_Row]:
+        """The first row, and those that can be read beside it with little waste."""
+        batch: list[_Row] = []
+        for row in rows:
+            lengths = [each.unread for each in (*batch, row)]
+            # Such a row finds its opening in the cache if it waits for one pass.
+            ahead = row.names[len(row.cached) + WORTH_SHARING // BLOCK :][:1]
+            waits = any(name in other.names for name in ahead for other in batch)
+            if not waits and max(lengths) * len(lengths) <= max(SMALL_BATCH, MAX_PADDING * sum(lengths)):
+                batch.append(row)
+            if len(batch) == self._batch_size:
+                break
+        return batch
+
+    def _read(self, rows: list[_Row]) -> list[Any]:
+        starts = [BLOCK * len(row.cached) for row in rows]
+        past = _joined([row.cached for row in rows]) if self._caching else None
+        answers = self._forward([row.prompt for row in rows], starts, past)
+        for number, row in enumerate(rows) if past is not None else ():
+            new = slice(max(starts), max(starts) + BLOCK * len(row.names) - starts[number])
+            keys, values = (
+                torch.stack([getattr(layer, part)[number, :, new] for layer in past.layers]).split(BLOCK, dim=2)  # type: ignore[union-attr]
+                for part in Block._fields
+            )
+            blocks = [Block(k.clone(), v.clone()) for k, v in zip(keys, values, strict=True) if k.numel()]
+            self.prefixes.keep(row.names, [*row.cached, *blocks])
+        return answers
+
+    def _forward(self, prompts: Sequence[Prompt], starts: list[int], past: Any) -> list[Any]:
+        """Rows are padded on the right, where no real token looks. `past` holds each one's tokens before its start."""
+        rows = [prompt.tokens[start:] for prompt, start in zip(prompts, starts, strict=True)]
+        width, before, device = max(map(len, rows)), max(starts), self._model.device
+        ends = [len(row) - 1 for row in rows]
+        given = {
+            "input_ids": [row + row[-1:] * (width - len(row)) for row in rows],
+            "attention_mask": [[0] * (before - start) + [1] * (start + width) for start in starts],
+        }
+        if past is not None:
+            given["position_ids"] = [
+                [s + min(i, end) for i in range(width)] for s, end in zip(starts, ends, strict=True)
+            ]
+        if "logits_to_keep" in self._takes:
+            given["logits_to_keep"] = kept = sorted(set(ends))  # type: ignore[assignment]
+            ends = [kept.index(end) for end in ends]
+        inputs = {name: torch.tensor(value, device=device) for name, value in given.items()}
+        caching = {"use_cache": False} if past is None else {"use_cache": True, "past_key_values": past}
+        logits = self._model(**inputs, **caching).logits
+        return [logits[n, end, prompts[n].codes].float().log_softmax(-1) for n, end in enumerate(ends)]
+
+
+def _joined(rows: list[list[Block]]) -> Any:
+    """One cache for a batch, with the shorter rows padded on the left."""
+    past, longest = DynamicCache(), max(rows, key=len)
+    if longest:
+        blank = Block(*map(torch.zeros_like, longest[0]))
+        padded = [[blank] * (len(longest) - len(row)) + row for row in rows]
+        keys, values = (
+            torch.stack([torch.cat([block[part] for block in row], dim=2) for row in padded], dim=1) for part in (0, 1)
+        )
+        for layer, pair in enumerate(zip(keys, values, strict=True)):
+            past.update(*pair, layer)
+    return past

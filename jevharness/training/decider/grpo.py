@@ -1,0 +1,108 @@
+"""GRPO in the gym: groups of episodes on one task, an update from their advantages, and the held-out reward."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import partial
+from statistics import fmean
+
+from jevharness.config import Points
+from jevharness.conversation import Json
+from jevharness.deciders.question import Question
+from jevharness.deciders.transformer.prompt import Prompt
+from jevharness.training.decider.losses import policy_loss
+from jevharness.training.decider.recipe import Recipe
+from jevharness.training.decider.rewards import advantages, reward
+from jevharness.training.decider.shop import MARK, Pick, Rollout, roll_out
+from jevharness.training.decider.student import Exercise, Student
+
+Key = tuple[str, str]
+
+
+def grpo_step(student: Student, recipe: Recipe, points: Points, step: int) -> Json:
+    seeds = [f"{MARK} {recipe.seed} step {step} task {number}" for number in range(recipe.grpo_tasks)]
+    prompts: dict[Key, Prompt] = {}
+    gains: defaultdict[Key, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+    visits: Counter[Key] = Counter()
+    played = []
+    for seed in student.share(seeds):
+        group, written = _play(student, [seed] * recipe.grpo_group, points, random.Random(seed), recipe.shuffle)
+        prompts |= written
+        played += group
+        states = [[_key(question) for question, _ in each.choices] for each in group]
+        for each, found in zip(group, advantages([_reward(each) for each in group], states), strict=True):
+            for (question, option), advantage in zip(each.choices, found, strict=True):
+                gains[_key(question)][option] += advantage
+                visits[_key(question)] += 1
+    with student.as_reference():
+        references = student.read([prompts[key] for key in visits])
+    # A state that recurs is read once, with all its visits' advantages.
+    exercises = [
+        Exercise(
+            prompts[key],
+            partial(
+                policy_loss,
+                gains=[gains[key][o] for o in prompts[key].options],
+                reference=reference,
+                kl=recipe.kl * times,
+            ),
+        )
+        for (key, times), reference in zip(visits.items(), references, strict=True)
+    ]
+    student.update(exercises, sum(student.gather([visits.total()])), recipe.grpo_learning_rate, step)
+    return _figures(student, played)
+
+
+def try_out(student: Student, recipe: Recipe, points: Points) -> Json:
+    """On tasks that no run trains on, taking the likeliest option as serving does."""
+    seeds = [f"{MARK} held out {number}" for number in range(recipe.grpo_held_out)]
+    return _figures(student, _play(student, student.share(seeds), points, None, False)[0])
+
+
+def _play(
+    student: Student, seeds: Sequence[str], points: Points, rng: random.Random | None, shuffle: bool
+) -> tuple[list[Rollout], dict[Key, Prompt]]:
+    """The episodes advance side by side, so that their questions are read in batches."""
+    games = [roll_out(seed, points) for seed in seeds]
+    waiting = {game: next(game) for game in games}
+    prompts: dict[Key, Prompt] = {}
+    answers: dict[Key, list[float]] = {}
+    ended = []
+    while waiting:
+        fresh = {_key(question): question for question in waiting.values() if _key(question) not in prompts}
+        prompts |= {key: student.write(question, seeds[0] if shuffle else None) for key, question in fresh.items()}
+        answers |= zip(fresh, student.read([prompts[key] for key in fresh]), strict=True)
+        for game, question in list(waiting.items()):
+            try:
+                waiting[game] = game.send(_pick(prompts[_key(question)].options, answers[_key(question)], rng))
+            except StopIteration as stop:
+                ended.append(stop.value)
+                del waiting[game]
+    return ended, prompts
+
+
+def _pick(options: list[str], read: list[float], rng: random.Random | None) -> Pick:
+    chances = [math.exp(each) for each in read]
+    return rng.choices(options, chances)[0] if rng else options[read.index(max(read))], max(chances)
+
+
+def _key(question: Question) -> Key:
+    return question.text, question.state
+
+
+def _reward(played: Rollout) -> float:
+    return reward(played.success, played.llm_calls, played.irreversible)
+
+
+def _figures(student: Student, played: list[Rollout]) -> Json:
+    rows = student.gather([(_reward(each), each.success, each.llm_calls, each.irreversible) for each in played])
+    mean_reward, success, llm_calls, irreversible = map(fmean, zip(*rows, strict=True))
+    return {
+        "reward": round(mean_reward, 4),
+        "success": round(100 * success, 1),
+        "llm_calls": round(llm_calls, 2),
+        "irreversible_errors": round(100 * irreversible, 1),
+    }

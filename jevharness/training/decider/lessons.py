@@ -1,0 +1,100 @@
+"""Labelled questions to train on and to hold out, from episodes and from recorded decisions."""
+
+from __future__ import annotations
+
+import json
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import islice
+from typing import NamedTuple
+
+from jevharness.config import Points
+from jevharness.conversation import Episode, digest
+from jevharness.deciders.question import Probabilities, Question
+from jevharness.errors import LogError
+from jevharness.home.decisions import Example
+from jevharness.points.calls import answered_at
+
+HELD_OUT_SHARE = 0.1
+STEPS_AFTER_MISTAKE = 3
+MISTAKES_PER_EPISODE = 8
+
+Mistake = Callable[[Episode, random.Random], Episode | None]
+"""The episode with a wrong step put in, starting just after it. None if it found no place for one."""
+
+
+class Lesson(NamedTuple):
+    task: str
+    question: Question
+    label: str
+    after_mistake: bool = False
+    teacher: Probabilities | None = None
+
+
+class Course(NamedTuple):
+    training: list[Lesson]
+    held_out: list[Lesson]
+    """Of other tasks."""
+
+    def dump(self) -> bytes:
+        return json.dumps([[each._replace(question=asdict(each.question)) for each in part] for part in self]).encode()  # type: ignore[arg-type]
+
+    @classmethod
+    def parse(cls, data: bytes) -> Course:
+        parts = json.loads(data)
+        return cls(*([Lesson(task, Question(**asked), *rest) for task, asked, *rest in part] for part in parts))
+
+
+def gather(
+    episodes: Sequence[Episode],
+    decisions: Sequence[Example],
+    mistakes_among: Callable[[Sequence[Episode]], Mistake],
+    points: Points,
+    sizes: tuple[int, int],
+    mistaken_share: float,
+    seed: int,
+) -> Course:
+    """`sizes` holds the most questions to train on, and to hold out."""
+    usable = [
+        e for e in episodes if e.steps and e.conversation.tools and not e.has_local_steps and e.success is not False
+    ]
+    tasks = sorted({each.task for each in usable} | {each.task for each in decisions}, key=digest)
+    held = set(tasks[: max(1, round(HELD_OUT_SHARE * len(tasks)))])
+    parts = []
+    for holding, most in zip((False, True), sizes, strict=True):
+        rng = random.Random(f"{seed} {holding}")
+        own = [episode for episode in usable if (episode.task in held) == holding]
+        steps = [(episode, step) for episode in own for step in episode.steps]
+        labelled = [
+            Lesson(each.task, each.question, each.label) for each in decisions if (each.task in held) == holding
+        ]
+        plain = [*islice(_lessons(rng.sample(steps, len(steps)), points), most), *filter(_is_a_choice, labelled)]
+        wanted = round(mistaken_share * min(most, len(plain) / (1 - mistaken_share)))
+        wrong = [*islice(_lessons(_after_mistakes(own, mistakes_among(own), rng), points), wanted)]
+        kept = rng.sample(plain, min(len(plain), most - len(wrong)))
+        parts.append([*kept, *(each._replace(after_mistake=True) for each in wrong)])
+    if not all(parts):
+        raise LogError(
+            f"There is too little to train on some tasks and hold out others: usable tasks: {len(tasks)}. An episode "
+            "is usable if it has tools, did not fail and has no local steps. Record more, or add --gym 600."
+        )
+    return Course(*parts)
+
+
+def _lessons(steps: Iterable[tuple[Episode, int]], points: Points) -> Iterator[Lesson]:
+    for episode, step in steps:
+        for name in ("tool", "argument"):
+            asked = answered_at(name, points.by_name[name], episode.conversation, step)
+            yield from filter(_is_a_choice, (Lesson(episode.task, question, label) for question, label in asked))
+
+
+def _is_a_choice(lesson: Lesson) -> bool:
+    return len(lesson.question.options) > 1 and lesson.label in lesson.question.options
+
+
+def _after_mistakes(episodes: list[Episode], mistake: Mistake, rng: random.Random) -> Iterator[tuple[Episode, int]]:
+    for _ in range(MISTAKES_PER_EPISODE):
+        for episode in rng.sample(episodes, len(episodes)):
+            if spoiled := mistake(episode, rng):
+                yield from ((spoiled, step) for step in spoiled.steps[:STEPS_AFTER_MISTAKE])

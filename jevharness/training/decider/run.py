@@ -1,0 +1,171 @@
+"""A whole run: its folder, its phases, and going on from a checkpoint."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from accelerate import Accelerator, InitProcessGroupKwargs
+
+from jevharness.config import Points
+from jevharness.conversation import Json
+from jevharness.deciders.transformer.engine import TRAINING_RECORD
+from jevharness.errors import JevharnessError
+from jevharness.home.files import write_atomically
+from jevharness.pretrained import choose_device, enough_memory, locate
+from jevharness.training.decider.grpo import grpo_step, try_out
+from jevharness.training.decider.lessons import Course
+from jevharness.training.decider.recipe import Recipe, Resources
+from jevharness.training.decider.student import Student
+from jevharness.training.decider.supervised import examine, steps_of, supervised_step
+from jevharness.training.folders import check_folder, claim_folder
+
+RECIPE, LESSONS, CHECKPOINT = "recipe.json", "lessons.json", "checkpoint.safetensors"
+REPORT_SECONDS = 10
+_CURE = "Run it again with --resume and a lower --micro-batch or --max-tokens, or with --recompute."
+
+
+def train_decider(
+    recipe: Recipe,
+    resources: Resources,
+    points: Points,
+    out: Path,
+    resume: bool,
+    prepare: Callable[[], Course],
+    report: Callable[[str], None],
+) -> Json | None:
+    """None in all processes but the main one."""
+    device = choose_device(resources.device)
+    with _processes(device.type == "cpu") as accelerator:
+        main = accelerator.is_main_process
+        report = report if main else lambda _: None
+        if main and resume:
+            _check_resumable(out, recipe)
+        elif main:
+            _start(out, recipe, prepare, report)
+        accelerator.wait_for_everyone()
+        try:
+            course = Course.parse((out / LESSONS).read_bytes())
+        except (ValueError, TypeError):
+            raise JevharnessError(f"{out / LESSONS} is damaged. Start again in another folder.") from None
+        student = Student(recipe, resources, accelerator, accelerator.device if accelerator.use_distributed else device)
+        run = _Run(student, out / CHECKPOINT, resources.checkpoint_every, main, report)
+        with enough_memory(_CURE):
+            run.train(recipe, course, points)
+        if not main:
+            return None
+        record = {"recipe": asdict(recipe), "processes": accelerator.num_processes, **_sizes(course), **run.progress}
+        # Left to itself, PEFT asks the hub whether the vocabulary has changed.
+        student.model.save_pretrained(out, save_embedding_layers=False)
+        write_atomically(out / TRAINING_RECORD, json.dumps(record, indent=2).encode())
+        for name in (LESSONS, CHECKPOINT, RECIPE):
+            (out / name).unlink(missing_ok=True)
+        return record
+
+
+@contextmanager
+def _processes(cpu: bool) -> Iterator[Any]:
+    # The others wait while the main process asks the teacher.
+    accelerator = Accelerator(
+        cpu=cpu, kwargs_handlers=[InitProcessGroupKwargs(backend=None, timeout=timedelta(days=1))]
+    )
+    if accelerator.distributed_type.name in ("FSDP", "DEEPSPEED", "MEGATRON_LM"):
+        raise JevharnessError("Each process holds the whole model. Launch without FSDP, DeepSpeed or Megatron.")
+    yield accelerator
+    accelerator.wait_for_everyone()
+    accelerator.end_training()
+
+
+def _start(out: Path, recipe: Recipe, prepare: Callable[[], Course], report: Callable[[str], None]) -> None:
+    check_folder(out, "Go on with --resume, or name another with --out." if (out / RECIPE).exists() else None)
+    report(f"Base model: {recipe.base}")
+    course = prepare()
+    locate(recipe.base)
+    claim_folder(out)
+    write_atomically(out / LESSONS, course.dump())
+    write_atomically(out / RECIPE, json.dumps(asdict(recipe)).encode())
+
+
+def _check_resumable(out: Path, recipe: Recipe) -> None:
+    if (out / TRAINING_RECORD).exists():
+        raise JevharnessError(f"The run in {out} has finished. To train its result further, give it as --base.")
+    try:
+        started = dict(json.loads((out / RECIPE).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        raise JevharnessError(f"{out} holds no run to resume. Leave out --resume to start one.") from None
+    for name, value in asdict(recipe).items():
+        if started.get(name) != value:
+            option = "LOGS" if name == "logs" else f"--{name.replace('_', '-')}"
+            raise JevharnessError(
+                f"The run in {out} was started with {option} {started.get(name)}. Resume it with that."
+            )
+
+
+def _sizes(course: Course) -> Json:
+    return {
+        "questions": len(course.training),
+        "tasks": len({each.task for each in course.training}),
+        "after_mistakes": sum(each.after_mistake for each in course.training),
+        "with_teacher": sum(each.teacher is not None for each in course.training),
+        "held_out_questions": len(course.held_out),
+    }
+
+
+class _Run:
+    """Each part is skipped if `progress` holds its result, and `progress` is stored with the weights."""
+
+    def __init__(self, student: Student, path: Path, every: int, main: bool, report: Callable[[str], None]) -> None:
+        self._student, self._path, self._every, self._main, self._report = student, path, every, main, report
+        self.progress: Json = {"held_out": {}, "gym": {}, "steps": {"sft": [], "grpo": []}}
+        if path.exists():
+            self.progress = student.load_checkpoint(path)
+            report(f"Resuming after step {sum(map(len, self.progress['steps'].values())):,}.")
+
+    def train(self, recipe: Recipe, course: Course, points: Points) -> None:
+        student = self._student
+        exam, trial = partial(examine, student, course.held_out), partial(try_out, student, recipe, points)
+        self._measure("held_out", "before", exam)
+        if recipe.epochs:
+            steps = steps_of(recipe, course.training)
+            self._steps("sft", steps, partial(supervised_step, student, recipe, course.training))
+            self._measure("held_out", "after_sft", exam)
+        if recipe.grpo_steps:
+            self._measure("gym", "before_grpo", trial)
+            if not self.progress["steps"]["grpo"]:
+                student.keep_as_reference()
+            self._steps("grpo", recipe.grpo_steps, partial(grpo_step, student, recipe, points))
+            self._measure("gym", "after_grpo", trial)
+            self._measure("held_out", "after_grpo", exam)
+
+    def _measure(self, kind: str, when: str, measure: Callable[[], Json]) -> None:
+        if when not in self.progress[kind]:
+            self._report(
+                f"Measuring {'held-out questions' if kind == 'held_out' else 'gym episodes'}, {when.replace('_', ' ')}."
+            )
+            self.progress[kind][when] = measure()
+            self._save()
+
+    def _steps(self, phase: str, steps: int, take: Callable[[int], Json]) -> None:
+        done = self.progress["steps"][phase]
+        first, started, reported = len(done), time.monotonic(), float("-inf")
+        for step in range(first, steps):
+            done.append(take(step))
+            last = step + 1 == steps
+            if last or (step + 1) % self._every == 0:
+                self._save()
+            if last or (now := time.monotonic()) > reported + REPORT_SECONDS:
+                reported = now = time.monotonic()
+                left = timedelta(seconds=round((now - started) / (step + 1 - first) * (steps - step - 1)))
+                name, value = next(iter(done[-1].items()))
+                self._report(f"{phase.upper()} step {step + 1:,} of {steps:,}: {name} {value:.3f}, {left} left")
+
+    def _save(self) -> None:
+        if self._main:
+            self._student.save_checkpoint(self._path, self.progress)

@@ -1,0 +1,80 @@
+"""Supervised training: its steps, and the result on held-out questions."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from functools import partial
+from statistics import fmean
+
+from jevharness.conversation import Json
+from jevharness.deciders.transformer.prompt import Prompt
+from jevharness.training.decider.lessons import Lesson
+from jevharness.training.decider.losses import supervised_loss, target
+from jevharness.training.decider.recipe import Recipe
+from jevharness.training.decider.student import Exercise, Student
+
+WARM_UP = 0.05
+
+
+def steps_of(recipe: Recipe, lessons: Sequence[Lesson]) -> int:
+    return recipe.epochs * math.ceil(len(lessons) / recipe.batch_size)
+
+
+def supervised_step(student: Student, recipe: Recipe, lessons: Sequence[Lesson], step: int) -> Json:
+    """All that is random follows from the seed and the step, so a resumed run needs no generator's state."""
+    steps = steps_of(recipe, lessons)
+    epoch, number = divmod(step, steps // recipe.epochs)
+    batch = random.Random(f"{recipe.seed} {epoch}").sample(lessons, len(lessons))[number * recipe.batch_size :]
+    batch = batch[: recipe.batch_size]
+    exercises = []
+    for lesson in student.share(batch):
+        prompt = student.write(lesson.question, f"step {step}" if recipe.shuffle else None)
+        # The shortlist can lose the right option.
+        if lesson.label in prompt.options:
+            wanted = target(prompt.options, lesson.label, lesson.teacher)
+            exercises.append(Exercise(prompt, partial(supervised_loss, wanted=wanted)))
+    rate = recipe.learning_rate * min(
+        1, (step + 1) / math.ceil(WARM_UP * steps), (steps - step) / ((1 - WARM_UP) * steps)
+    )
+    return {"loss": student.update(exercises, len(batch), rate, step)}
+
+
+def examine(student: Student, lessons: Sequence[Lesson]) -> Json:
+    """Shares are in percent. An answer flips if it is another one when the options are shuffled."""
+    own = student.share(lessons)
+    given, shuffled = (_answers(student, [student.write(e.question, how) for e in own]) for how in (None, "held out"))
+    rows: list[Json] = student.gather(
+        [
+            {
+                "point": lesson.question.point,
+                "after_mistake": lesson.after_mistake,
+                "right": _best(answer) == lesson.label,
+                "brier": 1 - 2 * answer.get(lesson.label, 0) + sum(chance**2 for chance in answer.values()),
+                "flips": _best(answer) != _best(other),
+            }
+            for lesson, answer, other in zip(own, given, shuffled, strict=True)
+        ]
+    )
+    points = sorted({row["point"] for row in rows})
+    return {
+        "accuracy": _percent([row["right"] for row in rows]),
+        "accuracy_by_point": {p: _percent([row["right"] for row in rows if row["point"] == p]) for p in points},
+        "accuracy_after_mistakes": _percent([row["right"] for row in rows if row["after_mistake"]]),
+        "brier": round(fmean(row["brier"] for row in rows), 4),
+        "order_flips": _percent([row["flips"] for row in rows]),
+    }
+
+
+def _answers(student: Student, prompts: Sequence[Prompt]) -> list[dict[str, float]]:
+    read = student.read(prompts)
+    return [dict(zip(p.options, map(math.exp, each), strict=True)) for p, each in zip(prompts, read, strict=True)]
+
+
+def _best(answer: dict[str, float]) -> str:
+    return max(answer, key=answer.__getitem__)
+
+
+def _percent(hits: list[bool]) -> float | None:
+    return round(100 * fmean(hits), 1) if hits else None
