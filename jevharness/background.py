@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 from weakref import WeakSet
 
+from jevharness.pacing import give_way
+
 T = TypeVar("T")
 PATIENCE_S = 10
 
@@ -110,6 +112,7 @@ class Background(Generic[T]):
         return self._value  # type: ignore[return-value]
 
     def _run(self) -> None:
+        give_way()
         try:
             self._value = value = self._work()
         except BaseException as error:

@@ -15,6 +15,8 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
+from jevharness.pacing import paced
+
 Json = dict[str, Any]
 CallKey = tuple[str, str]
 
@@ -45,7 +47,8 @@ def _check_characters(stem: str) -> str:
 
 def new_local_id() -> str:
     """Nine alphanumerics, which every provider accepts: a mark, six random characters and two that check them."""
-    stem = "J" + "".join(secrets.choice(_ALPHABET) for _ in range(6))
+    drawn = secrets.randbits(64)
+    stem = "J" + "".join(_ALPHABET[drawn // 62**place % 62] for place in range(6))
     return stem + _check_characters(stem)
 
 
@@ -112,7 +115,10 @@ class Message(NamedTuple):
     @property
     def size(self) -> int:
         """About how many characters the message takes in a prompt."""
-        return 30 + len(self.text) + sum(70 + len(call.name) + len(call.arguments) for call in self.calls)
+        size = 30 + len(self.text)
+        for call in self.calls:
+            size += 70 + len(call.name) + len(call.arguments)
+        return size
 
 
 @lru_cache(maxsize=4096)
@@ -148,6 +154,9 @@ class Toolset(Mapping[str, Tool]):
     def __getitem__(self, name: str) -> Tool:
         return self._tools[name]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._tools
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._tools)
 
@@ -157,15 +166,16 @@ class Toolset(Mapping[str, Tool]):
     @cached_property
     def digest(self) -> str:
         """Equal for the same tools in any order and any provider's shape."""
-        essences = {
-            tool.name: (tool.description.split(), _essence({"type": "object"} | tool.parameters))
-            for tool in self.values()
-        }
-        return digest(orjson.dumps(essences, option=orjson.OPT_SORT_KEYS).decode())
+        members = []
+        for name in paced(sorted(self._tools)):
+            tool = self._tools[name]
+            essence = tool.description.split(), _essence({"type": "object"} | tool.parameters)
+            members.append(orjson.dumps({name: essence}, option=orjson.OPT_SORT_KEYS)[1:-1].decode())
+        return digest(f"{{{','.join(members)}}}")
 
     @cached_property
     def size(self) -> int:
-        return sum(60 + len(json.dumps(tool[:3])) for tool in self.values())
+        return sum(60 + len(json.dumps(tool[:3])) for tool in paced(self.values()))
 
 
 @dataclass(frozen=True)

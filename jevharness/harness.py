@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -30,6 +29,7 @@ from jevharness.installation import Installed
 from jevharness.narrowing.indexes import Indexes, MakeIndex
 from jevharness.narrowing.narrower import Narrower
 from jevharness.outgoing import Outgoing
+from jevharness.pacing import off_loop
 from jevharness.points.modes import Decision
 from jevharness.points.questions import Options
 from jevharness.providers import Providers, may_be_our_fault
@@ -130,13 +130,8 @@ class Harness:
     async def abefore_llm(
         self, request: Mapping[str, Any], format: FormatName | None = None, served_at: str = ""
     ) -> Verdict:
-        """`before_llm` for an event loop."""
-        may_store = "messages" not in request and request.get("store") is not False
-        installed = self._installed.last
-        slow = installed.config.retrieval.max_tools or installed.deciders or self._hooks or self._delegation.may_block
-        if may_store or slow or self._installed.stale:
-            return await asyncio.to_thread(self.before_llm, request, format, served_at)
-        return self.before_llm(request, format, served_at)
+        """`before_llm` for an event loop. Even a small request can wait on the journal or a decider."""
+        return await off_loop(self.before_llm, request, format, served_at)
 
     def recover(self, verdict: Verdict, error: BaseException) -> bool:
         """After an error that a change of ours may have caused, undo that in `verdict.request` and say to send it."""
@@ -171,6 +166,10 @@ class Harness:
             verdict.step = None
             self._record(verdict, step)
 
+    async def aafter_llm(self, verdict: Verdict, reply: Any) -> None:
+        """`after_llm` for an event loop."""
+        await off_loop(self.after_llm, verdict, reply)
+
     def decide(
         self, point: str, state: Any, options: Options = None, *, proposed: Any = NOTHING, question: str = ""
     ) -> Decision:
@@ -186,7 +185,7 @@ class Harness:
         self, point: str, state: Any, options: Options = None, *, proposed: Any = NOTHING, question: str = ""
     ) -> Decision:
         """`decide` for an event loop."""
-        return await asyncio.to_thread(self.decide, point, state, options, proposed=proposed, question=question)
+        return await off_loop(partial(self.decide, point, state, options, proposed=proposed, question=question))
 
     def shortlist(self, tools: Sequence[Any], query: str, k: int) -> list[str]:
         """The names of the `k` tools that best fit a request, for a loop that narrows its own list."""

@@ -47,7 +47,7 @@ class Outgoing:
             if steered:
                 match = model.match(conversation, config.calibration) if model and config.points.tool.force else None
                 habits, plain = match.standing.habits if match else Habits(), verdict.request
-                if steer_tools(self.deciding, installed, verdict, conversation, habits, verdict.served_at):
+                if steer_tools(self.deciding, installed, verdict, conversation, habits):
                     step.assisted, verdict.fallback = True, plain
                 cheap = route(self.deciding, installed, verdict, conversation)
         # Even when switched off: conversations under way may hold local steps.
@@ -55,14 +55,17 @@ class Outgoing:
             repaired = partial(
                 self.providers.outgoing, format=format, conversation=conversation, served_at=verdict.served_at
             )
-            base, switched = verdict.request, {**verdict.request, "model": config.points.route.cheap_model}
+            base = verdict.request
             if conversation.has_local_steps:
                 verdict.retelling = partial(format.without_local_steps, verdict.fallback or base)
             verdict.request, verdict.fallback = repaired(base), verdict.fallback and repaired(verdict.fallback)
-            if cheap and cheap.answer:
+            if not cheap:
+                return
+            switched = {**base, "model": config.points.route.cheap_model}
+            if cheap.answer:
                 step.assisted, step.routed_to = True, switched["model"]
                 verdict.request, verdict.fallback = repaired(switched), verdict.fallback or verdict.request
-            elif cheap and cheap.sampled and not verdict.exchange and not conversation.needs_llm:
+            elif cheap.sampled and not verdict.exchange and not conversation.needs_llm:
                 unstreamed = {key: value for key, value in repaired(switched).items() if not key.startswith("stream")}
                 verdict.trial = Trial(cheap.id, unstreamed)
 

@@ -15,7 +15,7 @@ from jevharness.installation import Installation
 from jevharness.points.calls import tool_options
 from jevharness.points.modes import Decision
 from jevharness.prices import cached_price, price_of
-from jevharness.tokens import CHARACTERS_PER_TOKEN, OUTPUT_PRICE
+from jevharness.tokens import CACHED_PRICE, CHARACTERS_PER_TOKEN, OUTPUT_PRICE
 from jevharness.verdict import Verdict
 from jevharness.wire.format import parse_tool
 from jevharness.wire.rules import demands
@@ -29,38 +29,34 @@ UNKNOWN_PRICES = Price(input=5, output=20), Price(input=1, output=4)
 
 
 def steer_tools(
-    deciding: Deciding,
-    installed: Installation,
-    verdict: Verdict,
-    conversation: Conversation,
-    habits: Habits,
-    served_at: str,
+    deciding: Deciding, installed: Installation, verdict: Verdict, conversation: Conversation, habits: Habits
 ) -> bool:
     """True if the request was changed."""
-    config, format, request = installed.config, verdict.format, verdict.request
+    config, format, request, served_at = installed.config, verdict.format, verdict.request, verdict.served_at
     point = config.points.tool
     wanted = point.mode == "assist" or (point.force and point.mode in ("cascade", "replace"))
     if not wanted or not conversation.tools or conversation.choices is not None or conversation.needs_llm:
         return False
+    options = _options(verdict, conversation)
     if point.mode == "assist":
         keeps_cache = format.name != "anthropic" and any(host in served_at for host in ("api.openai.com", ".azure.com"))
         # Thinking blocks are bound to the list of tools that they were written under.
         if not keeps_cache and (request.get("thinking") or verdict.exchange):
             return False
-        shortlist = deciding.decide(installed, "tool", conversation, _options(verdict, conversation)).options
-        if len(shortlist) == len(_options(verdict, conversation)):
+        shortlist = deciding.decide(installed, "tool", conversation, options).options
+        if len(shortlist) == len(options):
             return False
         verdict.request = format.allowing(request, shortlist) if keeps_cache else _cut(request, conversation, shortlist)
         return True
     # At Anthropic, a change of tool_choice loses the cache of the messages.
     lost = (
-        0.9 * _tokens(conversation.messages[:-1])
+        (1 - CACHED_PRICE) * _tokens(conversation.messages[:-1])
         if format.name == "anthropic" and _is_cached(verdict, conversation)
         else 0
     )
     if demands(request, f"{served_at} {format.name}").refuses_forced_tool or lost > OUTPUT_PRICE * PREAMBLE_TOKENS:
         return False
-    name = deciding.decide(installed, "tool", conversation, _options(verdict, conversation)).answer
+    name = deciding.decide(installed, "tool", conversation, options).answer
     # A forced write is as final as a local one.
     if not name or not config.tools.permitted([name]) or not habits.allow(name, set(successes(conversation))):
         return False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import sys
 import weakref
@@ -15,6 +14,7 @@ from jevharness.clients.attempts import Attempts, from_thread
 from jevharness.clients.relay import Relay
 from jevharness.conversation import Json
 from jevharness.harness import Harness
+from jevharness.pacing import off_loop
 from jevharness.verdict import Verdict
 from jevharness.wire import CHAT
 from jevharness.wire.format import plain
@@ -121,7 +121,7 @@ def _wrap_function(send: Callable[..., Any], harness: Harness, router: Any) -> C
                 Relay(harness, verdict, _joined).aevents(await stream(), stream), request.get("model")
             )
         responses = [await ask()]
-        while await asyncio.to_thread(_again, harness, verdict, responses[-1]):
+        while await off_loop(_again, harness, verdict, responses[-1]):
             responses.append(await ask())
         return _shown(verdict, responses)
 
@@ -239,7 +239,7 @@ def _recording_type(kind: Any) -> type:
         try:
             self._jev_chunks.append(await kind.__anext__(self))
         except BaseException:
-            self._jev_finish()
+            await off_loop(self._jev_finish)
             raise
         return self._jev_chunks[-1]
 

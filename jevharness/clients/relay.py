@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
 from typing import Any
 
 from jevharness.conversation import Json
 from jevharness.harness import Harness
+from jevharness.pacing import off_loop
 from jevharness.verdict import Verdict
 
 
@@ -43,9 +43,9 @@ class Relay:
             while True:
                 async for event in upstream:
                     # A guard may wait on a remote decider.
-                    for shown in await asyncio.to_thread(self._feed, event) if self._guarded else self._feed(event):
+                    for shown in await off_loop(self._feed, event) if self._guarded else self._feed(event):
                         yield shown
-                for shown in await asyncio.to_thread(self._end):
+                for shown in await off_loop(self._end):
                     yield shown
                 if not self._verdict.again:
                     return

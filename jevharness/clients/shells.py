@@ -5,7 +5,6 @@ A local reply is built as an HTTP response and parsed by the SDK, so the caller 
 
 from __future__ import annotations
 
-import asyncio
 import copy
 import json
 import sys
@@ -21,6 +20,7 @@ from jevharness.clients.relay import Relay
 from jevharness.clients.tap import tap
 from jevharness.conversation import Json
 from jevharness.harness import Harness
+from jevharness.pacing import off_loop
 from jevharness.verdict import Verdict
 from jevharness.wire import FormatName, format_at
 
@@ -197,7 +197,7 @@ class Async(Wrapped):
             return response
         if verdict.streamed:
             return await self._jev_reply(call, self._jev_relay(call), response)
-        while await asyncio.to_thread(self._jev_again, call):
+        while await off_loop(self._jev_again, call):
             await self._jev_attempt(call)
         return await self._jev_reply(call, call.whole(), call.upstream)
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import Any
+
+from jevharness.pacing import off_loop
 
 
 def tap(response: Any, done: Callable[[bytes], None]) -> None:
@@ -28,12 +31,20 @@ class _Tap:
     _close: Any
     _aclose: Any
 
-    def _finish(self) -> None:
+    def _ending(self) -> Callable[[], None] | None:
         # The response closes itself while its last chunk is being pulled.
-        if self._done and not self._pulling:
-            done, self._done = self._done, None
-            done(b"".join(self._chunks))
-            self._chunks.clear()
+        if not self._done or self._pulling:
+            return None
+        ending, self._done, self._chunks = partial(self._done, b"".join(self._chunks)), None, []
+        return ending
+
+    def _finish(self) -> None:
+        if ending := self._ending():
+            ending()
+
+    async def _afinish(self) -> None:
+        if ending := self._ending():
+            await off_loop(ending)
 
     def _keep(self, chunk: bytes) -> bytes:
         self._pulling = False
@@ -59,12 +70,14 @@ class _Tap:
                 self._pulling = True
         finally:
             self._pulling = False
-            self._finish()
+            await self._afinish()
 
     def close(self) -> None:
         self._finish()
         self._close()
 
     async def aclose(self) -> None:
-        self._finish()
-        await self._aclose()
+        try:
+            await self._afinish()
+        finally:
+            await self._aclose()

@@ -21,6 +21,7 @@ from jevharness.home import Home
 from jevharness.home.database import Database, Location, connect
 from jevharness.home.redaction import Redact
 from jevharness.home.state import Setbacks, find_setbacks
+from jevharness.pacing import give_way
 
 BATCH_SECONDS = 0.05
 MAX_BATCH = 200
@@ -190,6 +191,7 @@ class Journal:
                 self._thread = thread
 
     def _drain(self) -> None:
+        give_way()
         progressed = time.monotonic()
         while True:
             if len(self._waiting) < MAX_BATCH // 4 or not self._healthy:

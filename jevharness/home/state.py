@@ -12,6 +12,8 @@ from jevharness.home.database import Database, marks
 from jevharness.home.texts import load_history, load_messages, load_text, store_entry, store_text, unstored
 from jevharness.wire.format import fingerprint
 
+BLOCK = 16
+
 
 class Link(NamedTuple):
     """What a Responses id stands for."""
@@ -26,8 +28,11 @@ class Link(NamedTuple):
 
 def add_link(database: Database, names: list[str], link: Link) -> None:
     history = ["", *history_digests(link.messages)]
-    pending = list(accumulate(map(fingerprint, link.pending), digest, initial=""))
-    for chain, entries in ((history, link.messages), (pending, link.pending)):
+    # The caller waits for this, and a fingerprint costs about as much for a block of items as for one.
+    whole = len(link.pending) - len(link.pending) % BLOCK
+    blocks = [*(link.pending[start : start + BLOCK] for start in range(0, whole, BLOCK)), *link.pending[whole:]]
+    pending = list(accumulate(map(fingerprint, blocks), digest, initial=""))
+    for chain, entries in ((history, link.messages), (pending, blocks)):
         for index in unstored(database, chain):
             store_entry(database, chain, index, entries[index])
     row = {"at": time.time(), "history": history[-1], "known": link.known, "pending": pending[-1]}
@@ -40,9 +45,9 @@ def find_link(database: Database, name: str) -> Link | None:
     for history, prompt, known, pending in database.all(
         "SELECT history, prompt, known, pending FROM links WHERE response = ?", name
     ):
-        return Link(
-            load_messages(database, history), load_text(database, prompt), known, tuple(load_history(database, pending))
-        )
+        blocks = load_history(database, pending)
+        items = (item for block in blocks for item in (block if isinstance(block, list) else [block]))
+        return Link(load_messages(database, history), load_text(database, prompt), known, tuple(items))
     return None
 
 

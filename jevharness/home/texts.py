@@ -8,6 +8,7 @@ from typing import Any
 
 from jevharness.conversation import Call, Message, digest
 from jevharness.home.database import Database
+from jevharness.pacing import paced
 
 _CHAIN = """WITH RECURSIVE chain (digest, parent, message, depth) AS (
     SELECT digest, parent, message, 0 FROM histories WHERE digest = ?
@@ -16,7 +17,8 @@ _CHAIN = """WITH RECURSIVE chain (digest, parent, message, depth) AS (
 
 
 def store_text(database: Database, value: object) -> str:
-    body = json.dumps(value)
+    # A list may be a whole catalogue, which one call into C would hold the interpreter for.
+    body = f"[{', '.join(map(json.dumps, paced(value)))}]" if isinstance(value, list) else json.dumps(value)
     database.insert("texts", {"digest": (key := digest(body)), "body": body})
     return key
 

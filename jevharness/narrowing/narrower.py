@@ -20,6 +20,7 @@ from jevharness.narrowing.indexes import Indexes
 from jevharness.narrowing.pair import Pair
 from jevharness.narrowing.responses import ResponsesEditor
 from jevharness.narrowing.shortlist import PAIR, choose
+from jevharness.pacing import paced
 from jevharness.prompts import masked
 from jevharness.recent import Recent
 from jevharness.wire.format import Format, plain
@@ -135,7 +136,7 @@ def _definitions(
     # Hosted tools, and those that the caller has the provider load on demand.
     fixed = [
         name not in conversation.tools or each.get("defer_loading")
-        for name, (_, each) in zip(names, given, strict=True)
+        for name, (_, each) in paced(zip(names, given, strict=True))
     ]
     forced = conversation.choices or frozenset()
     listed = listed[: max(1, editor.most_tools - PAIR - sum(map(bool, fixed)) - len(forced - set(listed)))]

@@ -26,13 +26,20 @@ def summed(postings: Sequence[Postings], size: int) -> Floats:
     return np.bincount(np.concatenate(positions), np.concatenate(weights), size).astype(float, copy=False)
 
 
-def best(scores: Floats, k: int) -> Positions:
-    """Where the k highest positive scores are, highest first. Ties go to the earlier tool on every machine."""
-    # The k-th best of a sample is a floor for the k-th best of all, and far cheaper than partitioning all.
-    sample = np.sort(scores[:: max(1, len(scores) // (16 * k))])
-    floor = sample[-k] if len(sample) >= k else 0
-    kept = np.flatnonzero(scores >= floor if floor > 0 else scores > 0)
-    if len(kept) > 2 * k:
+def best(scores: Floats, k: int, floor: float = 0) -> Positions:
+    """Where the k highest positive scores are, highest first. Ties go to the earlier tool on every machine.
+
+    `floor` is a score that k are known to reach.
+    """
+    if floor <= 0:
+        # The k-th best of a sample is a floor for the k-th best of all, and far cheaper than partitioning all.
+        sample = scores[:: max(1, len(scores) // (16 * k))].copy()
+        sample.sort()
+        floor = sample[-k] if len(sample) >= k else 0
+    (kept,) = (scores >= floor if floor > 0 else scores > 0).nonzero()
+    values = scores[kept]
+    if len(kept) > 3 * k:
+        values.sort()
+        kept = kept[scores[kept] >= values[-k]]
         values = scores[kept]
-        kept = kept[values >= np.partition(values, -k)[-k]]
-    return kept[np.argsort(-scores[kept], kind="stable")[:k]]
+    return kept[(-values).argsort(kind="stable")[:k]]

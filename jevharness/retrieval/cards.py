@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from jevharness.conversation import Tool, Toolset
 from jevharness.errors import JevharnessError, WireError
+from jevharness.pacing import paced
 from jevharness.retrieval.terms import spaced
 from jevharness.wire.format import parse_tool
 
@@ -86,7 +87,7 @@ def read_catalogue(tools: Iterable[Any]) -> list[Tool]:
         raise CatalogueError(f"tools must be a list of tool definitions, not {type(tools).__name__}.")
     found: dict[str, Tool] = {}
     clashes: Counter[str] = Counter()
-    for position, definition in enumerate(tools):
+    for position, definition in enumerate(paced(tools)):
         try:
             tool = definition if isinstance(definition, Tool) else parse_tool(definition)
         except WireError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from jevharness.retrieval.terms import subjects, terms
+from jevharness.retrieval.terms import has_terms, subjects
 
 MIN_CONJUNCT = 2
 """Subjects on each side of a bare "and" for it to join two requests, rather than two words of one."""
@@ -35,7 +35,7 @@ def sentences(text: str) -> list[str]:
 
 def clauses(text: str) -> list[str]:
     """The parts of a text that say something, in order."""
-    return [part.strip() for sentence in sentences(text) for part in _cut(sentence) if terms(part)]
+    return [part.strip() for sentence in sentences(text) for part in _cut(sentence) if has_terms(part)]
 
 
 def _cut(sentence: str) -> list[str]:

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from jevharness.pacing import paced
 from jevharness.retrieval.arrays import Floats, unit
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.clauses import sentences
@@ -32,7 +33,7 @@ _REQUESTS = (
 class Dense:
     def __init__(self, cards: Sequence[Card], encoder: Encoder, embed: Callable[[Sequence[str]], Floats]) -> None:
         self.encoder = encoder
-        self.matrix = (1 - CAPABILITY) * embed([card.text for card in cards])
+        self.matrix = (1 - CAPABILITY) * embed([card.text for card in paced(cards)])
         self.matrix += CAPABILITY * embed([card.capability or spaced(card.name) for card in cards])
         self._asking = unit(encoder.queries(_REQUESTS).mean(axis=0))
         self.topics = lru_cache(maxsize=16)(self._topics)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from jevharness.conversation import Tool
-from jevharness.retrieval.arrays import Floats, best
+from jevharness.retrieval.arrays import Floats, Positions, best
 from jevharness.retrieval.dense import Dense
 from jevharness.retrieval.keywords import Keywords
 from jevharness.retrieval.specialist import Bias, Specialist
@@ -29,6 +31,8 @@ ALIKE_ALONE = 2.5
 ALIKE = 1.0
 ALIKE_OF = 3
 """How many of a step's best matches lift the tools that resemble them."""
+MIN_LIFT = 0.1
+"""A smaller one is not worth finding them for."""
 STANDING_OUT = 4.0
 """Standard deviations above the usual tool at which a system prompt plainly talks about one."""
 SLIGHT = 10
@@ -37,10 +41,13 @@ CONTEXT = 0.5
 """How much a match grows if the system prompt talks about the tool too."""
 MAX_SCANNED_TERMS = 12
 
+_candidate = partial(tuple.__new__, Candidate)
+"""Twice as fast as the constructor, and a search makes a hundred."""
 
-def _candidates(scores: Floats, names: Sequence[str], k: int) -> list[Candidate]:
-    top = best(scores, k)
-    return [Candidate(names[i], score) for i, score in zip(top.tolist(), scores[top].tolist(), strict=True)]
+
+def _candidates(scores: Floats, names: Sequence[str], k: int, floor: float = 0) -> list[Candidate]:
+    top = best(scores, k, floor)
+    return list(map(_candidate, zip([names[i] for i in top.tolist()], scores[top].tolist(), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ class Hybrid:
         rows = dict(zip(asked, self._matches(asked), strict=True))
         context = {step: self._topics(step.text) for step in steps if step.kind == "context"}
         lean = next((WHOLE * row for step, row in rows.items() if step.kind == "whole"), None)
+        found = {step: _candidates(topics, self.names, k) for step, topics in context.items()}
         for step, row in rows.items():
             if step.kind == "part" and lean is not None:
                 row *= 1 - WHOLE
@@ -65,9 +73,11 @@ class Hybrid:
                 row += self.bias.prior
             for topics in context.values():
                 row *= 1 + CONTEXT * topics
-            self._spread(row)
-        rows |= context
-        return [_candidates(rows[step], self.names, k) for step in steps]
+            top = best(row, max(k, ALIKE_OF))
+            floor = row[top[-1]] if len(top) >= k else 0
+            self._spread(row, top[:ALIKE_OF])
+            found[step] = _candidates(row, self.names, k, floor)
+        return [found[step] for step in steps]
 
     def _matches(self, steps: Sequence[Step]) -> list[Floats]:
         rows = []
@@ -106,14 +116,15 @@ class Hybrid:
         levelled: Floats = substance / (substance + SLIGHT) * np.tanh(standing / STANDING_OUT)
         return levelled
 
-    def _spread(self, row: Floats) -> None:
+    def _spread(self, row: Floats, top: Positions) -> None:
         """Tools that resemble the best matches are likely too, even where they share no word with the request."""
-        top = best(row, ALIKE_OF)
-        shares = np.exp(row[top] - row[top[:1]])
-        shares *= (ALIKE if self.dense else ALIKE_ALONE) / (shares.sum() or 1)
-        for position, share in zip(top.tolist(), shares.tolist(), strict=True):
-            others, likeness = self.keywords.alike(position)
-            row[others] += share * likeness
+        scores = row[top].tolist()
+        odds = [math.exp(score - scores[0]) for score in scores]
+        scale = (ALIKE if self.dense else ALIKE_ALONE) / (sum(odds) or 1)
+        for position, each in zip(top.tolist(), odds, strict=True):
+            if (lift := each * scale) >= MIN_LIFT:
+                others, likeness = self.keywords.alike(position)
+                row[others] += lift * likeness
 
 
 class Scan:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, get_args
 
 from jevharness.background import Background, undisturbed
 from jevharness.conversation import Conversation, Toolset
+from jevharness.pacing import paced
 from jevharness.retrieval import learning, routing
 from jevharness.retrieval.cards import Card, read_catalogue
 from jevharness.retrieval.dense import Dense
@@ -76,7 +77,9 @@ class ToolIndex:
         self._specialist = Specialist(usage, self._positions) if usage and usage.examples else None
         self._learning = threading.Lock()
         self._model = choose_model(embeddings)
-        self._keywords = Background(lambda: Keywords([Card.of(tool) for tool in catalogue]))
+        # The working directory may have changed by the time that a background thread gets to it.
+        cache = None if cache is None else Path(cache).absolute()
+        self._keywords = Background(lambda: Keywords([Card.of(tool) for tool in paced(catalogue)]))
         self._dense = Background(partial(embed_catalogue, catalogue, self._model, cache, embeddings is not True))
         self._tuned = Background(partial(embed_catalogue, catalogue, choose_model(specialist or False), cache, True))
         if catalogue and not retriever:
@@ -100,7 +103,7 @@ class ToolIndex:
     def search(self, query: Query, k: int = 15, *, route: Route = "blend") -> list[str]:
         """The k likeliest tools, best first. If fewer match, others fill the list."""
         conversation = conversation_of(query)
-        return self._search(conversation, k, self._routed(route, [said(conversation)]))
+        return self._search(conversation, k, self._routed(route, [conversation]))
 
     def select(self, query: Query) -> list[str]:
         """The tools that the request needs, however many. If none matches, a wider list."""
@@ -109,7 +112,7 @@ class ToolIndex:
     def explain(self, query: Query, k: int = WIDER) -> Explanation:
         """What `search` and `select` return, and how they got there."""
         conversation = conversation_of(query)
-        routed = self._routed("blend", [said(conversation)])
+        routed = self._routed("blend", [conversation])
         if not (plan := self._find(conversation, k, routed)):
             return Explanation([], {}, [], None)
         needs = ranking(plan, routed.specialist)
@@ -131,7 +134,7 @@ class ToolIndex:
         if not self._names:
             return []
         conversation = conversation_of(query)
-        routed = self._routed("blend", [said(conversation)])
+        routed = self._routed("blend", [conversation])
         keywords = self._keywords.wait() if len(self._names) <= MAX_INLINE else self._keywords.peek()
         retriever = self._hybrid(keywords, routed, Background.peek) if keywords else self._scan
         steps = _CLAUSES.plan(conversation)
@@ -160,18 +163,19 @@ class ToolIndex:
     def search_batch(self, queries: Iterable[Query], k: int = 15) -> list[list[str]]:
         """`search` for queries from one source, routed together."""
         batch = list(map(conversation_of, queries))
-        routed = self._routed(self.route(batch), list(map(said, batch)))
+        routed = self._routed(self.route(batch), batch)
         return [self._search(conversation, k, routed) for conversation in batch]
 
     def stream(self) -> Stream:
         """A searcher for queries that come one at a time."""
         return Stream(self)
 
-    def _routed(self, route: Route, texts: Sequence[str]) -> _Routed:
+    def _routed(self, route: Route, queries: Sequence[str | Conversation]) -> _Routed:
         if route not in _ROUTES:
             raise ValueError(f"{route!r} is not a route. Use {', '.join(_ROUTES)}.")
         if route == "general" or not (specialist := self._specialist):
             return _GENERAL
+        texts = [query if isinstance(query, str) else said(query) for query in queries]
         return _Routed(route, specialist, routing.bias(specialist, route, texts))
 
     def _search(self, conversation: Conversation, k: int, routed: _Routed) -> list[str]:

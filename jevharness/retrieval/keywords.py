@@ -6,10 +6,13 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
+from operator import itemgetter
 
 import numpy as np
 
 from jevharness.background import undisturbed
+from jevharness.pacing import paced
 from jevharness.retrieval.arrays import Floats, Postings, best, summed
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.clauses import sentences
@@ -53,7 +56,9 @@ class Keywords:
         self._size = len(cards)
         self._ids: dict[str, int] = {"": 0}
         # bm25s divides by the mean length, so each card holds one term that no query has.
-        documents = [[0, *(self._ids.setdefault(term, len(self._ids)) for term in _fields(card))] for card in cards]
+        documents = [
+            [0, *(self._ids.setdefault(term, len(self._ids)) for term in _fields(card))] for card in paced(cards)
+        ]
         index = bm25s.BM25(method="lucene", k1=K1, b=B)
         # bm25s takes tqdm's lock, which a forked child would find held.
         with undisturbed():
@@ -63,7 +68,7 @@ class Keywords:
         self._starts: list[int] = index.scores["indptr"].tolist()
         self._vocabulary = list(self._ids)
         self._sharing: defaultdict[str, list[int]] = defaultdict(list)
-        for term, number in self._ids.items():
+        for term, number in paced(self._ids.items()):
             for run in () if term in WEAK_TERMS else _runs(term):
                 self._sharing[run].append(number)
         self._cards = cards
@@ -114,28 +119,30 @@ class Keywords:
         shares += [(number, NEAR_WEIGHT * overlap) for number, overlap in self._near(term) if number != own]
         if not shares:
             return None
+        if shares == [(own, 1.0)]:
+            return self._column(shares[0][0])
         columns = [(*self._column(number), share) for number, share in shares]
         return np.concatenate([c[0] for c in columns]), np.concatenate([c[1] * c[2] for c in columns])
 
     def _near(self, term: str) -> list[tuple[int, float]]:
         """Stemming misses `finance` in `financial`, a typing slip, and `park` in `themeparkhours`."""
-        runs = _runs(term)
-        lists = (self._sharing.get(run, ()) for run in sorted(runs))
-        shared = Counter(number for numbers in lists if len(numbers) <= MAX_SHARING for number in numbers)
-        overlaps = (
-            (number, count * count / len(runs) / max(count, min(len(self._vocabulary[number]) - 2, 2 * len(runs))))
-            for number, count in shared.most_common(3 * MAX_NEAR)
-        )
-        return sorted((each for each in overlaps if each[1] >= MIN_OVERLAP), key=lambda each: -each[1])[:MAX_NEAR]
+        if not (runs := sorted(_runs(term))):
+            return []
+        lists = [numbers for run in runs if len(numbers := self._sharing.get(run, ())) <= MAX_SHARING]
+        near, size = [], len(runs)
+        for number, count in Counter(chain.from_iterable(lists)).most_common()[: 3 * MAX_NEAR]:
+            if count / size < MIN_OVERLAP:
+                break
+            overlap = count * count / size / max(count, min(len(self._vocabulary[number]) - 2, 2 * size))
+            if overlap >= MIN_OVERLAP:
+                near.append((number, overlap))
+        return sorted(near, key=itemgetter(1), reverse=True)[:MAX_NEAR]
 
     def _alike(self, position: int) -> Postings:
         """The tools that are described most like this one, on a scale up to 1."""
         card = self._cards[position]
-        numbers = [
-            self._ids.get(term)
-            for term in dict.fromkeys(terms(f"{card.name} {card.capability}"))
-            if term not in WEAK_TERMS
-        ]
+        said = dict.fromkeys(terms(f"{card.name} {card.capability}"))
+        numbers = [self._ids.get(term) for term in said if term not in WEAK_TERMS]
         scores = summed([self._column(number) for number in numbers[:KEY_TERMS] if number], self._size)
         near = best(scores, 30)
         return near, np.minimum(scores[near] / (MAX_ALIKE * scores[position] or 1), 1)

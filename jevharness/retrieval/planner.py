@@ -9,7 +9,7 @@ from jevharness.conversation import Conversation, Message
 from jevharness.errors import WireError
 from jevharness.retrieval.clauses import clauses
 from jevharness.retrieval.stages import Step
-from jevharness.retrieval.terms import terms
+from jevharness.retrieval.terms import has_terms, terms
 from jevharness.wire import format_of
 from jevharness.wire.format import plain
 
@@ -47,7 +47,7 @@ def user_turns(conversation: Conversation) -> list[str]:
     texts = [message.text for message in conversation.messages if message.role == "user" and message.text.strip()]
     turns: list[str] = []
     for text in map(abridged, reversed(texts)):
-        if terms(text):
+        if has_terms(text):
             turns.insert(0, text)
         if len(turns) == MAX_TURNS:
             break

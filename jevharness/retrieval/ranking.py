@@ -20,7 +20,7 @@ HABIT = 2.0
 def chances(found: Found) -> list[float]:
     """How likely each candidate is to be the step's tool. What is left over is the chance that none is."""
     peak = max(NO_MATCH, found.candidates[0].score) if found.candidates else NO_MATCH
-    odds = [math.exp(candidate.score - peak) for candidate in found.candidates]
+    odds = [math.exp(score - peak) for _, score in found.candidates]
     total = sum(odds) + math.exp(NO_MATCH - peak)
     return [each / total for each in odds]
 
@@ -31,8 +31,8 @@ def ranking(plan: Sequence[Found], specialist: Specialist | None = None, habits:
     for found in plan:
         if found.step.kind != "context":
             weight = found.step.weight
-            for candidate, chance in zip(found.candidates, chances(found), strict=True):
-                needs[candidate.name] += weight * chance
+            for (name, _), chance in zip(found.candidates, chances(found), strict=True):
+                needs[name] += weight * chance
     # However vague the user's words are, the context alone never outranks their best match.
     ceiling = min(max(needs.values(), default=1), 1)
     for step, candidates in plan:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 import threading
 import unicodedata
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 
 import Stemmer
 
@@ -58,9 +60,18 @@ def words(text: str) -> list[str]:
 
 def terms(text: str) -> list[str]:
     """Stems without stop words, and pairs of characters where a script has no spaces."""
-    return [
-        term for word in _split(text) for term in (_terms_of if len(word) <= MAX_WORD else _terms_of.__wrapped__)(word)
-    ]
+    return list(chain.from_iterable(_terms_by_word(text)))
+
+
+def has_terms(text: str) -> bool:
+    return any(_terms_by_word(text))
+
+
+def _terms_by_word(text: str) -> Iterator[tuple[str, ...]]:
+    split = _split(text)
+    if max(map(len, split), default=0) <= MAX_WORD:
+        return map(_terms_of, split)
+    return ((_terms_of if len(word) <= MAX_WORD else _terms_of.__wrapped__)(word) for word in split)
 
 
 @lru_cache(maxsize=100_000)

@@ -16,6 +16,7 @@ import numpy as np
 
 from jevharness.background import undisturbed
 from jevharness.conversation import Tool, digest
+from jevharness.pacing import paced
 from jevharness.retrieval.arrays import Floats
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.dense import Dense
@@ -49,7 +50,7 @@ def embed_catalogue(
             raise
         return None
     store = _Store((_user_cache() if folder is None else Path(folder)) / f"vectors-{encoder.fingerprint}.db")
-    return Dense([Card.of(tool) for tool in tools], encoder, partial(_embed, encoder=encoder, store=store))
+    return Dense([Card.of(tool) for tool in paced(tools)], encoder, partial(_embed, encoder=encoder, store=store))
 
 
 def _warn_once(subject: str, message: str) -> None:

@@ -12,9 +12,11 @@ import orjson
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Tool, Toolset, digest, new_local_id
 from jevharness.errors import WireError
+from jevharness.pacing import paced
 from jevharness.wire.rules import Repair
 
 FormatName = Literal["chat", "responses", "anthropic"]
+PIECE = 128
 
 
 class Format(ABC):
@@ -66,13 +68,13 @@ class Format(ABC):
         """A reply given as an SDK object, a dict, the events of a stream, or the bytes of either."""
         if isinstance(reply, bytes):
             reply = json.loads(reply) if reply.lstrip().startswith(b"{") else decode_stream(reply)
-        return self.collect(map(plain, reply)) if isinstance(reply, list | tuple) else plain(reply)
+        return self.collect(map(plain, paced(reply))) if isinstance(reply, list | tuple) else plain(reply)
 
 
 def decode_stream(stream: bytes) -> list[Json]:
     # An event that was cut off has no line end.
     lines = (line[5:].strip() for line in stream.splitlines(keepends=True) if line[:5] == b"data:" and line[-1] < 32)
-    return [orjson.loads(line) for line in lines if line.startswith(b"{")]
+    return [orjson.loads(line) for line in paced(lines) if line.startswith(b"{")]
 
 
 def plain(value: Any) -> Json:
@@ -150,9 +152,12 @@ def parse_tool(definition: Any) -> Tool | None:
 
 
 def parse_tools(definitions: Any) -> Toolset:
-    return _parse_tools(orjson.dumps(listed(definitions, "tools"), default=plain))
+    # In pieces, since one call into C would hold the interpreter for as long as the catalogue is large.
+    given = listed(definitions, "tools")
+    starts = paced(range(0, len(given), PIECE))
+    return _parse_tools(tuple(orjson.dumps(given[start : start + PIECE], default=plain) for start in starts))
 
 
 @lru_cache(maxsize=32)
-def _parse_tools(definitions: bytes) -> Toolset:
-    return Toolset(filter(None, map(parse_tool, orjson.loads(definitions))))
+def _parse_tools(pieces: tuple[bytes, ...]) -> Toolset:
+    return Toolset(tool for piece in paced(pieces) for each in orjson.loads(piece) if (tool := parse_tool(each)))

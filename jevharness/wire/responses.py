@@ -14,6 +14,7 @@ _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 # With these the provider holds state that a local step would be missing from, or the caller polls it for the reply.
 _LLM_ONLY = ("conversation", "background", "top_logprobs")
+_SILENCE = Message("assistant")
 
 
 def items_of(request: Mapping[str, Any]) -> list[Json]:
@@ -23,7 +24,9 @@ def items_of(request: Mapping[str, Any]) -> list[Json]:
 
 def local_id_in(item: Json) -> str | None:
     """The local id in one of our item ids."""
-    name = str(item.get("id")).partition("_")[2]
+    if "id" not in item:
+        return None
+    name = str(item["id"]).partition("_")[2]
     return name if is_local_id(name) else None
 
 
@@ -38,14 +41,15 @@ def read_items(items: Iterable[Json]) -> tuple[list[str], list[Message], bool]:
             messages.append(Message("tool", text_of(item.get("output")), (), str(item.get("call_id") or "")))
         elif kind in _CALLS or role == "assistant":
             # One reply is several items.
-            last = messages.pop() if messages and messages[-1].role == "assistant" else Message("assistant")
+            last = messages.pop() if messages and messages[-1].role == "assistant" else _SILENCE
             if kind in _CALLS:
                 call = Call(
                     str(item["call_id"]), str(item["name"]), canonical(item.get("arguments", item.get("input")))
                 )
-                messages.append(last._replace(calls=(*last.calls, call)))
+                messages.append(Message("assistant", last.text, (*last.calls, call)))
             else:
-                messages.append(last._replace(text="\n".join(filter(None, (last.text, text_of(item.get("content")))))))
+                text = "\n".join(filter(None, (last.text, text_of(item.get("content")))))
+                messages.append(Message("assistant", text, last.calls))
         elif role == "user":
             messages.append(Message("user", text_of(item.get("content"))))
         elif role in ("system", "developer"):
