@@ -49,7 +49,7 @@ def test_a_reply_is_recorded_though_its_task_is_cancelled(home):
         verdicts = [harness.before_llm(request(10, who=n)) for n in range(40)]
         tasks = [asyncio.create_task(harness.aafter_llm(verdict, Slow())) for verdict in verdicts]
         await asyncio.sleep(0)
-        assert all([task.cancel() for task in tasks])
+        assert all(task.cancel() for task in tasks)
         await asyncio.gather(*tasks, return_exceptions=True)
         cancelled.set()
         async with asyncio.timeout(30):
