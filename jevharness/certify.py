@@ -17,7 +17,7 @@ from jevharness.conversation import Episode, digest
 from jevharness.deciders import Decider
 from jevharness.deciders.registry import Named
 from jevharness.habits import learn_habits
-from jevharness.model import Standing
+from jevharness.model import Standing, task_mark
 from jevharness.points.calls import answered_at
 from jevharness.points.proposing import proposer, signature_of, stages_of
 from jevharness.profile import Cohort
@@ -48,7 +48,8 @@ def certify(
     asked = {name: deciders[name].patient().remembering() for name in {*sum(stages, ())} - {LEARNED}}
     policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps, learn_habits(episodes))
     many = sorted(episodes, key=lambda episode: digest(episode.task))[:MAX_EPISODES]
-    few = _across_tasks(episodes)[:MAX_REMOTE_EPISODES] if asked else many
+    seen = {mark for name in asked for mark in deciders[name].trained_on()}
+    few = _across_tasks([e for e in episodes if task_mark(e.task) not in seen])[:MAX_REMOTE_EPISODES] if asked else many
     tuning = _temperatures(few, reads, points, asked)
 
     def replaying(sample: Sequence[Episode], depth: int) -> TallyAt:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from jevharness.home import Home
 from jevharness.home.database import Database
@@ -23,22 +24,29 @@ _FRESH = "unproven = 1 AND started >= ?"
 logger = logging.getLogger("jevharness")
 
 
-def promote(home: Home, installed: Installation, database: Database, model: Model) -> None:
-    """Install a new version of the model if a profile has earned it. Runs on the journal's thread."""
-    config = installed.config
+def due_promotion(home: Home, installed: Installation, database: Database, model: Model) -> Callable[[], None] | None:
+    """The test that installs a new version of the model if a profile has earned it, if one is due.
+
+    Runs on the journal's thread. The test needs no journal.
+    """
     count, key = (
         database.one(f"SELECT count(*) FROM episodes WHERE {_FRESH}", model.learned_at),
         f"looked {model.learned_at}",
     )
     looked = int(note(database, key))
     if count < max(LOOKS[0], looked + max(5, looked // 5)):
-        return
+        return None
     set_note(database, key, count)
+    agents = [agent.model_copy(update={"standings": list(agent.standings)}) for agent in model.agents]
+    draft = model.model_copy(update={"agents": agents})
+    return partial(_test, home, installed, draft, [*_waiting(draft, installed, database)])
+
+
+def _test(home: Home, installed: Installation, draft: Model, waiting: list[tuple[Agent, Cohort]]) -> None:
     from jevharness.certify import certify  # SciPy is slow to import, and most processes never get here.
 
-    agents = [agent.model_copy(update={"standings": list(agent.standings)}) for agent in model.agents]
-    promoted = False
-    for agent, (profile, episodes) in _waiting(model.model_copy(update={"agents": agents}), installed, database):
+    config, promoted = installed.config, False
+    for agent, (profile, episodes) in waiting:
         look = sum(size <= len(episodes) for size in LOOKS) - 1
         risk = config.calibration.risk * SHARES[look]
         cohort, decider = (profile, episodes[: LOOKS[look]]), agent.decider
@@ -47,7 +55,7 @@ def promote(home: Home, installed: Installation, database: Database, model: Mode
             agent.standings = [standing, *(each for each in agent.standings if each.profile != profile)]
             promoted = True
     if promoted and home.models.current() == installed.version:
-        version = home.models.install(model.model_copy(update={"agents": agents}))
+        version = home.models.install(draft)
         logger.info("A profile met the bound in shadow and is now live, as model %d.", version)
 
 

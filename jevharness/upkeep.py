@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from functools import partial
 
 from jevharness import drift
+from jevharness.background import Background
+from jevharness.deciders.registry import InProcess
 from jevharness.failures import Failures
 from jevharness.home import Home
 from jevharness.home.database import Database
@@ -21,6 +25,7 @@ class Upkeep:
     def __init__(self, home: Home, installed: Installed, failures: Failures) -> None:
         self._home, self._installed, self._failures = home, installed, failures
         self._watched = self._pruned = float("-inf")
+        self._testing: Background[bool] | None = None
         self.unproven = False
         """A step of a profile in shadow was recorded."""
 
@@ -30,11 +35,17 @@ class Upkeep:
             self._watched = now
             if drift.watch(database, installed.model, installed.config.calibration):
                 self._failures.warn_once("drift", "drift put a tool or point in shadow. See `jevharness status`.")
-        if installed.model and self.unproven:
-            from jevharness.promotion import promote
+        if installed.model and self.unproven and not (self._testing and self._testing.peek() is None):
+            from jevharness.promotion import due_promotion
 
             self.unproven = False
-            promote(self._home, installed, database, installed.model)
+            test = due_promotion(self._home, installed, database, installed.model)
+            if test and any(isinstance(each.answerer, InProcess) for each in installed.deciders.values()):
+                # A language model can take minutes over it, and the journal has to go on writing.
+                self._testing = Background(partial(self._finish, test))
+                self._testing.peek()
+            elif test:
+                test()
         # A configuration that cannot be read may have asked to keep more.
         if (
             not installed.broken
@@ -45,3 +56,8 @@ class Upkeep:
             if time.time() > note(database, "pruned") + PRUNE_SECONDS:
                 set_note(database, "pruned", time.time())
                 prune(database, time.time() - days * DAY)
+
+    def _finish(self, test: Callable[[], None]) -> bool:
+        with self._failures.caught("promotion"):
+            test()
+        return True

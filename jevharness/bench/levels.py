@@ -140,7 +140,7 @@ def score_items(
 
 def _reordered(item: Item) -> Item:
     options = item.question.options
-    order = shuffled(options, "order bias")
+    order = shuffled(options, item.task)
     order = order[::-1] if order == list(options) else order
     return item._replace(question=replace(item.question, options={option: options[option] for option in order}))
 
@@ -180,7 +180,7 @@ def _calibrated(items: Sequence[Item], members: Sequence[Member], wanted: Calibr
     cases = []
     for number, item in enumerate(items):
         # Of several right answers, the label is the one that some member came nearest to.
-        chances = {right: max(each.answers[number][right] for each in members) for right in item.rights}
+        chances = {right: max((each.answers[number] or {})[right] for each in members) for right in item.rights}
         cases.append(Answered(item.task, {}, _best(chances) if chances else "(not offered)"))
     evidence = calibrate_chain(items[0].question.point, cases, members, wanted)
     return evidence.threshold, evidence.tuning

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from jevharness.calibration.evidence import PointEvidence, Tuning
@@ -17,11 +18,11 @@ from jevharness.deciders.registry import Named
 class Member(NamedTuple):
     signature: str
     fits_temperature: bool
-    answers: Sequence[Probabilities]
-    """One for each case, from a model that was not trained on its task."""
+    answers: Sequence[Probabilities | None]
+    """One for each case, from a model that was not trained on its task. None where there is no such answer."""
 
     @classmethod
-    def of(cls, name: str, deciders: Mapping[str, Named], answers: Sequence[Probabilities]) -> Member:
+    def of(cls, name: str, deciders: Mapping[str, Named], answers: Sequence[Probabilities | None]) -> Member:
         named = deciders.get(name)
         return cls(named.signature, named.fits_temperature, answers) if named else cls(name, False, answers)
 
@@ -34,17 +35,21 @@ def calibrate_chain(
     tuning, columns = Tuning(), []
     for signature, fits, answers in members:
         if fits:
-            tuning.fit(point, signature, fit_temperature(zip(answers, (case.label for case in cases), strict=True)))
-        columns.append([tempered(answer, tuning.temperature(point, signature)) for answer in answers])
+            labelled = ((answer, case.label) for answer, case in zip(answers, cases, strict=True) if answer)
+            tuning.fit(point, signature, fit_temperature(labelled))
+        columns.append([answer and tempered(answer, tuning.temperature(point, signature)) for answer in answers])
 
     def answered(depth: int, sure: float) -> list[Answered]:
         rows = zip(cases, zip(*columns[:depth], strict=True), strict=True)
-        return [case._replace(probabilities=settled(answers, sure)) for case, answers in rows]
+        return [case._replace(probabilities=settled(answers, sure)) for case, answers in rows if all(answers)]
 
-    def evidence(depth: int) -> PointEvidence:
-        whole = answered(len(members), SURE)
-        found = calibrate_point(point, whole, wanted, lambda sure: answered(depth, sure), wanted.risk / len(members))
-        found.tuning = tuning.model_copy(update={"depth": depth if found.threshold is not None else None})
-        return found
-
-    return max(map(evidence, range(1, len(members) + 1)), key=lambda each: each.delegated)
+    whole, found = answered(len(members), SURE), []
+    for depth in range(1, len(members) + 1):
+        if cut := answered(depth, SURE):
+            evidence = calibrate_point(
+                point, whole or cut, wanted, partial(answered, depth), wanted.risk / len(members)
+            )
+            evidence.tuning = tuning.model_copy(update={"depth": None if evidence.threshold is None else depth})
+            # A guard and a trigger ask the whole chain.
+            found.append(evidence if whole else evidence.model_copy(update={"guard": None, "trigger": None}))
+    return max(found, key=lambda each: each.delegated)

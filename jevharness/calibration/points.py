@@ -70,7 +70,7 @@ def calibrate_point(
         tasks=len({each.task for each in answers}),
         accuracy=sum(each.best == each.label for each in answers) / len(answers),
         threshold=threshold,
-        delegated=len(accepted) / len(answers),
+        delegated=len(accepted) / len(answers_at(SURE)),
         error_bound=waste_bound(clusters(accepted), risk),
         max_error=most,
         rule=wanted.rule,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
@@ -13,6 +14,7 @@ import click
 
 from jevharness.cli import options
 from jevharness.cli.terminal import counted, progress, say, say_json, say_table
+from jevharness.deciders.transformer.prompt import MAX_TOKENS, MIN_TOKENS
 from jevharness.extras import require_extra
 from jevharness.pretrained import DEFAULT_BASE
 from jevharness.training.decider.recipe import Recipe, Resources
@@ -22,10 +24,21 @@ if TYPE_CHECKING:
     from jevharness.training.decider.lessons import Course
 
 
+def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
+    if math.isnan(value):
+        raise click.BadParameter("nan is not a number.")
+    return value
+
+
 def _number(name: str, default: float, least: float, words: str, most: float | None = None) -> Callable[[Any], Any]:
     kind: Any = click.IntRange if isinstance(default, int) else click.FloatRange
     return click.option(
-        name, type=kind(least, most), default=default, metavar="N", help=f"{words} Default: {default:g}."
+        name,
+        type=kind(least, most),
+        default=default,
+        metavar="N",
+        callback=_a_number,
+        help=f"{words} Default: {default:g}.",
     )
 
 
@@ -38,7 +51,8 @@ def _number(name: str, default: float, least: float, words: str, most: float | N
 @_number("--mistakes", 0.3, 0, "The share of questions that follow an injected mistake.", 0.9)
 @click.option("--teacher", metavar="NAME", help="A decider in jevharness.yaml whose answers soften the targets.")
 @_number("--max-states", 16_000, 1, "The most questions to train on.")
-@_number("--held-out", 500, 1, "The most questions to hold out.")
+@_number("--held-out-share", 0.2, 0, "Of tasks. They are also left for `learn` to calibrate on.", 0.9)
+@_number("--held-out", 500, 1, "The most questions of theirs to score.")
 @_number("--rank", 32, 1, "LoRA's rank.", 1024)
 @_number("--epochs", 2, 0, "Of supervised training.")
 @_number("--learning-rate", 1e-4, 0, "Of supervised training.", 1)
@@ -53,7 +67,7 @@ def _number(name: str, default: float, least: float, words: str, most: float | N
 @_number("--seed", 0, 0, "For the data, the adapter and the episodes.", 2**32 - 1)
 @click.option("--device", default="auto", metavar="NAME", help="cpu, cuda or cuda:N. Default: CUDA if there is one.")
 @click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto", help="Of the base.")
-@_number("--max-tokens", 8192, 256, "A longer prompt is cut.")
+@_number("--max-tokens", MAX_TOKENS, MIN_TOKENS, "A longer prompt is cut.")
 @_number("--micro-batch", 4, 1, "Questions in memory at once.")
 @click.option("--recompute/--no-recompute", default=None, help="Trade time for memory. Default: on a GPU.")
 @_number("--checkpoint-every", 50, 1, "Steps.")
@@ -90,7 +104,7 @@ def decider(
         say("Stopped. If training had begun, the same command with --resume goes on with it.", error=True)
         raise click.exceptions.Exit(130) from None
     if record and as_json:
-        say_json(record | {"model": str(out.absolute())})
+        say_json({key: value for key, value in record.items() if key != "trained_on"} | {"model": str(out.absolute())})
     elif record:
         _show(record, out, home)
 
@@ -110,6 +124,8 @@ def _course(recipe: Recipe, tools: Path | None, home: Home) -> Course:
 
 
 def _show(record: dict[str, Any], out: Path, home: Home) -> None:
+    from jevharness.training.decider.run import BEFORE_GRPO
+
     def percent(value: float | None) -> str:
         return "-" if value is None else f"{value}%"
 
@@ -146,9 +162,14 @@ def _show(record: dict[str, Any], out: Path, home: Home) -> None:
             ],
         )
     say()
+    if record["gym"] and record["gym"]["after_grpo"]["reward"] <= record["gym"]["before_grpo"]["reward"]:
+        earlier = out / BEFORE_GRPO if record["recipe"]["epochs"] else record["recipe"]["base"]
+        say(f"GRPO did not raise the reward. The model from before it is {earlier}.")
+    settings = {"type": "transformers", "model": json.dumps(str(out.absolute()), ensure_ascii=False)}
+    settings |= {"max_tokens": record["max_tokens"]} if record["max_tokens"] != MAX_TOKENS else {}
     say(f"To use it, put this in {home.yaml} and run `jevharness learn`:")
     say("  deciders:")
-    say(f"    trained: {{type: transformers, model: {json.dumps(str(out.absolute()), ensure_ascii=False)}}}")
+    say("    trained: {" + ", ".join(f"{key}: {value}" for key, value in settings.items()) + "}")
     say("  points:")
     say("    tool: {decider: [learned, trained]}")
     say("    argument: {decider: [learned, trained]}")

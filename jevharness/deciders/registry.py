@@ -34,6 +34,8 @@ class InProcess(Protocol):
         """Waits for the model, and gives the same decider with this deadline."""
         ...
 
+    def trained_on(self) -> frozenset[str]: ...
+
 
 @dataclass(frozen=True)
 class Named:
@@ -65,6 +67,10 @@ class Named:
         if not isinstance(self.answerer, InProcess):
             return self
         return replace(self, answerer=self.answerer.loaded(PATIENCE_SECONDS), deadline=Deadline(PATIENCE_SECONDS))
+
+    def trained_on(self) -> frozenset[str]:
+        """The marks of the tasks that it is known to have seen, on which it would look better than it is."""
+        return self.answerer.trained_on() if isinstance(self.answerer, InProcess) else frozenset()
 
     def remembering(self) -> Named:
         """Asks no question twice."""

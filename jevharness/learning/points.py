@@ -44,11 +44,10 @@ def learn_points(
                 questions, labels, tasks = zip(*((e.question, e.label, e.task) for e in examples), strict=True)
                 chooser, answers = train_chooser(questions, labels, tasks)
                 given[member] = dict(enumerate(answers))
-        if not given:
+        if not next(iter(given.values()), None):
             continue
-        common = [number for number in range(len(examples)) if all(number in each for each in given.values())]
-        cases = [Answered(e.task, {}, e.label, e.taken, e.success) for e in map(examples.__getitem__, common)]
-        members = [Member.of(member, deciders, [each[number] for number in common]) for member, each in given.items()]
+        cases = [Answered(each.task, {}, each.label, each.taken, each.success) for each in examples]
+        members = [Member.of(member, deciders, [*map(each.get, range(len(cases)))]) for member, each in given.items()]
         fresh = PointModel(
             decider=chain_signature(point.decider, deciders),
             chooser=chooser,
@@ -74,12 +73,13 @@ def _does_better(rival: PointModel, examples: Sequence[Example], held_out: Answe
 
 
 def _ask(named: Named, name: str, examples: list[Example]) -> Answers:
-    recalled = (named.recall(each.decider, each.probabilities) for each in examples)
-    answers: Answers = {number: answer for number, answer in enumerate(recalled) if answer}
-    fresh = [number for number in range(len(examples)) if number not in answers][-MAX_ASKED:]
     try:
-        named = named.patient() if fresh else named
-        return answers | {number: named.answer([examples[number].question])[0] for number in fresh}
+        seen, named = named.trained_on(), named.patient()
+        unseen = {number: each for number, each in enumerate(examples) if task_mark(each.task) not in seen}
+        recalled = {number: named.recall(each.decider, each.probabilities) for number, each in unseen.items()}
+        fresh = [number for number, answer in recalled.items() if not answer][-MAX_ASKED:]
+        recalled |= {number: named.answer([examples[number].question])[0] for number in fresh}
+        return {number: answer for number, answer in recalled.items() if answer}
     except Exception as error:
         raise JevharnessError(f"The decider {name!r} failed while it was being calibrated: {error}") from None
 

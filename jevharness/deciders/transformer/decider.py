@@ -54,6 +54,9 @@ class Transformer:
         patient._seconds = seconds
         return patient
 
+    def trained_on(self) -> frozenset[str]:
+        return self._engine.loaded(wait=True).trained_on
+
     def answer(self, questions: Sequence[Question]) -> Sequence[Probabilities]:
         prompts, _, trained = self._engine.loaded()
         orders = self._orders or (1 if trained else UNTRAINED_ORDERS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 import time
@@ -13,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from jevharness.background import Background, undisturbed
 from jevharness.deciders.transformer.prompt import Prompt, Prompts
-from jevharness.pretrained import Precision, enough_memory, load_pretrained, locate
+from jevharness.pretrained import Precision, Source, enough_memory, load_pretrained, locate
 
 if TYPE_CHECKING:
     from jevharness.deciders.transformer.prefill import Prefill
@@ -41,8 +42,8 @@ class Build(NamedTuple):
 class Loaded(NamedTuple):
     prompts: Prompts
     prefill: Prefill
-    trained: bool
-    """By `jevharness train decider`."""
+    trained_on: frozenset[str]
+    """The marks of its tasks, if it comes from `jevharness train decider`."""
 
 
 class _Job(NamedTuple):
@@ -120,6 +121,15 @@ def engine_for(build: Build) -> Engine:
     return engine
 
 
+def trained_on(source: Source) -> frozenset[str]:
+    record = (source.adapter or source.base) / TRAINING_RECORD
+    try:
+        return frozenset(json.loads(record.read_bytes())["trained_on"])
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        # Other tools write files of this name.
+        return frozenset()
+
+
 def _load(build: Build) -> Loaded:
     source = locate(build.model, build.adapter)
     with undisturbed():
@@ -127,5 +137,4 @@ def _load(build: Build) -> Loaded:
 
         pretrained = load_pretrained(source, build.device, build.precision)
         prefill = Prefill(pretrained.model, build.batch_size, build.cache_mb)
-        trained = ((source.adapter or source.base) / TRAINING_RECORD).is_file()
-        return Loaded(Prompts(pretrained, build.max_tokens, build.max_options), prefill, trained)
+        return Loaded(Prompts(pretrained, build.max_tokens, build.max_options), prefill, trained_on(source))

@@ -38,6 +38,8 @@ class Prefill:
         self._model, self._batch_size = model, batch_size
         inner = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._takes = set(inspect.signature(inner.forward).parameters)
+        # Releases of transformers differ in its name.
+        self._cache_argument = "cache" if "cache" in self._takes else "past_key_values"
         self.prefixes = Prefixes(int(cache_mb * 2**20))
         self._resumable = self._can_resume()
         self._caching = self._resumable and cache_mb > 0
@@ -52,12 +54,12 @@ class Prefill:
                 answers |= {row.number: each.tolist() for row, each in zip(rows, self._read(rows), strict=True)}
         return [answers[number] for number in range(len(prompts))]
 
-    def differentiable(self, prompts: Sequence[Prompt]) -> list[Any]:
+    def differentiable(self, prompts: Sequence[Prompt], recomputed: bool) -> list[Any]:
         """The same as tensors, in one batch, for training. An opening that all share is read once."""
         columns = zip(*(prompt.tokens[:-1] for prompt in prompts), strict=False)
         shared = len([*takewhile(lambda column: len(set(column)) == 1, columns)])
         # Recomputing activations would append to the cache a second time.
-        if len(prompts) == 1 or shared < WORTH_SHARING or not self._resumable or self._model.is_gradient_checkpointing:
+        if len(prompts) == 1 or shared < WORTH_SHARING or not self._resumable or recomputed:
             return self._forward(prompts, [0] * len(prompts), None)
         past = DynamicCache()
         self._forward([prompts[0]._replace(tokens=prompts[0].tokens[:shared])], [0], past)
@@ -66,7 +68,7 @@ class Prefill:
 
     def _can_resume(self) -> bool:
         """Sliding windows and recurrent layers do not keep a key and a value for every token."""
-        if not {"past_key_values", "position_ids"} <= self._takes:
+        if not {self._cache_argument, "position_ids"} <= self._takes:
             return False
         try:
             past = DynamicCache(config=self._model.config)
@@ -122,7 +124,7 @@ class Prefill:
             given["logits_to_keep"] = kept = sorted(set(ends))  # type: ignore[assignment]
             ends = [kept.index(end) for end in ends]
         inputs = {name: torch.tensor(value, device=device) for name, value in given.items()}
-        caching = {"use_cache": False} if past is None else {"use_cache": True, "past_key_values": past}
+        caching = {"use_cache": False} if past is None else {"use_cache": True, self._cache_argument: past}
         logits = self._model(**inputs, **caching).logits
         return [logits[n, end, prompts[n].codes].float().log_softmax(-1) for n, end in enumerate(ends)]
 

@@ -15,8 +15,8 @@ from jevharness.deciders.question import Probabilities, Question
 from jevharness.errors import LogError
 from jevharness.home.decisions import Example
 from jevharness.points.calls import answered_at
+from jevharness.training.decider.recipe import Recipe
 
-HELD_OUT_SHARE = 0.1
 STEPS_AFTER_MISTAKE = 3
 MISTAKES_PER_EPISODE = 8
 
@@ -51,32 +51,29 @@ def gather(
     decisions: Sequence[Example],
     mistakes_among: Callable[[Sequence[Episode]], Mistake],
     points: Points,
-    sizes: tuple[int, int],
-    mistaken_share: float,
-    seed: int,
+    recipe: Recipe,
 ) -> Course:
-    """`sizes` holds the most questions to train on, and to hold out."""
     usable = [
         e for e in episodes if e.steps and e.conversation.tools and not e.has_local_steps and e.success is not False
     ]
     tasks = sorted({each.task for each in usable} | {each.task for each in decisions}, key=digest)
-    held = set(tasks[: max(1, round(HELD_OUT_SHARE * len(tasks)))])
+    held = set(tasks[: max(1, round(recipe.held_out_share * len(tasks)))])
     parts = []
-    for holding, most in zip((False, True), sizes, strict=True):
-        rng = random.Random(f"{seed} {holding}")
+    for holding, most in ((False, recipe.max_states), (True, recipe.held_out)):
+        rng = random.Random(f"{recipe.seed} {holding}")
         own = [episode for episode in usable if (episode.task in held) == holding]
         steps = [(episode, step) for episode in own for step in episode.steps]
         labelled = [
             Lesson(each.task, each.question, each.label) for each in decisions if (each.task in held) == holding
         ]
         plain = [*islice(_lessons(rng.sample(steps, len(steps)), points), most), *filter(_is_a_choice, labelled)]
-        wanted = round(mistaken_share * min(most, len(plain) / (1 - mistaken_share)))
+        wanted = round(recipe.mistakes * min(most, len(plain) / (1 - recipe.mistakes)))
         wrong = [*islice(_lessons(_after_mistakes(own, mistakes_among(own), rng), points), wanted)]
         kept = rng.sample(plain, min(len(plain), most - len(wrong)))
         parts.append([*kept, *(each._replace(after_mistake=True) for each in wrong)])
     if not all(parts):
         raise LogError(
-            f"There is too little to train on some tasks and hold out others: usable tasks: {len(tasks)}. An episode "
+            f"Too few usable tasks to train on some and hold out others: {len(tasks)}. An episode "
             "is usable if it has tools, did not fail and has no local steps. Record more, or add --gym 600."
         )
     return Course(*parts)

@@ -17,6 +17,7 @@ class Recipe:
     mistakes: float
     teacher: str | None
     max_states: int
+    held_out_share: float
     held_out: int
     rank: int
     epochs: int

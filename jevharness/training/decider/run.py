@@ -16,9 +16,10 @@ from accelerate import Accelerator, InitProcessGroupKwargs
 
 from jevharness.config import Points
 from jevharness.conversation import Json
-from jevharness.deciders.transformer.engine import TRAINING_RECORD
+from jevharness.deciders.transformer.engine import TRAINING_RECORD, trained_on
 from jevharness.errors import JevharnessError
 from jevharness.home.files import write_atomically
+from jevharness.model import task_mark
 from jevharness.pretrained import choose_device, enough_memory, locate
 from jevharness.training.decider.grpo import grpo_step, try_out
 from jevharness.training.decider.lessons import Course
@@ -28,6 +29,7 @@ from jevharness.training.decider.supervised import examine, steps_of, supervised
 from jevharness.training.folders import check_folder, claim_folder
 
 RECIPE, LESSONS, CHECKPOINT = "recipe.json", "lessons.json", "checkpoint.safetensors"
+BEFORE_GRPO = "sft"
 REPORT_SECONDS = 10
 _CURE = "Run it again with --resume and a lower --micro-batch or --max-tokens, or with --recompute."
 
@@ -56,15 +58,16 @@ def train_decider(
         except (ValueError, TypeError):
             raise JevharnessError(f"{out / LESSONS} is damaged. Start again in another folder.") from None
         student = Student(recipe, resources, accelerator, accelerator.device if accelerator.use_distributed else device)
-        run = _Run(student, out / CHECKPOINT, resources.checkpoint_every, main, report)
+        about = {"recipe": asdict(recipe), "processes": accelerator.num_processes, **_sizes(course)}
+        about["trained_on"] = sorted(
+            {task_mark(each.task) for each in course.training} | trained_on(locate(recipe.base))
+        )
+        run = _Run(student, out, about | {"max_tokens": resources.max_tokens}, resources.checkpoint_every, main, report)
         with enough_memory(_CURE):
             run.train(recipe, course, points)
         if not main:
             return None
-        record = {"recipe": asdict(recipe), "processes": accelerator.num_processes, **_sizes(course), **run.progress}
-        # Left to itself, PEFT asks the hub whether the vocabulary has changed.
-        student.model.save_pretrained(out, save_embedding_layers=False)
-        write_atomically(out / TRAINING_RECORD, json.dumps(record, indent=2).encode())
+        record = run.publish(out)
         for name in (LESSONS, CHECKPOINT, RECIPE):
             (out / name).unlink(missing_ok=True)
         return record
@@ -121,10 +124,13 @@ def _sizes(course: Course) -> Json:
 class _Run:
     """Each part is skipped if `progress` holds its result, and `progress` is stored with the weights."""
 
-    def __init__(self, student: Student, path: Path, every: int, main: bool, report: Callable[[str], None]) -> None:
-        self._student, self._path, self._every, self._main, self._report = student, path, every, main, report
+    def __init__(
+        self, student: Student, out: Path, about: Json, every: int, main: bool, report: Callable[[str], None]
+    ) -> None:
+        self._student, self._out, self._about = student, out, about
+        self._every, self._main, self._report = every, main, report
         self.progress: Json = {"held_out": {}, "gym": {}, "steps": {"sft": [], "grpo": []}}
-        if path.exists():
+        if (path := out / CHECKPOINT).exists():
             self.progress = student.load_checkpoint(path)
             report(f"Resuming after step {sum(map(len, self.progress['steps'].values())):,}.")
 
@@ -140,9 +146,19 @@ class _Run:
             self._measure("gym", "before_grpo", trial)
             if not self.progress["steps"]["grpo"]:
                 student.keep_as_reference()
+                # GRPO can make a model worse.
+                if recipe.epochs and self._main:
+                    self.publish(self._out / BEFORE_GRPO)
             self._steps("grpo", recipe.grpo_steps, partial(grpo_step, student, recipe, points))
             self._measure("gym", "after_grpo", trial)
             self._measure("held_out", "after_grpo", exam)
+
+    def publish(self, folder: Path) -> Json:
+        # Left to itself, PEFT asks the hub whether the vocabulary has changed.
+        self._student.model.save_pretrained(folder, save_embedding_layers=False)
+        record = self._about | self.progress
+        write_atomically(folder / TRAINING_RECORD, json.dumps(record, indent=2).encode())
+        return record
 
     def _measure(self, kind: str, when: str, measure: Callable[[], Json]) -> None:
         if when not in self.progress[kind]:
@@ -168,4 +184,4 @@ class _Run:
 
     def _save(self) -> None:
         if self._main:
-            self._student.save_checkpoint(self._path, self.progress)
+            self._student.save_checkpoint(self._out / CHECKPOINT, self.progress)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tenacity import Retrying, stop_after_attempt
+
 from jevharness.config import LEARNED, Config
 from jevharness.conversation import Episode
 from jevharness.deciders.registry import Named, make_deciders
@@ -34,8 +36,7 @@ def make_course(
         detours = Detours(episodes, reads)
         return lambda episode, rng: (slipped if episode.task in from_gym else detours)(episode, rng)
 
-    sizes = recipe.max_states, recipe.held_out
-    course = gather([*recorded, *played], decisions, mistakes_among, config.points, sizes, recipe.mistakes, recipe.seed)
+    course = gather([*recorded, *played], decisions, mistakes_among, config.points, recipe)
     if teacher:
         for number, lesson in enumerate(course.training):
             course.training[number] = _taught(lesson, teacher, str(recipe.teacher))
@@ -44,11 +45,9 @@ def make_course(
 
 
 def _taught(lesson: Lesson, teacher: Named, name: str) -> Lesson:
-    for tries_left in (2, 1, 0):
-        try:
-            return lesson._replace(teacher=teacher.answer([lesson.question])[0])
-        except Exception as error:
-            # One late answer among thousands should not cost all the others.
-            if not tries_left:
-                raise JevharnessError(f"The teacher {name!r} failed: {error}. Check it, and its deadline_ms.") from None
-    return lesson
+    # One late answer among thousands should not cost all the others.
+    retrying = Retrying(stop=stop_after_attempt(3), reraise=True)
+    try:
+        return lesson._replace(teacher=retrying(teacher.answer, [lesson.question])[0])
+    except Exception as error:
+        raise JevharnessError(f"The teacher {name!r} failed: {error}. Check it, and its deadline_ms.") from None

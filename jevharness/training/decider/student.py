@@ -46,8 +46,11 @@ class Student:
         self.model = model = pretrained.model.eval()
         self._prompts = Prompts(pretrained, resources.max_tokens)
         self._prefill = Prefill(model, resources.micro_batch, CACHE_MB)
-        if device.type == "cuda" if resources.recompute is None else resources.recompute:
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+        self._recompute = device.type == "cuda" if resources.recompute is None else resources.recompute
+        if self._recompute:
+            # Releases of transformers differ in its name.
+            enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+            enable({"use_reentrant": False})
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self._reference: dict[str, Any] = {}
         self._optimizer = self._new_optimizer()
@@ -82,7 +85,7 @@ class Student:
         self.model.train()
         total = torch.zeros(1, device=self.model.device)
         for batch in self._batches(exercises):
-            read = self._prefill.differentiable([each.prompt for each in batch])
+            read = self._prefill.differentiable([each.prompt for each in batch], self._recompute)
             loss = torch.stack([each.loss(r) for each, r in zip(batch, read, strict=True)]).sum() / count
             loss.backward()
             total += loss.detach()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 
-from jevharness.conversation import Json
+from jevharness.conversation import Json, digest
 from jevharness.deciders.transformer.prompt import Prompt
 from jevharness.training.decider.lessons import Lesson
 from jevharness.training.decider.losses import supervised_loss, target
@@ -16,6 +16,8 @@ from jevharness.training.decider.recipe import Recipe
 from jevharness.training.decider.student import Exercise, Student
 
 WARM_UP = 0.05
+ORDERS = 4
+"""Held-out questions share this many shuffles, so that a catalogue is read only so often."""
 
 
 def steps_of(recipe: Recipe, lessons: Sequence[Lesson]) -> int:
@@ -44,7 +46,8 @@ def supervised_step(student: Student, recipe: Recipe, lessons: Sequence[Lesson],
 def examine(student: Student, lessons: Sequence[Lesson]) -> Json:
     """Shares are in percent. An answer flips if it is another one when the options are shuffled."""
     own = student.share(lessons)
-    given, shuffled = (_answers(student, [student.write(e.question, how) for e in own]) for how in (None, "held out"))
+    given = _answers(student, [student.write(each.question) for each in own])
+    shuffled = _answers(student, [student.write(e.question, f"order {int(digest(e.task), 16) % ORDERS}") for e in own])
     rows: list[Json] = student.gather(
         [
             {
