@@ -1,5 +1,6 @@
 """The retrieval recipes, on tiny models that start from random weights."""
 
+import gc
 import json
 import os
 import random
@@ -194,17 +195,41 @@ def test_an_interrupted_run_resumes_to_the_same_weights(base, tmp_path, rank):
     assert not all(first[name].allclose(start[name], atol=1e-5) for name in first)
 
 
-def test_two_processes_train_one_selector(base):
-    given = [*files(examples(20, dict(zip(WORDS, WORDS, strict=True)))), "--base", base, "--json"]
-    given += "--keywords --epochs 1 --grpo-steps 2 --rollouts 2 --max-answer-tokens 8".split()
+def in_two_processes(recipe, *given):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "jevharness", "train", "selector"]
-    done = subprocess.run(
-        [*launch, *given], capture_output=True, text=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    )
+    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "jevharness", "train", recipe, "--json"]
+    labelled = files(examples(20, dict(zip(WORDS, WORDS, strict=True))))
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run([*launch, *labelled, *given], capture_output=True, text=True, timeout=300, env=environment)
     assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_two_processes_train_one_retriever(embedder):
+    found = in_two_processes("retriever", "--base", embedder, "--steps", "3")
+    assert len(found["training"]["loss"]) == 3
+    assert ToolIndex(TOOLS, embeddings=found["model"], cache="cache").search("taxi", 1) == ["taxi"]
+
+
+def test_no_stage_keeps_an_earlier_ones_model_in_memory(base, tmp_path):
+    from transformers import LlamaForCausalLM
+
+    def alive():
+        return sum(type(each) is LlamaForCausalLM for each in gc.get_objects())
+
+    gc.collect()
+    before, counts = alive(), []
+    settings = SelectorSettings(base=base, epochs=0.1, grpo_steps=1, rollouts=2, **TINY)
+    data = Data.of(TOOLS, examples(10, dict(zip(WORDS, WORDS, strict=True))))
+    train_selector(data, tmp_path / "run", settings, report=lambda _: counts.append(alive() - before))
+    assert max(counts) == 1
+
+
+def test_two_processes_train_one_selector(base):
+    given = "--keywords --epochs 1 --grpo-steps 2 --rollouts 2 --max-answer-tokens 8".split()
+    found = in_two_processes("selector", "--base", base, *given)
     # 32 demonstrations, of which each process takes 4 a step.
-    assert len(json.loads(done.stdout)["training"]["sft"]["loss"]) == 4
+    assert len(found["training"]["sft"]["loss"]) == 4
 
 
 def test_running_out_of_memory_names_the_setting(base, monkeypatch):

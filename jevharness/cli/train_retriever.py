@@ -27,7 +27,7 @@ _COLUMNS = {
 @_setting("base", str, "A sentence-transformers model, or an earlier result to repair.")
 @_setting("steps", COUNT, "Default: two epochs, and at least 20.")
 @_setting("learning-rate", RATE, "At its peak.")
-@_setting("examples-per-step", click.IntRange(2), "Each is told apart from the others' tools.")
+@_setting("examples-per-step", click.IntRange(2), "For each process.")
 @_setting("batch-size", COUNT, "Texts in memory at once.")
 def retriever(out: Path, resume: bool, as_json: bool, **given: Any) -> None:
     """Tune the embedding model to your queries.

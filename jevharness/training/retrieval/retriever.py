@@ -26,6 +26,7 @@ from jevharness.training.retrieval.settings import RetrieverSettings
 
 EPOCHS, MIN_STEPS = 2, 20
 RIVALS = 10
+TOOLS_PER_EXAMPLE = 4
 WARM_UP = 0.1
 
 
@@ -75,15 +76,18 @@ def _train(run: Run, base: Path, settings: RetrieverSettings) -> Json:
     tools, examples = run.data.tools(), run.data.training
     if not (rows := triplets(examples, tools, settings.seed)):
         raise JevharnessError("Every example needs every tool, so none shows what to tell apart. Give more tools.")
-    model, each_step = load_embedder(base, processes().device), settings.examples_per_step
+    model, count = load_embedder(base, processes().device), processes().num_processes
+    each_step = max(1, min(settings.examples_per_step, len(rows) // count))
+    # A card that comes twice wastes a place. But a small catalogue cannot fill a step without, and several processes
+    # drop any step that is not full.
+    distinct = count == 1 and len(tools) >= TOOLS_PER_EXAMPLE * each_step
     arguments = SentenceTransformerTrainingArguments(
         **run.arguments("training"),
-        max_steps=settings.steps or max(MIN_STEPS, EPOCHS * len(rows) // (each_step * processes().num_processes)),
+        max_steps=settings.steps or max(MIN_STEPS, EPOCHS * len(rows) // (each_step * count)),
         per_device_train_batch_size=each_step,
         learning_rate=settings.learning_rate,
         warmup_steps=WARM_UP,
-        # A step's other cards count as wrong answers, so none may be there twice.
-        batch_sampler="no_duplicates",
+        batch_sampler="no_duplicates" if distinct else "batch_sampler",
     )
     if settings.batch_size < each_step:
         loss = losses.CachedMultipleNegativesRankingLoss(model, mini_batch_size=settings.batch_size)

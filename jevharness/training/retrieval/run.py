@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import shutil
@@ -62,6 +63,8 @@ class Run:
         stages: dict[str, Json] = self._state["stages"]
         if name not in stages:
             stages[name] = work()
+            # A trainer's cycles would keep its model in memory beside the next stage's.
+            gc.collect()
             processes().wait_for_everyone()
             if processes().is_main_process:
                 write_atomically(self._log, json.dumps(self._state, indent=1).encode())
@@ -103,6 +106,8 @@ class Run:
         if checkpoint := _last_checkpoint(Path(trainer.args.output_dir)):
             report(f"{name}: resuming from {Path(checkpoint).name}")
         trainer.train(resume_from_checkpoint=checkpoint)
+        if not trainer.state.global_step:
+            raise JevharnessError("The examples do not fill one step. Give more, or use fewer processes.")
         return {figure: [round(each[figure], 5) for each in trainer.state.log_history if figure in each]}
 
 
