@@ -32,7 +32,7 @@ MAX_FOR_TEMPERATURE = 300
 WORTH_ASKING = 0.01
 """Of LLM calls. A later member of a chain delays every step that it is asked about, so it must save this much more."""
 
-TallyAt = Callable[[Rung, Policy], Tally]
+Tallies = Callable[[Sequence[Rung], Policy], list[Tally]]
 
 
 def certify(
@@ -52,7 +52,7 @@ def certify(
     few = _across_tasks([e for e in episodes if task_mark(e.task) not in seen])[:MAX_REMOTE_EPISODES] if asked else many
     tuning = _temperatures(few, reads, points, asked)
 
-    def replaying(sample: Sequence[Episode], depth: int) -> TallyAt:
+    def replaying(sample: Sequence[Episode], depth: int) -> Tallies:
         cut = tuning.model_copy(update={"depth": depth})
 
         @cache
@@ -60,8 +60,10 @@ def certify(
             doubt = Thresholds(rung).doubt
             return Replay(sample, lambda e: proposer(points, asked, reads, learned_for(e), cut, doubt), reads)
 
+        if depth == 1:
+            return replay(None).at_each
         # What a chain proposes depends on the threshold.
-        return lambda rung, policy: replay(rung if depth > 1 else None).at(rung, policy)
+        return lambda rungs, policy: [replay(rung).at(rung, policy) for rung in rungs]
 
     best, to_beat = None, None
     for depth in range(1, len(stages) + 1):
@@ -72,21 +74,22 @@ def certify(
         if to_beat is None or (evidence.rung and evidence.tally.calls_saved > to_beat + WORTH_ASKING):
             best = standing
             if evidence.rung and depth < len(stages):
-                to_beat = replaying(few, depth)(evidence.rung, replace(policy, habits=standing.habits)).calls_saved
+                to_beat = replaying(few, depth)([evidence.rung], replace(policy, habits=standing.habits))[0].calls_saved
     assert best
     return best
 
 
-def _test(cohort: Cohort, replay: TallyAt, policy: Policy, config: Config, risk: float) -> Standing:
-    @cache
+def _test(cohort: Cohort, replay: Tallies, policy: Policy, config: Config, risk: float) -> Standing:
+    tallies = dict(zip(LADDER, replay(LADDER, policy), strict=True))
+
     def tally_at(rung: Rung) -> Tally:
-        return replay(rung, policy)
+        return tallies.get(rung) or replay([rung], policy)[0]
 
     # The decider's own sense of when the agent asks first is out of date if the profile has changed.
     tools = tally_at(LADDER[-1]).tools
     if early := [name for name, tool in tools.items() if tool.early > USUALLY * (tool.local_calls - tool.wasted)]:
         policy = replace(policy, habits=policy.habits.model_copy(update={"asks_first": early}))
-        tally_at.cache_clear()
+        tallies.update(zip(LADDER, replay(LADDER, policy), strict=True))
     if config.calibration.rule == "cost_benefit":
         evidence = choose_by_cost(tally_at, config.calibration, risk)
     else:

@@ -18,7 +18,7 @@ from jevharness.habits import Habits
 from jevharness.profile import Profile
 from jevharness.retrieval.usage import Usage
 
-FORMAT = 1
+FORMAT = 2
 
 
 def task_mark(task: str) -> str:
@@ -70,7 +70,7 @@ class Match(NamedTuple):
 
 
 class Model(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     learned_at: float = Field(default_factory=time.time)
     agents: list[Agent]
     points: dict[str, PointModel] = {}

@@ -33,19 +33,54 @@ class Replay:
         self._recordings = [_Recording(episode, decider_for(episode), reads, results) for episode in episodes]
 
     def at(self, rung: Rung, policy: Policy) -> Tally:
-        policy = replace(policy, thresholds=Thresholds(rung))
-        tally = Tally(episodes=len(self._recordings))
-        tools: defaultdict[str, ToolTally] = defaultdict(ToolTally)
-        tasks: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(_BY_TASK))
+        return self.at_each([rung], policy)[0]
+
+    def at_each(self, rungs: Sequence[Rung], policy: Policy) -> list[Tally]:
+        """An episode is played at every rung before the next, while the decider still holds its reading of it."""
+        counters = [(replace(policy, thresholds=Thresholds(rung)), _Counter()) for rung in rungs]
         for recording in self._recordings:
-            before = [getattr(tally, name) for name in _BY_TASK]
-            recording.play(policy, tally, tools)
-            totals = tasks[recording.episode.task]
-            totals[:] = (t + getattr(tally, name) - b for t, name, b in zip(totals, _BY_TASK, before, strict=True))
-            tally.outcomes.append((tally.wasted > before[1], recording.episode.success))
-        tally.tools, tally.tasks = dict(sorted(tools.items())), len(tasks)
-        tally.clusters = [(int(calls), int(wasted)) for calls, wasted, *_ in tasks.values()]
-        calls, cost, cached = (ratio_margin([(row[i], row[i + 1]) for row in tasks.values()]) for i in (2, 4, 6))
+            for each, counter in counters:
+                counter.add(recording, each)
+        return [counter.total() for _, counter in counters]
+
+    def as_served(self, rung: Rung, policy: Policy) -> list[Episode]:
+        """The episodes as they would have gone, less the wasted calls whose results nobody knows."""
+        policy, served = replace(policy, thresholds=Thresholds(rung)), []
+        for recording in self._recordings:
+            history: list[Message] = []
+            for message in recording.play(policy, Tally(), defaultdict(ToolTally)):
+                if not (message.call_id.startswith(_LOCAL_ID) and message.flagged and message.text.isspace()):
+                    history.append(message)
+                    continue
+                at = max(index for index, each in enumerate(history) if each.calls)
+                calls = tuple(call for call in history[at].calls if call.id != message.call_id)
+                history[at : at + 1] = [history[at]._replace(calls=calls)] if calls else []
+            episode = recording.episode
+            conversation = episode.conversation.with_messages(history)
+            served.append(replace(episode, conversation=conversation, task_id=episode.task))
+        return served
+
+
+class _Counter:
+    """Adds up one threshold's episodes, by task as well, since the bounds are on tasks."""
+
+    def __init__(self) -> None:
+        self._tally = Tally()
+        self._tools: defaultdict[str, ToolTally] = defaultdict(ToolTally)
+        self._tasks: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(_BY_TASK))
+
+    def add(self, recording: _Recording, policy: Policy) -> None:
+        tally, totals = self._tally, self._tasks[recording.episode.task]
+        before = [getattr(tally, name) for name in _BY_TASK]
+        recording.play(policy, tally, self._tools)
+        totals[:] = (t + getattr(tally, name) - b for t, name, b in zip(totals, _BY_TASK, before, strict=True))
+        tally.outcomes.append((tally.wasted > before[1], recording.episode.success))
+
+    def total(self) -> Tally:
+        tally, tasks = self._tally, self._tasks.values()
+        tally.tools, tally.tasks, tally.episodes = dict(sorted(self._tools.items())), len(tasks), len(tally.outcomes)
+        tally.clusters = [(int(calls), int(wasted)) for calls, wasted, *_ in tasks]
+        calls, cost, cached = (ratio_margin([(row[i], row[i + 1]) for row in tasks]) for i in (2, 4, 6))
         tally.margins = calls, cost, cached
         return tally
 
@@ -103,7 +138,7 @@ class _Recording:
             self._proposals[known] = self._decider.propose(state)
         return rule(state, self._proposals[known], policy).accepted
 
-    def play(self, policy: Policy, tally: Tally, tools: defaultdict[str, ToolTally]) -> None:
+    def play(self, policy: Policy, tally: Tally, tools: defaultdict[str, ToolTally]) -> list[Message]:
         messages, answers = self._whole.messages, self._whole.answers
         history: list[Message] = []
         fetched: set[CallKey] = set()
@@ -142,6 +177,7 @@ class _Recording:
         tally.cached_cost += meter.cached_cost
         tally.cost_alone += self._alone.cost
         tally.cached_cost_alone += self._alone.cached_cost
+        return history
 
     def _local_step(
         self,

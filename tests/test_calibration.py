@@ -7,6 +7,7 @@ from jevharness.calibration.bound import waste_bound
 from jevharness.calibration.evidence import Tally
 from jevharness.calibration.threshold import LADDER, choose_threshold
 
+RUNGS = len(LADDER)
 RISK, SLACK = 0.1, 0.03
 
 
@@ -49,16 +50,16 @@ def simulated_replay(rng, tasks, added_waste):
     return replay
 
 
-@pytest.mark.parametrize("added_waste", [np.linspace(0.05, 0.5, 10), np.full(10, 0.201)], ids=["rising", "flat"])
+@pytest.mark.parametrize("added_waste", [np.linspace(0.05, 0.5, RUNGS), np.full(RUNGS, 0.201)], ids=["rising", "flat"])
 @pytest.mark.parametrize("tasks", [30, 100])
 def test_trying_many_thresholds_keeps_the_bound(added_waste, tasks):
-    rng, true_waste = np.random.default_rng(1), np.cumsum(added_waste) / np.arange(1, 11)
+    rng, true_waste = np.random.default_rng(1), np.cumsum(added_waste) / np.arange(1, RUNGS + 1)
     rungs = [choose_threshold(simulated_replay(rng, tasks, added_waste), 0.2, RISK).rung for _ in range(600)]
     assert np.mean([rung is not None and true_waste[LADDER.index(rung)] > 0.2 for rung in rungs]) <= RISK + SLACK
 
 
 def test_a_good_policy_passes_and_a_small_sample_says_how_much_more_it_needs():
-    rng, waste = np.random.default_rng(2), np.full(10, 0.05)
+    rng, waste = np.random.default_rng(2), np.full(RUNGS, 0.05)
     assert choose_threshold(simulated_replay(rng, 70, waste), 0.2, RISK).rung == LADDER[-1]
     scant = choose_threshold(simulated_replay(rng, 6, waste), 0.2, RISK)
     assert scant.rung is None

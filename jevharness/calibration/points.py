@@ -85,8 +85,8 @@ def bounded_threshold(trials: Sequence[Trial], max_error: float, risk: float) ->
 
 def _descend(accepted_at: Callable[[float], list[Trial]], max_error: float, risk: float) -> float | None:
     """Fixed-sequence testing, from the first threshold that accepts enough to be able to pass."""
-    lowest = accepted_at(GRID[-1])
-    enough = min(3 * fewest_tasks(max_error, risk), len({trial.task for trial in lowest}))
+    fewest, most = fewest_tasks(max_error, risk), len({trial.task for trial in accepted_at(GRID[-1])})
+    enough = min(most, max(fewest, min(3 * fewest, 0.9 * most)))
     best, started = None, False
     for threshold in GRID:
         accepted = accepted_at(threshold)

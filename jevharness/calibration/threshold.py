@@ -10,14 +10,15 @@ from jevharness.calibration.cost_benefit import Case, cost_benefit_threshold, es
 from jevharness.calibration.evidence import Evidence, Rung, Tally
 from jevharness.config import Calibration
 
-ALL_ROUTINE = Rung(0.7, None)
+SURE_ROUTINE = Rung(0.7, None)
+EVEN = Rung(0.5, 0.5)
 LADDER = (
-    *(Rung(threshold, None) for threshold in (0.95, 0.9, 0.8)),
-    ALL_ROUTINE,
-    *(Rung(0.7, threshold) for threshold in (0.95, 0.9, 0.8)),
-    *(Rung(threshold, threshold) for threshold in (0.7, 0.6, 0.5)),
+    *(Rung(threshold, None) for threshold in (0.95, 0.9, 0.8, 0.7, 0.55)),
+    *(Rung(0.55, threshold) for threshold in (0.95, 0.9, 0.8, 0.7, 0.6)),
+    *(Rung(threshold, threshold) for threshold in (0.5, 0.4, 0.3)),
 )
-"""Each rung admits more calls than the one before. Under one half, a call is more likely wasted than not."""
+"""Each rung admits more calls than the one before. A wasted lookup costs far less than the LLM call that a useful one
+saves, so even a call that is more likely wasted than not can pay."""
 
 MAX_TURNS_ADDED = 0.08
 """A local step that saves no LLM call still uses a turn of the host's limit."""
@@ -31,7 +32,7 @@ def choose_threshold(replay: Callable[[Rung], Tally], max_waste: float, risk: fl
         evidence = Evidence(tally=tally, bound=waste_bound(tally.clusters, risk), max_waste=max_waste, risk=risk)
         if evidence.bound > max_waste:
             return best or evidence.model_copy(update={"more_tasks": _more_tasks(tally, max_waste, risk)})
-        if _pays(tally) and (best is None or tally.llm_calls < best.tally.llm_calls):
+        if _pays(tally) and (best is None or _worth(tally) > _worth(best.tally)):
             best = evidence.model_copy(update={"rung": rung})
     return best or evidence
 
@@ -53,9 +54,9 @@ def _start(replay: Callable[[Rung], Tally], fewest: int) -> int:
     def tasks(rung: Rung) -> int:
         return sum(calls > 0 for calls, _ in replay(rung).clusters)
 
-    enough_calls, enough_tasks = replay(ALL_ROUTINE).local_calls / 2, min(6 * fewest, 0.8 * tasks(LADDER[-1]))
-    if tasks(ALL_ROUTINE) >= 2 * fewest:
-        enough_tasks = min(enough_tasks, 0.95 * tasks(ALL_ROUTINE))
+    enough_calls, enough_tasks = replay(SURE_ROUTINE).local_calls / 2, min(6 * fewest, 0.8 * tasks(EVEN))
+    if tasks(SURE_ROUTINE) >= 2 * fewest:
+        enough_tasks = min(enough_tasks, 0.95 * tasks(SURE_ROUTINE))
     starts = (
         i for i, rung in enumerate(LADDER) if replay(rung).local_calls >= enough_calls and tasks(rung) >= enough_tasks
     )
@@ -65,6 +66,11 @@ def _start(replay: Callable[[Rung], Tally], fewest: int) -> int:
 def _pays(tally: Tally) -> bool:
     saves = tally.llm_calls < tally.steps and tally.cached_cost < tally.cached_cost_alone
     return saves and tally.turns <= (1 + MAX_TURNS_ADDED) * tally.steps
+
+
+def _worth(tally: Tally) -> float:
+    """A point of calls is not bought with more than a point of cost."""
+    return tally.calls_saved - tally.cached_cost / tally.cached_cost_alone
 
 
 def _more_tasks(tally: Tally, max_waste: float, risk: float) -> int | None:

@@ -43,6 +43,10 @@ class Models:
             stored = orjson.loads(gzip.decompress(path.read_bytes()))
             if stored["format"] > FORMAT:
                 raise HomeError(f"{path} was made by a newer jevharness (format {stored['format']}). Upgrade this one.")
+            if stored["format"] < FORMAT:
+                raise HomeError(
+                    f"{path} has format {stored['format']}, from before any release. Run `jevharness learn`."
+                )
             return Model.model_validate(stored)
         except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError) as error:
             cause = str(error).partition("\n")[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from jevharness.calibration.bound import waste_bound
@@ -11,7 +11,7 @@ from jevharness.calibration.points import Trial, bounded_threshold, clusters
 from jevharness.config import Calibration
 from jevharness.conversation import Call, Episode, canonical
 from jevharness.deciders import FINISH
-from jevharness.deciders.learned.exact import Licence, traits
+from jevharness.deciders.learned.exact import Licence, next_call, traits
 from jevharness.deciders.learned.training import Trained, train
 
 MIN_TASKS = 2
@@ -27,9 +27,11 @@ def with_finish(episode: Episode) -> Episode:
     return replace(episode, conversation=episode.conversation.with_messages((*messages[:-1], finish)))
 
 
-def train_exact(episodes: Sequence[Episode], tools: Collection[str], reads: Collection[str]) -> Trained | None:
+def train_exact(
+    episodes: Sequence[Episode], tools: Collection[str], reads: Collection[str], advance: Callable[[float], None]
+) -> Trained | None:
     usable = [with_finish(episode) for episode in episodes if episode.success is not False]
-    return train(usable, reads, lambda _: None, exact=tools) if tools else None
+    return train(usable, reads, advance, exact=tools)
 
 
 def license_tools(episodes: Sequence[Episode], trained: Trained, wanted: Calibration) -> dict[str, Licence]:
@@ -39,9 +41,9 @@ def license_tools(episodes: Sequence[Episode], trained: Trained, wanted: Calibra
         whole = episode.conversation
         for step in episode.steps if episode.task in trained.held_out else ():
             state, calls = whole.with_messages(whole.messages[:step]), whole.messages[step].calls
-            best = next(iter(trained.held_out[episode.task].propose(state)), None)
+            best = next_call(trained.held_out[episode.task], state)
             made = [call for call in calls if call.name in trained.decider.tools and episode.success is not False]
-            found = traits(state) if made or (best and best.confidence >= 0.5) else set()
+            found = traits(state) if made or best else set()
             for call in made:
                 seen[call.name][episode.task] |= found
             if best and found:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from jevharness.certify import certify
@@ -14,8 +15,10 @@ from jevharness.deciders.learned.training import Trained, idle_decider, train
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import JevharnessError
 from jevharness.learning.exact import license_tools, train_exact
-from jevharness.model import Agent, Model, task_mark
+from jevharness.model import Agent, Model, Standing, task_mark
 from jevharness.profile import Cohort, sort_by_agent
+from jevharness.replay import Replay
+from jevharness.step import Policy, Thresholds
 
 
 class Learned(NamedTuple):
@@ -54,28 +57,47 @@ def _learn_agent(
 ) -> tuple[Agent, int] | None:
     """One decider serves all of an agent's LLMs, but each LLM needs its own evidence."""
     episodes = [episode for _, members in cohorts for episode in members]
-    trained = train(episodes, reads, lambda share: advance(0.7 * share * len(episodes)))
     ends = [FINISH] if config.points.terminate.mode in ("cascade", "replace") else []
-    exact = train_exact(episodes, [*config.tools.local_writes, *ends], reads)
-    if trained is None and exact is None:
+    finals = [*config.tools.local_writes, *ends]
+    work = len(episodes) * (0.5 if finals else 1)
+    lookups = train(episodes, reads, lambda share: advance(0.6 * share * work))
+    if lookups is None and not finals:
         return None
     # An agent with nothing but writes to learn still needs a profile and habits.
-    trained = trained or Trained(idle_decider(reads), defaultdict(lambda: idle_decider(reads)))
+    trained = lookups or Trained(idle_decider(reads), defaultdict(lambda: idle_decider(reads)))
     standings = []
     for cohort in cohorts:
         try:
-            standing = certify(
-                cohort, lambda e: trained.held_out[e.task], reads, config, deciders, config.calibration.risk
+            standings.append(
+                certify(cohort, lambda e: trained.held_out[e.task], reads, config, deciders, config.calibration.risk)
             )
         except Exception as error:
             if not deciders:
                 raise
             raise JevharnessError(f"A decider failed while it was being calibrated: {error}") from None
-        standing.licences = license_tools(cohort[1], exact, config.calibration) if exact else {}
-        standings.append(standing)
-        advance(0.3 * len(cohort[1]))
+        advance(0.4 * work * len(cohort[1]) / len(episodes))
+    exact = None
+    if finals:
+        served = [
+            _as_served(members, trained, standing, config)
+            for (_, members), standing in zip(cohorts, standings, strict=True)
+        ]
+        exact = train_exact([*chain(*served)], finals, reads, lambda share: advance(share * work))
+        for standing, members in zip(standings, served, strict=True):
+            standing.licences = license_tools(members, exact, config.calibration) if exact else {}
+    if lookups is None and exact is None:
+        return None
     tasks = {task_mark(episode.task) for episode in episodes}
     agent = Agent(
         decider=trained.decider, standings=standings, exact=exact.decider if exact else None, trained_on=tasks
     )
     return agent, len(episodes)
+
+
+def _as_served(episodes: list[Episode], lookups: Trained, standing: Standing, config: Config) -> list[Episode]:
+    """Local lookups run ahead of the agent, so a write is learned and proved in the states that they leave."""
+    reads = frozenset(lookups.decider.reads)
+    if (rung := standing.rung(config.calibration)) is None:
+        return episodes
+    policy = Policy(reads, Thresholds(), config.limits.local_steps, standing.habits)
+    return Replay(episodes, lambda episode: lookups.held_out[episode.task], reads).as_served(rung, policy)

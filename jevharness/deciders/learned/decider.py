@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
 from functools import cached_property
 
 import numpy as np
@@ -10,28 +10,29 @@ from pydantic import BaseModel
 
 from jevharness.conversation import Conversation
 from jevharness.deciders import Proposal
-from jevharness.deciders.learned.candidates import Candidate, find_candidates
-from jevharness.deciders.learned.forest import Floats, Forest, sigmoid
+from jevharness.deciders.learned.candidates import find_candidates
+from jevharness.deciders.learned.forest import Forest
 from jevharness.deciders.learned.lexicon import Lexicon
 from jevharness.deciders.learned.scene import Reader, Scene
+from jevharness.deciders.learned.terms import Linear
+from jevharness.deciders.learned.wording import Wording
 
 MAX_PROPOSALS = 12
 MIN_CONFIDENCE = 0.05
+UNLIKELY = -3.5
+"""Under these log-odds from the words alone, a tool's calls are not even listed."""
+UNKNOWN = Linear(bias=-9)
 
 
-class ToolModel(BaseModel):
-    """For each tool, a logistic model on hashed words and state: is it called before the agent's next write?"""
+class Readings(BaseModel):
+    """Logistic models on the words. Their log-odds are the last columns of a candidate's row."""
 
-    biases: list[float]
-    weights: list[list[float]]
-
-    @cached_property
-    def _arrays(self) -> tuple[Floats, Floats]:
-        return np.array(self.biases), np.array(self.weights).T.copy()
-
-    def probabilities(self, terms: Sequence[int]) -> Floats:
-        biases, weights = self._arrays
-        return sigmoid(biases + weights.take(terms, axis=0).sum(axis=0) / len(terms) ** 0.5)
+    wanted: dict[str, Linear] = {}
+    """Is this tool, or this tool with its constants, called before the agent's next write?"""
+    soon: dict[str, Linear] = {}
+    """Is this tool called before the agent next speaks?"""
+    about: dict[str, Linear] = {}
+    """For each tool, is a call made, given what was said about its arguments?"""
 
 
 class LearnedDecider(BaseModel):
@@ -39,16 +40,12 @@ class LearnedDecider(BaseModel):
     """The tools that it proposes."""
     reads: list[str]
     """The tools that counted as read-only when it was trained."""
-    heads: list[str]
-    """What `wanted` gives a chance for: each tool, then tools with their constants."""
     exact: bool = False
     """It was trained on the agent's very next call."""
     lexicon: Lexicon
-    wanted: ToolModel
-    made: Forest
-    """Does the agent make this call before its next write?"""
-    asked_first: Forest
-    """If it does, does it speak first?"""
+    readings: Readings
+    forest: Forest
+    """Does the agent make this call before its next write, and does it speak first?"""
 
     @cached_property
     def reader(self) -> Reader:
@@ -56,24 +53,30 @@ class LearnedDecider(BaseModel):
 
     def propose(self, conversation: Conversation) -> list[Proposal]:
         scene = Scene(conversation, self.reader, self.reads)
-        return self.score(find_candidates(scene, self.lexicon, self.tools), scene.terms(self.exact))
-
-    def score(self, candidates: Sequence[Candidate], terms: Sequence[int]) -> list[Proposal]:
-        if not candidates:
+        wording, readings = Wording(scene, self.exact), self.readings
+        wanted = {tool: readings.wanted.get(tool, UNKNOWN).score(wording.state) for tool in self.lexicon.signatures}
+        tools = [tool for tool, score in wanted.items() if score > UNLIKELY]
+        candidates = find_candidates(scene, self.lexicon, self.tools, tools)
+        for head in {each.head for each in candidates} - wanted.keys():
+            wanted[head] = readings.wanted.get(head, UNKNOWN).score(wording.state)
+        if not (candidates := [each for each in candidates if wanted[each.head] > UNLIKELY]):
             return []
-        wanted = dict(zip(self.heads, self.wanted.probabilities(terms).tolist(), strict=True))
-        rows = np.array(
-            [[*candidate.row, wanted.get(candidate.head, 0.0)] for candidate in candidates], dtype=np.float64
-        )
-        made = self.made.probabilities(rows)
-        best = [i for i in np.argsort(-made, kind="stable")[:MAX_PROPOSALS].tolist() if made[i] >= MIN_CONFIDENCE]
-        if not best:
-            return []
+        soon = {tool: readings.soon.get(tool, UNKNOWN).score(wording.state) for tool in tools}
+        rows = []
+        for each in candidates:
+            about = readings.about.get(each.key[0], UNKNOWN).score(wording.about(each))
+            rows.append([*each.row, wanted[each.head], soon[each.key[0]], about])
+        at_once, after_speaking = self.forest.chances(np.array(rows, dtype=np.float32))
+        made = (at_once + after_speaking).clip(max=1).tolist()
+        sure = {tool: 0.5 + 0.5 * math.tanh(wanted[tool] / 2) for tool in tools}
         proposals = []
-        for i, asks_first in zip(best, self.asked_first.probabilities(rows[best]).tolist(), strict=True):
-            (tool, _), arguments, sources, routine, _ = candidates[i]
-            confidence = float(made[i])
+        for i in sorted(range(len(made)), key=made.__getitem__, reverse=True)[:MAX_PROPOSALS]:
+            if (confidence := made[i]) < MIN_CONFIDENCE:
+                break
+            each, asks_first = candidates[i], float(after_speaking[i]) / confidence
             # A tool is at least as likely as its likeliest call, which comes first.
-            wanted[tool] = sure = max(wanted[tool], confidence)
-            proposals.append(Proposal(tool, arguments, sure, confidence / sure, asks_first, sources, routine))
+            sure[each.key[0]] = tool = max(sure[each.key[0]], confidence)
+            proposals.append(
+                Proposal(each.key[0], each.arguments, tool, confidence / tool, asks_first, each.sources, each.routine)
+            )
         return proposals

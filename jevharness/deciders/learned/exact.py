@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 from zlib import crc32
 
@@ -12,7 +14,11 @@ from jevharness.conversation import Conversation
 from jevharness.deciders import FINISH, Proposal
 from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.documents import parse_document
-from jevharness.deciders.learned.reading import MAX_PROSE, MAX_RESULT, is_status
+from jevharness.deciders.learned.reading import MAX_RESULT, is_relayed, is_status
+from jevharness.deciders.learned.terms import MAX_PROSE
+
+MIN_CONFIDENCE = 0.8
+"""The bound is on the average, which would hide a few doubtful calls among many sure ones."""
 
 _TOKEN = re.compile(r"[\w#@'’+-]+(?:\.[\w@-]+)*|[^\w\s]")
 _VALUE = re.compile(r"[\d@]")
@@ -20,23 +26,32 @@ _VALUE = re.compile(r"[\d@]")
 
 def traits(conversation: Conversation) -> set[int]:
     """The user's pairs of words, the results' fields and statuses, and the calls so far."""
-    found = {" ".join(sorted({call.name for call in conversation.calls}))}
+    found = {_mark(" ".join(sorted({call.name for call in conversation.calls})))}
     for index, message in enumerate(conversation.messages):
-        if message.role == "user":
-            words = [
-                "<value>" if _VALUE.search(word) else word for word in _TOKEN.findall(message.text[:MAX_PROSE].lower())
-            ]
-            found.update(
-                map(" ".join, pairwise(["^", *words, "$" if len(message.text) <= MAX_PROSE else message.text]))
-            )
-        elif call := conversation.answers.get(index):
-            document = parse_document(message.text[:MAX_RESULT])
-            fields = document if isinstance(document, dict) else {"": _VALUE.sub("", message.text[:200]).lower()}
-            found.add(f"{call.name} {message.failed}")
-            found.update(
-                f"{call.name} {key} {value if not key or is_status(value) else ''}" for key, value in fields.items()
-            )
-    return {crc32(trait.encode(errors="replace")) for trait in found}
+        if message.role == "user" or index in conversation.answers:
+            tool = conversation.answers[index].name if message.role == "tool" else ""
+            read = _traits_of if len(message.text) < 8000 else _traits_of.__wrapped__
+            found |= read(tool, message.text, message.failed)
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _traits_of(tool: str, text: str, failed: bool) -> frozenset[int]:
+    found = {f"{tool} {failed}"} if tool else set()
+    document = parse_document(text[:MAX_RESULT]) if tool else text
+    if isinstance(document, dict):
+        found.update(f"{tool} {key} {value if is_status(value) else ''}" for key, value in document.items())
+    elif not tool or is_relayed(text):
+        words = ["<value>" if _VALUE.search(word) else word for word in _TOKEN.findall(text[:MAX_PROSE].lower())]
+        pairs = pairwise(["^", *words, "$" if len(text) <= MAX_PROSE else text])
+        found.update(" ".join((tool, *pair)) for pair in pairs)
+    else:
+        found.add(f"{tool} {_VALUE.sub('', text[:200]).lower()}")
+    return frozenset(map(_mark, found))
+
+
+def _mark(trait: str) -> int:
+    return crc32(trait.encode(errors="replace"))
 
 
 class Licence(BaseModel):
@@ -49,8 +64,16 @@ class Licence(BaseModel):
     """The traits of the states in which the agent made this call."""
 
 
+def next_call(decider: LearnedDecider, conversation: Conversation) -> Proposal | None:
+    """Only one call can be the very next, so whatever chance another has counts against the likeliest."""
+    best, second, *_ = *decider.propose(conversation), None, None
+    if best and second:
+        best = replace(best, argument_confidence=(best.confidence - second.confidence) / best.tool_confidence)
+    return best if best and best.confidence >= MIN_CONFIDENCE else None
+
+
 def propose_exact(decider: LearnedDecider, licences: dict[str, Licence], conversation: Conversation) -> Proposal | None:
-    best = next(iter(decider.propose(conversation)), None)
+    best = next_call(decider, conversation)
     licence = best and licences.get(best.name)
     if not best or not licence or licence.threshold is None or best.confidence < licence.threshold:
         return None

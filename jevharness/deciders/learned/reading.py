@@ -6,6 +6,7 @@ import re
 import string
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date
 from functools import lru_cache
 from itertools import islice
@@ -13,20 +14,20 @@ from typing import Any, NamedTuple
 
 from jevharness.conversation import Call, CallKey, Conversation
 from jevharness.deciders.learned.documents import MAX_DEPTH, parse_document
+from jevharness.deciders.learned.spellings import LIST_MARK, essence, fields, spell
+from jevharness.deciders.learned.terms import MAX_PROSE
 
 MAX_VALUES = 3000
 """Read from one message."""
 MAX_VALUE_LENGTH = 120
-MAX_PROSE = 20_000
+MAX_LIST = 50
 MAX_RESULT = 256_000
 
 USER = "user"
 SYSTEM = "system"
-LIST_MARK = "\x1f"
-"""Opens and separates the items of a value that is a list."""
 
 _TOKEN = re.compile(r"[#@]?\w+(?:[-.@+/:]+\w+|'(?!s\b)\w+)*|[,.:;!?()\n]")
-_WORD = re.compile(r"[^\W_]+")
+_CODE = re.compile(r"(?<![\w@.+-])(?:\(?\d{2,4}\)?(?:[ .-]\d{2,4}){2,3}|[A-Za-z]{0,4}-?\d{4,12})(?![\w@-]|\.\d)")
 _QUOTED = re.compile(r"""(?<!\w)['"‘“`]([^'"‘’“”`\n]{2,80})['"’”`](?!\w)""")
 _ID_LIKE = re.compile(r"[\d@_]")
 _DATA_KEY = re.compile(r"\d{3}|[\s@]")
@@ -36,6 +37,7 @@ _DATE = re.compile(
     rf"\b(?:({_MONTH})\.? (\d\d?)(?:st|nd|rd|th)?|(\d\d?)(?:st|nd|rd|th)? (?:of )?({_MONTH}))\b(?:,? (\d{{4}})\b)?",
     re.IGNORECASE,
 )
+_NUMERIC_DATE = re.compile(r"\b(\d\d?)[/.](\d\d?)[/.](\d{4})\b|\b(\d{4})/(\d\d?)/(\d\d?)\b")
 _YEAR = re.compile(r"(20\d\d)-\d\d-\d\d")
 _RUN = re.compile(r"(.)\1+")
 _OTHER_LETTER = re.compile(r"[^\x00-\x7f]")
@@ -73,27 +75,6 @@ def pattern(value: str) -> str:
     )
 
 
-def words(text: str) -> frozenset[str]:
-    """Lower-case words with a plural's ending cut."""
-    return frozenset(word.removesuffix("s") or word for word in _WORD.findall(text[:MAX_PROSE].lower()))
-
-
-name_words = lru_cache(maxsize=16384)(words)
-
-
-def spell(value: Any) -> str | None:
-    """An argument as the text that a mention of it would have; None if no mention could supply it."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list):
-        items = [None if isinstance(item, list) else spell(item) for item in value]
-        return "".join(LIST_MARK + item for item in items if item) if items and all(items) else None
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return None
-    # Beyond 2**53 a float no longer holds the digits that were written.
-    return None if isinstance(value, float) and not abs(value) < 2**53 else str(value)
-
-
 def year_in(text: str) -> str:
     return _year_in(text[:8000])
 
@@ -113,6 +94,8 @@ class Reading:
         self.names: set[str] = set()
         self.facts: list[str] = []
         """Flags, statuses and zeros near the top of a result."""
+        self.fields: list[tuple[str, str]] = []
+        """Keys near the top of a result, each with the fact that holds if the user named it."""
         self._left = MAX_VALUES
         self._records = 0
 
@@ -134,6 +117,10 @@ class Reading:
                 self.mentions[f"{source}|quoted"].append(Mention(found[1], -9, _lead(text, found.start())))
             for day, start in _dates(text, year):
                 self.mentions[f"{source}|date"].append(Mention(day, -9, _lead(text, start)))
+            # However a code is punctuated, it is one source, so that the usual spelling teaches the others.
+            for found in islice(_CODE.finditer(text), 50):
+                code = essence(found[0])
+                self.mentions[f"{source}|~{shape(code.upper())}"].append(Mention(code, -9, _lead(text, found.start())))
 
     def _add_span(self, source: str, tokens: list[str], start: int, end: int) -> None:
         value = " ".join(tokens[start:end])
@@ -145,13 +132,25 @@ class Reading:
     def add_result(self, tool: str) -> None:
         document = parse_document(self.text)
         if isinstance(document, str) and len(document.split(None, 1)) > 1:
-            self.add_prose(f"{tool}:text", document, ids_only=True)
+            self.add_prose(f"{tool}:text", document, ids_only=not is_relayed(document))
             lines = [line.strip() for line in document[:MAX_PROSE].splitlines() if line.strip()]
             # A heading often shares a line with the first item.
             document = [lines[0].rpartition(": ")[2], *lines[1:]] if lines else []
         elif isinstance(document, dict):
             self.facts = [*islice(_facts(tool, document), 30)]
+            self.fields = [*islice(_fields(tool, document), 30)]
         self.add_document(f"{tool}:", document)
+
+    def add_call(self, call: Call) -> None:
+        self._records += 1
+        for parameter, argument in fields(call.parsed):
+            self.add_document(f"{call.name}({parameter})", argument)
+
+    def add_columns(self) -> None:
+        """One field of every record, or every id that the user gave, may be passed as a list."""
+        for source, mentions in list(self.mentions.items()):
+            if len(mentions) > 1 and ("[]." in source or source.endswith("*key") or _is_listable(source)):
+                self._add(f"{source}[each]", list(dict.fromkeys(each.value for each in mentions)), 0, ())
 
     def add_document(self, path: str, node: Any, beside: tuple[str, ...] = (), depth: int = 0) -> None:
         if self._left <= 0 or depth > MAX_DEPTH:
@@ -159,7 +158,7 @@ class Reading:
         if isinstance(node, dict):
             self._add_object(path, node, beside, depth)
         elif isinstance(node, list):
-            self._add(f"{path}[all]", node[:51] if len(node) <= 50 else None, 0, ())
+            self._add(f"{path}[all]", node, 0, ())
             for item in node[: self._left]:
                 self.add_document(f"{path}[]", item, (), depth + 1)
         else:
@@ -184,7 +183,7 @@ class Reading:
 
     def _add(self, source: str, node: Any, record: int, beside: tuple[str, ...]) -> None:
         self._left -= 1
-        value = node if type(node) is str else spell(node)
+        value = node if type(node) is str else None if type(node) is list and len(node) > MAX_LIST else spell(node)
         if value and (len(value) <= MAX_VALUE_LENGTH or isinstance(node, list)):
             self.mentions[source].append(Mention(value, record, (), beside))
 
@@ -222,9 +221,18 @@ def read(passage: Passage) -> Reading:
     elif passage.speaker in (USER, SYSTEM):
         reading.add_prose(passage.speaker, passage.text, passage.year, ids_only=passage.speaker == SYSTEM)
     for tool, arguments in passage.calls:
-        for parameter, argument in Call("", tool, arguments).parsed.items():
-            reading.add_document(f"{tool}({parameter})", argument)
+        reading.add_call(Call("", tool, arguments))
+    reading.add_columns()
     return reading
+
+
+def is_relayed(result: str) -> bool:
+    """A short result in words is often the user's own answer, relayed by a tool."""
+    return len(result) < 200 and result[:1].isalpha() and " " in result
+
+
+def _is_listable(source: str) -> bool:
+    return source.startswith(USER + "|") and ("9" in source or source.endswith(("quoted", "date")))
 
 
 @lru_cache(maxsize=16384)
@@ -238,13 +246,19 @@ def _lead(text: str, start: int) -> tuple[str, ...]:
 
 
 def _dates(text: str, year: str) -> Iterator[tuple[str, int]]:
-    """Dates that spell their month, as ISO dates. 01/02 is ambiguous and is left to the LLM."""
-    for found in islice(_DATE.finditer(text), 50):
-        month = _MONTHS.index((found[1] or found[4]).casefold()[:3]) + 1
-        try:
-            yield date(int(found[5] or year), month, int(found[2] or found[3])).isoformat(), found.start()
-        except ValueError:
-            continue
+    """As ISO dates. 01/02/2027 is ambiguous and is left to the LLM."""
+    found = [
+        (each[5] or year, _MONTHS.index((each[1] or each[4]).casefold()[:3]) + 1, each[2] or each[3], each.start())
+        for each in islice(_DATE.finditer(text), 50)
+    ]
+    for each in islice(_NUMERIC_DATE.finditer(text), 50):
+        if each[4]:
+            found.append((each[4], int(each[5]), each[6], each.start()))
+        elif (low := min(each[1], each[2], key=int)) and int(high := max(each[1], each[2], key=int)) > 12:
+            found.append((each[3], int(low), high, each.start()))
+    for stated, month, day, start in found:
+        with suppress(ValueError):
+            yield date(int(stated), month, int(day)).isoformat(), start
 
 
 def _is_name(value: str) -> bool:
@@ -263,6 +277,14 @@ def _facts(path: str, record: dict[str, Any], nested: bool = False) -> Iterator[
             yield f"{path}.{key}={value}"
         elif isinstance(value, dict) and not nested:
             yield from (fact for fact in _facts(f"{path}.{key}", value, True) if fact.endswith("=0"))
+
+
+def _fields(path: str, record: dict[str, Any], nested: bool = False) -> Iterator[tuple[str, str]]:
+    for key, value in islice(record.items(), 30):
+        if isinstance(value, dict) and not nested:
+            yield from _fields(f"{path}.{key}", value, True)
+        elif isinstance(value, int | float):
+            yield key.lower(), f"{path} named {bool(value)}"
 
 
 def _keys_are_data(node: dict[str, Any]) -> bool:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
-from zlib import crc32
 
 from jevharness.conversation import Call, Conversation
-from jevharness.deciders.learned.lexicon import Lexicon, Offer
-from jevharness.deciders.learned.reading import USER, Passage, name_words, passages, read, spell, words
+from jevharness.deciders.learned.lexicon import Lexicon, Offer, SlotName
+from jevharness.deciders.learned.reading import USER, Passage, is_relayed, passages, read
+from jevharness.deciders.learned.said import About, said_in
+from jevharness.deciders.learned.spellings import fields, spell
+from jevharness.deciders.learned.terms import MAX_PROSE, Terms, name_words, term, words
 
 WINDOW_MESSAGES = 80
 WINDOW_CHARACTERS = 600_000
 """Values are taken from this much of a conversation's end, and its opening, which bounds the time of a decision."""
-BUCKETS = 4096
-CROSSED = 16_381
+
+Offers = list[tuple[int, Offer]]
+"""Of one value, each with its message."""
 
 
 class Note(NamedTuple):
@@ -25,15 +28,25 @@ class Note(NamedTuple):
 
     offers: list[Offer]
     words: frozenset[str]
-    names: tuple[frozenset[str], ...]
-    arguments: tuple[tuple[str, str, str], ...]
-    """Tool, parameter and value."""
-    terms: tuple[int, ...]
+    terms: frozenset[int]
+    arguments: tuple[tuple[SlotName, str], ...]
+    names: tuple[str, ...]
+    name_terms: frozenset[int]
+    codes: frozenset[str]
+    """A result's values that are not words."""
+    fields: tuple[tuple[str, int], ...]
 
 
-def term(text: str) -> int:
-    """Words are hashed, so that the model holds none of the logs' text."""
-    return crc32(text.encode(errors="replace")) % BUCKETS
+class Result(NamedTuple):
+    """How a call and its result bear on what the user said."""
+
+    arguments: tuple[str, ...]
+    arguments_said: int
+    relevance: int
+    """How many of its names the user has said: a search through records ends at such a one."""
+    echoes: int
+    """The same for its codes, other than the arguments."""
+    about: About
 
 
 class Reader:
@@ -45,30 +58,42 @@ class Reader:
         self._long = lru_cache(maxsize=128)(self._note)
 
     def note(self, passage: Passage) -> Note:
-        size = len(passage.text) + sum(len(arguments) for _, arguments in passage.calls)
+        size = sum(len(arguments) for _, arguments in passage.calls) if passage.calls else len(passage.text)
         return self._short(passage) if size < 8000 else self._long(passage)
 
     def _note(self, passage: Passage) -> Note:
         reading = read(passage)
         said = words(passage.text) if passage.speaker in (USER, "assistant") else frozenset()
-        arguments = tuple(
-            (tool, parameter, value)
-            for tool, text in passage.calls
-            for parameter, argument in Call("", tool, text).parsed.items()
-            if (value := spell(argument))
-        )
-        names = tuple(map(name_words, islice(sorted(name for name in reading.names if name[0].isupper()), 40)))
-        # A short result in words is often the user's own answer, relayed by a tool.
-        relayed = words(passage.text) if passage.tool and len(passage.text) < 200 and passage.text[:1].isalpha() else ()
+        relayed = words(passage.text) if passage.tool and is_relayed(passage.text) else ()
         terms = [*reading.facts, *(passage.speaker + word for word in (*said, *relayed) if word.isalpha())]
-        return Note(self.lexicon.offers(reading), said, names, arguments, tuple(sorted(set(map(term, terms)))))
+        names = tuple(sorted(name for name in reading.names if name[0].isupper())[:60])
+        values = (each.value for mentions in reading.mentions.values() for each in mentions) if passage.tool else ()
+        return Note(
+            offers=self.lexicon.offers(reading),
+            words=said,
+            terms=frozenset(map(term, terms)),
+            arguments=tuple(((key[0], name), value) for key in passage.calls for name, value in _arguments(*key)),
+            names=names,
+            name_terms=frozenset(term(word) for name in names for word in name_words(name)),
+            codes=frozenset(islice((each for each in values if not each.isalpha() or each.isupper()), 100)),
+            fields=tuple((key, term(fact)) for key, fact in reading.fields),
+        )
+
+
+def _arguments(tool: str, text: str) -> list[tuple[str, str]]:
+    return [(name, value) for name, given in fields(Call("", tool, text).parsed) if (value := spell(given))]
+
+
+@lru_cache(maxsize=4096)
+def _short_values(text: str) -> tuple[str, ...]:
+    return tuple(value for _, value in _arguments("", text))
 
 
 class Scene:
     def __init__(self, conversation: Conversation, reader: Reader, reads: Collection[str]) -> None:
         self.messages = messages = conversation.messages
         self.done = {call.key for call in conversation.calls}
-        self.counts = Counter(call.name for call in conversation.calls)
+        self.counts = Counter(name for _, name, _ in conversation.calls)
         self.writes = sum(times for name, times in self.counts.items() if name not in reads)
         self.answers = conversation.answers
         self.user_turns = [index for index, message in enumerate(messages) if message.role == "user"]
@@ -78,56 +103,54 @@ class Scene:
         self.failed = last_call is not None and messages[-1].failed
 
         self.notes = {index: reader.note(passage) for index, passage in _window(conversation)}
-        self.offers: defaultdict[tuple[str, str], dict[str, list[tuple[int, Offer]]]] = defaultdict(dict)
-        self.passed: defaultdict[str, list[tuple[int, str, str]]] = defaultdict(list)
+        self.offers: defaultdict[SlotName, dict[str, Offers]] = defaultdict(dict)
+        self.used: defaultdict[SlotName, set[str]] = defaultdict(set)
+        self.passed: dict[str, int] = {}
+        """How often each value has been an argument."""
         self.last_speech = self.last_write = -1
         for index, note in self.notes.items():
             for offer in note.offers:
                 self.offers[offer.slot].setdefault(offer.value, []).append((index, offer))
-            for tool, parameter, value in note.arguments:
-                self.passed[value].append((index, tool, parameter))
-                if tool not in reads:
+            for slot, value in note.arguments:
+                self.used[slot].add(value)
+                self.passed[value] = self.passed.get(value, 0) + 1
+                if slot[0] not in reads:
                     self.last_write = index
             if note.words and messages[index].role == "assistant":
                 self.last_speech = index
-        turns = [index for index in self.user_turns if index in self.notes]
-        self.user_words = frozenset[str]().union(*(self.notes[index].words for index in turns))
-        self.user_text = "\n".join(messages[index].text[:20_000] for index in turns).lower()
-        self.last_user_words = self._words(self.last_user)
-        self.speech_words = self._words(self.last_speech)
+        self.said = said_in(tuple(messages[index].text[:MAX_PROSE] for index in self.user_turns if index in self.notes))
+        self.speech_words = self.notes[self.last_speech].words if self.last_speech >= 0 else frozenset()
         self.speech = messages[self.last_speech].text if self.last_speech >= 0 else ""
-        self._relevance: dict[int, float] = {}
+        self._results: dict[int, Result] = {}
 
-    def _words(self, index: int) -> frozenset[str]:
-        return self.notes[index].words if index in self.notes else frozenset()
+    def result(self, index: int) -> Result:
+        """Of a tool's result within the window."""
+        if (found := self._results.get(index)) is None:
+            note, said, text = self.notes[index], self.said, self.answers[index].arguments
+            given = _short_values(text) if len(text) < 1000 else ()
+            names = tuple(name for name in note.names if name_words(name) <= said.words)
+            echoes = len((note.codes & said.codes).difference(given))
+            found = Result(given, sum(map(said.holds, given)), len(names), echoes, said.about(given, names))
+            self._results[index] = found
+        return found
 
-    def relevance(self, index: int) -> float:
-        """How many of the names in a result the user has said: a search through records ends at such a one."""
-        if index not in self._relevance:
-            names = self.notes[index].names if index in self.notes else ()
-            self._relevance[index] = sum(name <= self.user_words for name in names)
-        return self._relevance[index]
+    @cached_property
+    def results_of(self) -> dict[str, list[int]]:
+        """By tool, within the window."""
+        found: dict[str, list[int]] = {}
+        for index, call in self.answers.items():
+            if index in self.notes:
+                found.setdefault(call.name, []).append(index)
+        return found
 
-    def terms(self, crossed: bool) -> list[int]:
-        """The input of the model that reads which tool is wanted. `crossed` needs far more data, and says more."""
+    @cached_property
+    def terms(self) -> Terms:
+        """The input of the models that read which tool is wanted."""
         state = [f"last {self.last_event} {self.failed}", f"turn {min(len(self.user_turns), 6)}"]
         state += [f"called {name}" for name in self.counts]
-        found = set(map(term, state))
-        for index in (self.last_user, self.last_speech, len(self.messages) - 1):
-            if index in self.notes:
-                found.update(self.notes[index].terms)
-        if crossed:
-            # What the agent does with a result depends on what was asked for.
-            latest = (
-                [term(state[0]), *self.notes[len(self.messages) - 1].terms[:12]]
-                if len(self.messages) - 1 in self.notes
-                else []
-            )
-            asked = self.notes[self.last_user].terms[:60] if self.last_user in self.notes else ()
-            found.update(
-                BUCKETS + (fact * 7919 + word * 104_729 + fact * word) % CROSSED for fact in latest for word in asked
-            )
-        return sorted(found)
+        latest = {self.last_user, self.last_speech, len(self.messages) - 1} & self.notes.keys()
+        recent = set(map(term, state)).union(*(self.notes[index].terms for index in latest))
+        return [recent, self.said.terms]
 
 
 def _window(conversation: Conversation) -> list[tuple[int, Passage]]:

@@ -2,84 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-from jevharness.conversation import CallKey, Episode, digest
-from jevharness.deciders.learned.candidates import directions, find_candidates
-from jevharness.deciders.learned.decider import LearnedDecider, ToolModel
+from jevharness.conversation import Episode, digest
+from jevharness.deciders.learned.counting import Counts, build_lexicon, count_task
+from jevharness.deciders.learned.decider import UNLIKELY, LearnedDecider, Readings
+from jevharness.deciders.learned.examples import Example, examples_in
+from jevharness.deciders.learned.fitting import EXACT, LOOKUPS, Flags, Numbers, Plan, Sample, TermTable, fit_forest
 from jevharness.deciders.learned.forest import Floats, Forest
-from jevharness.deciders.learned.lexicon import Counts, Lexicon, build_lexicon, count_task
-from jevharness.deciders.learned.scene import BUCKETS, CROSSED, Reader, Scene
+from jevharness.deciders.learned.lexicon import Lexicon
+from jevharness.deciders.learned.scene import Reader
 
 MIN_TASKS = 5
-DEPTH = 5
-Flags = NDArray[np.bool_]
 
 
 class Trained(NamedTuple):
     decider: LearnedDecider
     held_out: dict[str, LearnedDecider]
     """For each task, the decider that was trained without it."""
-
-
-class _Examples:
-    """States of the logged episodes, and the candidate calls in them."""
-
-    def __init__(self, tools: list[str], reads: Collection[str], exact: bool) -> None:
-        self.tools, self.reads, self.exact = tools, reads, exact
-        self.folds: list[int] = []
-        self.terms: list[list[int]] = []
-        self.wanted: list[set[str]] = []
-        self.heads: list[str] = []
-        self.rows: list[NDArray[np.float32]] = []
-        self.labels: list[tuple[int, bool, bool]] = []
-        """State, whether the call was made, and whether the agent spoke first."""
-        self.weights: list[float] = []
-
-    def add(self, episode: Episode, fold: int, weight: float, reader: Reader) -> None:
-        whole = episode.conversation
-        for step, ahead in sorted(_calls_ahead(episode, self.reads).items()):
-            if self.exact:
-                ahead = dict.fromkeys((call.key for call in whole.messages[step].calls), False)
-            scene = Scene(whole.with_messages(whole.messages[:step]), reader, self.reads)
-            candidates = find_candidates(scene, reader.lexicon, self.tools)
-            if not candidates:
-                continue
-            self.rows.append(np.array([candidate.row for candidate in candidates], dtype=np.float32))
-            self.weights.append(weight)
-            for key, *_ in candidates:
-                self.labels.append((len(self.folds), key in ahead, ahead.get(key, False)))
-            names = {name for name, _ in ahead.keys() - scene.done}
-            self.heads += [candidate.head for candidate in candidates]
-            self.wanted.append(names | {candidate.head for candidate in candidates if candidate.key in ahead})
-            self.terms.append(scene.terms(self.exact))
-            self.folds.append(fold)
-
-
-def _calls_ahead(episode: Episode, reads: Collection[str]) -> dict[int, dict[CallKey, bool]]:
-    """At each step, the calls that the agent makes before its next write, and whether it speaks before each."""
-    ahead: dict[CallKey, bool] = {}
-    by_step = {}
-    for step in reversed(episode.steps):
-        calls = episode.conversation.messages[step].calls
-        if not calls:
-            ahead = dict.fromkeys(ahead, True)
-        elif all(call.name in reads for call in calls):
-            ahead = ahead | dict.fromkeys((call.key for call in calls), False)
-        else:
-            ahead = {}
-        by_step[step] = ahead
-    return by_step
 
 
 def train(
@@ -99,134 +44,88 @@ def train(
         return None
     # With few tasks, leaving out a fifth of them would make each held-out decider much worse than the final one.
     parts = min(10, len(by_task)) if len(by_task) < 60 else 5
-    fold_of = {task: i % parts for i, task in enumerate(sorted(by_task, key=digest))}
+    tasks = sorted(by_task, key=digest)
     counts = [Counts() for _ in range(parts)]
-    for task, members in by_task.items():
-        counts[fold_of[task]] += count_task(members, tools)
-        advance(0.2 / len(by_task))
+    for number, task in enumerate(tasks):
+        counts[number % parts] += count_task(by_task[task], tools)
+        advance(0.2 / len(tasks))
 
     # Each fold is described by the others' lexicon, as a new conversation will be by the whole one.
-    readers = [Reader(_lexicon(counts, without=fold)) for fold in range(parts)]
-    examples = _Examples(tools, reads, bool(exact))
-    for episode in episodes:
-        # Repeats of one task say little more than one episode does, and trees would learn them by heart.
-        fold, weight = fold_of[episode.task], 1 / len(by_task[episode.task])
-        examples.add(episode, fold, weight, readers[fold])
-        advance(0.4 / len(episodes))
-    if not examples.labels:
+    readers = [Reader(build_lexicon(counts[:fold] + counts[fold + 1 :])) for fold in range(parts + 1)]
+    examples: list[Example] = []
+    owners: list[int] = []
+    for number, task in enumerate(tasks):
+        for episode in by_task[task]:
+            examples += examples_in(episode, readers[number % parts], tools, reads, bool(exact))
+        owners += [number] * (len(examples) - len(owners))
+        advance(0.4 / len(tasks))
+    if not examples:
         return None
+    # Repeats of one task say little more than one episode does, and trees would learn them by heart.
+    weights = np.array([1 / len(by_task[tasks[number]]) for number in owners])
+    sample, deciders = Sample(np.array(owners), weights, np.array(owners) % parts), []
     # Threads slow these small fits down, and badly so on a busy machine.
     with threadpool_limits(1):
-        *folds, whole = _fit(examples, [*(reader.lexicon for reader in readers), _lexicon(counts)], advance)
-    for decider, reader in zip(folds, readers, strict=True):
-        decider.reader = reader
-    return Trained(whole, {task: folds[fold] for task, fold in fold_of.items()})
+        fitted = _fit(examples, sample, parts, EXACT if exact else LOOKUPS)
+        for reader, (readings, forest) in zip(readers, fitted, strict=True):
+            deciders.append(
+                LearnedDecider(
+                    tools=tools,
+                    reads=sorted(reads),
+                    exact=bool(exact),
+                    lexicon=reader.lexicon,
+                    readings=readings,
+                    forest=forest,
+                )
+            )
+            deciders[-1].reader = reader
+            advance(0.4 / len(readers))
+    return Trained(deciders[-1], {task: deciders[number % parts] for number, task in enumerate(tasks)})
 
 
 def idle_decider(reads: Collection[str]) -> LearnedDecider:
     """One that proposes nothing."""
-    lexicon, wanted, never = Lexicon(slots={}, signatures={}), ToolModel(biases=[], weights=[]), Forest(bias=-99)
-    return LearnedDecider(
-        tools=[], heads=[], reads=sorted(reads), lexicon=lexicon, wanted=wanted, made=never, asked_first=never
-    )
+    return LearnedDecider(tools=[], reads=sorted(reads), lexicon=Lexicon(), readings=Readings(), forest=Forest())
 
 
-def _lexicon(counts: list[Counts], without: int | None = None) -> Lexicon:
-    total = Counts()
-    for fold, each in enumerate(counts):
-        if fold != without:
-            total += each
-    return build_lexicon(total)
+def _fit(examples: list[Example], sample: Sample, parts: int, plan: Plan) -> Iterator[tuple[Readings, Forest]]:
+    """Without each fold, then with all."""
+    states = np.repeat(np.arange(len(examples)), [len(each.made) for each in examples])
+    made = np.concatenate([each.made for each in examples])
+    spoke = np.concatenate([each.spoke for each in examples])
+    readings, scores = _fit_readings(examples, sample, states, made, parts, plan.freedom)
+    rows = np.column_stack([np.concatenate([each.rows for each in examples]), scores.astype(np.float32)])
+    _, weights, folds = sample.at(states)
+    for fold, each in enumerate(readings):
+        used = (scores[:, 0] > UNLIKELY) & (folds != fold)
+        yield each, fit_forest(rows[used], made[used], spoke[used], weights[used], plan) if used.any() else Forest()
 
 
-def _fit(examples: _Examples, lexicons: list[Lexicon], advance: Callable[[float], None]) -> list[LearnedDecider]:
-    """One decider without each fold, then one with all."""
-    heads = [*examples.tools, *sorted(set(examples.heads) - set(examples.tools))]
-    wanted = np.array([[head in each for head in heads] for each in examples.wanted])
-    folds, terms = np.array(examples.folds), _term_matrix(examples.terms, BUCKETS + CROSSED * examples.exact)
-    weights = np.array(examples.weights)
-    parts = [folds != fold for fold in range(len(lexicons))]
-    tool_models = [_fit_tools(terms[part], wanted[part], weights[part], 100 if examples.exact else 2) for part in parts]
-    chances = np.array(
-        [tool_models[fold].probabilities(each) for fold, each in zip(folds, examples.terms, strict=True)]
-    )
-    states, made, spoke = np.array(examples.labels).T
-    rows = np.column_stack([np.concatenate(examples.rows), chances[states, [*map(heads.index, examples.heads)]]])
-    weights = weights[states]
-    deciders = []
-    for fold, (lexicon, tool_model) in enumerate(zip(lexicons, tool_models, strict=True)):
-        used = folds[states] != fold
-        positive = used & (made == 1)
-        decider = LearnedDecider(
-            tools=examples.tools,
-            heads=heads,
-            exact=examples.exact,
-            reads=sorted(examples.reads),
-            lexicon=lexicon,
-            wanted=tool_model,
-            made=_fit_forest(
-                rows[used],
-                made[used] == 1,
-                weights[used],
-                150 if examples.exact else 50,
-                [*directions(rows.shape[1] - 1), 1],
-            ),
-            asked_first=_fit_forest(rows[positive], spoke[positive] == 1, weights[positive], 30),
-        )
-        deciders.append(decider)
-        advance(0.4 / len(lexicons))
-    return deciders
+def _fit_readings(
+    examples: list[Example], sample: Sample, states: Numbers, made: Flags, parts: int, freedom: float
+) -> tuple[list[Readings], Floats]:
+    """Also each candidate's three scores, by the models that did not see its task."""
+    tools = np.array([tool for each in examples for tool in each.tools], dtype=object)
+    heads = np.array([head for each in examples for head in each.heads], dtype=object)
+    abouts = [bag for each in examples for bag in each.abouts]
+    readings, scores = [Readings() for _ in range(parts + 1)], np.zeros((len(made), 3))
+    table = TermTable([each.state for each in examples], sample)
 
+    def fit(kind: str, name: str, table: TermTable, labels: Flags, among: Flags) -> Floats:
+        models, held_out = table.fit(labels, among, parts, freedom)
+        for each, model in zip(readings, models, strict=True):
+            getattr(each, kind)[name] = model
+        return held_out
 
-def _term_matrix(terms: list[list[int]], width: int) -> sparse.csr_matrix:
-    lengths = np.array([len(each) for each in terms])
-    values = np.repeat(lengths**-0.5, lengths)
-    return sparse.csr_matrix((values, np.concatenate(terms), np.r_[0, lengths.cumsum()]), shape=(len(terms), width))
+    def offering(candidates: Flags) -> Flags:
+        return np.bincount(states[candidates], minlength=len(examples)) > 0
 
-
-def _log_odds(labels: Flags) -> float:
-    return math.log((labels.sum() + 0.5) / ((~labels).sum() + 0.5))
-
-
-def _fit_tools(terms: sparse.csr_matrix, wanted: Flags, weights: Floats, freedom: float) -> ToolModel:
-    biases, rows = [], []
-    for labels in wanted.T:
-        if labels.all() or not labels.any():
-            biases.append(_log_odds(labels))
-            rows.append([0.0] * terms.shape[1])
-            continue
-        fitted = LogisticRegression(C=freedom, solver="liblinear", random_state=0).fit(terms, labels, weights)
-        biases.append(float(fitted.intercept_[0]))
-        rows.append(fitted.coef_[0].round(3).tolist())
-    return ToolModel(biases=biases, weights=rows)
-
-
-def _fit_forest(rows: Floats, labels: Flags, weights: Floats, trees: int, signs: list[int] | None = None) -> Forest:
-    if labels.all() or not labels.any():
-        return Forest(bias=_log_odds(labels))
-    fitted = HistGradientBoostingClassifier(
-        max_iter=trees,
-        learning_rate=0.12,
-        max_depth=DEPTH,
-        monotonic_cst=signs,
-        max_leaf_nodes=14,
-        min_samples_leaf=round(6 / weights.mean()),
-        l2_regularization=2,
-        max_features=0.25,
-        max_bins=63,
-        early_stopping=False,
-        random_state=0,
-    ).fit(rows, labels, sample_weight=weights)
-    forest = Forest(bias=float(fitted._baseline_prediction.item()), depth=DEPTH)
-    for (predictor,) in fitted._predictors:
-        nodes, root = predictor.nodes, len(forest.values)
-        sides = [np.where(nodes["is_leaf"], np.arange(len(nodes)), nodes[side]) for side in ("left", "right")]
-        forest.roots.append(root)
-        forest.children += (root + np.column_stack(sides)).ravel().tolist()
-        forest.features += nodes["feature_idx"].tolist()
-        forest.thresholds += nodes["num_threshold"].tolist()
-        forest.values += nodes["value"].tolist()
-    # scikit-learn has no public view of these trees, so check that they were read rightly.
-    if not np.allclose(forest.probabilities(rows[:50]), fitted.predict_proba(rows[:50])[:, 1]):
-        raise RuntimeError("this version of scikit-learn stores its trees in a way that jevharness cannot read")
-    return forest
+    for head in sorted({*tools, *heads}):
+        labels, own = np.array([head in each.wanted for each in examples]), heads == head
+        scores[own, 0] = fit("wanted", head, table, labels, offering(own | (tools == head)))[states[own]]
+    for tool in sorted(set(tools)):
+        labels, own = np.array([tool in each.soon for each in examples]), tools == tool
+        scores[own, 1] = fit("soon", tool, table, labels, offering(own))[states[own]]
+        about = TermTable([abouts[row] for row in np.flatnonzero(own)], sample.at(states[own]))
+        scores[own, 2] = fit("about", tool, about, made[own], np.ones(own.sum(), dtype=bool))
+    return readings, scores

@@ -1,0 +1,175 @@
+"""Savings on recorded episodes: by the size of the logs, by the cause of each miss, and with writes opted in.
+
+    python benchmarks/savings.py curve|misses|writes|renamed TRACES.jsonl.gz...
+
+Each file has `DOMAIN.tools.json` and `DOMAIN.effects.json` beside it. A third of the tasks is held out in turn, and the
+recording stands in for the LLM. There is no control group. Shares are in percent.
+"""
+
+import argparse
+import codecs
+import gzip
+import json
+import re
+import zlib
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from jevharness.calibration.evidence import Rung
+from jevharness.config import Config
+from jevharness.conversation import Episode, digest
+from jevharness.deciders.learned.candidates import find_candidates
+from jevharness.deciders.learned.exact import next_call, propose_exact
+from jevharness.deciders.learned.scene import Scene
+from jevharness.learning.findings import percent
+from jevharness.learning.learn import learn
+from jevharness.reasons import Reason
+from jevharness.replay import Replay
+from jevharness.step import Policy, Thresholds, rule
+from jevharness.wire.chat import CHAT
+
+SIZES = (20, 50, 100, 300)
+NEVER = Rung(2, None)
+EVEN = 0.5
+
+
+class Traces:
+    def __init__(self, path, renamed=False):
+        domain = path.parent / path.name.split(".")[0]
+        texts = [domain.with_suffix(suffix).read_text() for suffix in (".tools.json", ".effects.json")]
+        (tools, effects), lines = map(json.loads, texts), gzip.decompress(path.read_bytes()).splitlines()
+        records = [*map(json.loads, lines)]
+        if renamed:
+            tools, effects, records = rename(tools, effects, records)
+        self.reads, self.writes = effects["read"], effects["write"]
+        self.episodes = [
+            Episode(CHAT.parse({"messages": each["messages"], "tools": tools}), task_id=str(each["task_id"]))
+            for each in records
+        ]
+
+    def folds(self, size=None, config=None):
+        """The learned agent, its policy and the held-out episodes. A second episode of a task comes last."""
+        config = config or Config()
+        for fold in range(3):
+            held = [each for each in self.episodes if zlib.crc32(each.task.encode()) % 3 == fold]
+            tasks, seen = {each.task for each in held}, Counter()
+            train = [each for each in self.episodes if each.task not in tasks]
+            train.sort(key=lambda each: (seen.update([each.task]) or seen[each.task], digest(each.task)))  # noqa: B023
+            agent = learn(train[:size], self.reads, config).model.agents[0]
+            standing = agent.standings[0]
+            thresholds = Thresholds(standing.rung(config.calibration) or NEVER)
+            yield agent, Policy(frozenset(self.reads), thresholds, config.limits.local_steps, standing.habits), held
+
+
+def rename(tools, effects, records):
+    """Every tool, parameter and field of a result gets a meaningless name."""
+
+    def hide(name):
+        return "x" + codecs.encode(name[::-1], "rot13")
+
+    def keys(text):
+        return re.sub(r'"([a-z_]+\d?)":', lambda found: f'"{hide(found[1])}":', text)
+
+    for function in (tool["function"] for tool in tools):
+        schema = function["parameters"]
+        function.update(name=hide(function["name"]), description="")
+        schema.pop("$defs", None)
+        schema["properties"] = {hide(name): {} for name in schema.get("properties", {})}
+        schema["required"] = [*map(hide, schema.get("required", []))]
+    for message in (message for record in records for message in record["messages"]):
+        if message["role"] == "tool" and isinstance(message["content"], str):
+            message["content"] = keys(message["content"])
+        for function in (call["function"] for call in message.get("tool_calls") or ()):
+            function.update(name=hide(function["name"]), arguments=keys(function["arguments"]))
+    return tools, {kind: [*map(hide, effects[kind])] for kind in ("read", "write")}, records
+
+
+def states(episodes):
+    for episode in episodes:
+        whole = episode.conversation
+        for step in episode.steps:
+            yield whole.with_messages(whole.messages[:step]), whole.messages[step].calls
+
+
+def replayed(agent, policy, held):
+    return Replay(held, lambda _: agent.decider, policy.permitted).at(policy.thresholds.calibrated, policy)
+
+
+def saved(tallies):
+    def total(name):
+        return sum(getattr(tally, name) for tally in tallies)
+
+    return {
+        "calls_saved": percent(total("steps") - total("llm_calls"), total("steps")),
+        "cost_saved": percent(total("cached_cost_alone") - total("cached_cost"), total("cached_cost_alone")),
+        "wasted": percent(total("wasted"), total("local_calls")),
+    }
+
+
+def curve(path):
+    traces = Traces(path)
+    sizes = [size for size in SIZES if size <= 0.75 * len(traces.episodes)]
+    return {size: saved([replayed(*fold) for fold in traces.folds(size)]) for size in sizes}
+
+
+def renamed(path):
+    return saved([replayed(*fold) for fold in Traces(path, renamed=True).folds()])
+
+
+def misses(path):
+    """Each recorded lookup, in the state where the agent made it, as a share of all LLM calls."""
+    traces, causes, steps = Traces(path), Counter(), 0
+    for agent, policy, held in traces.folds():
+        for state, calls in states(held):
+            steps += 1
+            if all(call.name in traces.reads for call in calls):
+                for call in calls:
+                    causes[cause(agent.decider, policy, state, call.key)] += 1 / len(calls)
+    return {name: percent(count, steps) for name, count in causes.most_common()}
+
+
+def cause(decider, policy, state, key):
+    if key in {call.key for call in state.calls}:
+        return "a repeat"
+    scene = Scene(state, decider.reader, decider.reads)
+    if key not in {each.key for each in find_candidates(scene, decider.lexicon, decider.tools, decider.lexicon.slots)}:
+        return "not among the candidates"
+    proposals = decider.propose(state)
+    for thresholds, verdict in ((policy.thresholds, "answered"), (Thresholds(Rung(EVEN, EVEN)), "bound too cautious")):
+        judged = {each.key: why for each, why in rule(state, proposals, replace(policy, thresholds=thresholds)).judged}
+        if judged.get(key) in (Reason.ACCEPTED, Reason.NO_ROOM):
+            return verdict
+        if judged.get(key) not in (None, Reason.TOOL_UNSURE, Reason.ARGUMENT_UNSURE, Reason.NOT_CALIBRATED):
+            return "a safety rule"
+    wrong = proposals and proposals[0].confidence >= EVEN and proposals[0].name != key[0]
+    return "another tool came first" if wrong else "too little confidence"
+
+
+def writes(path):
+    """With every write opted in: as served, and with neither the bound nor the test of a familiar state."""
+    traces, tallies, counts = Traces(path), [], Counter()
+    for agent, policy, held in traces.folds(config=Config(tools={"local_writes": traces.writes})):
+        tallies.append(replayed(agent, policy, held))
+        for state, calls in states(held):
+            counts.update(steps=1, writes=any(call.name in traces.writes for call in calls))
+            served = propose_exact(agent.exact, agent.standings[0].licences, state)
+            for name, proposal in (("served", served), ("unguarded", next_call(agent.exact, state))):
+                if proposal:
+                    counts.update({name: 1, f"{name} right": [proposal.key] == [call.key for call in calls]})
+    found = {"lookups": saved(tallies)["calls_saved"], "steps_that_write": percent(counts["writes"], counts["steps"])}
+    for name in ("served", "unguarded"):
+        right = counts[f"{name} right"]
+        exact = percent(right, counts[name]) if counts[name] else None
+        found[name] = {"local_writes": counts[name], "calls_saved": percent(right, counts["steps"]), "exact": exact}
+    return found
+
+
+if __name__ == "__main__":
+    studies = {study.__name__: study for study in (curve, misses, writes, renamed)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("traces", nargs="+", type=Path)
+    arguments = parser.parse_args()
+    for each in arguments.traces:
+        print(each.name, json.dumps(studies[arguments.study](each)), flush=True)

@@ -1,0 +1,232 @@
+"""Counts where an agent's real arguments came from, and makes a lexicon of the counts."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jevharness.conversation import Call, Conversation, Episode, canonical
+from jevharness.deciders.learned.lexicon import ALIAS, Lexicon, Slot, SlotName, phrases
+from jevharness.deciders.learned.reading import USER, Reading, passages, pattern, read
+from jevharness.deciders.learned.spellings import AS_IT_IS, essence, fields, spell, spellings
+from jevharness.deciders.learned.terms import name_words, term, words
+
+MIN_TASKS = 3
+"""A word from the logs enters the model only if this many tasks share it."""
+MIN_CONSTANT_TASKS = 5
+MAX_CONSTANTS = 12
+
+Cued = tuple[str, str]
+"""A source or a phrase, and a cue beside it. The empty cue counts every mention."""
+
+
+@dataclass
+class Counts:
+    """What some tasks showed. Keys start with the tool and parameter where they depend on them."""
+
+    seen: Counter[Cued] = field(default_factory=Counter)
+    hits: Counter[tuple[str, str, str, str, str]] = field(default_factory=Counter)
+    """By source, spelling and cue."""
+    arguments: Counter[tuple[str, str, str, str]] = field(default_factory=Counter)
+    """By kind and shape."""
+    signatures: Counter[tuple[str, tuple[str, ...]]] = field(default_factory=Counter)
+
+    # The rest count tasks.
+    tasks: Counter[Cued] = field(default_factory=Counter)
+    unprompted: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    """The agent passed a value that nothing in the conversation held."""
+    phrases: Counter[Cued] = field(default_factory=Counter)
+    renamed: Counter[tuple[str, str, str, str, str]] = field(default_factory=Counter)
+    """By such a value, and each phrase that came before it."""
+    words: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
+    """A word was in a name in a tool's result, and the user said it or not. Under USER, the user said it."""
+
+    def __iadd__(self, other: Counts) -> Counts:
+        for name, counter in vars(other).items():
+            getattr(self, name).update(counter)
+        return self
+
+
+def count_task(episodes: Sequence[Episode], tools: Collection[str]) -> Counts:
+    counts = Counts()
+    for episode in episodes:
+        _Tracer(episode.conversation, counts).run(tools)
+    counts.tasks = Counter(counts.seen.keys())
+    for name in ("unprompted", "phrases", "renamed", "words"):
+        setattr(counts, name, Counter(getattr(counts, name).keys()))
+    return counts
+
+
+class _Tracer:
+    """Traces one episode's arguments back to the mentions before them."""
+
+    def __init__(self, conversation: Conversation, counts: Counts) -> None:
+        self.conversation, self.counts = conversation, counts
+        self.origins: defaultdict[str, set[Cued]] = defaultdict(set)
+        self.spoken: defaultdict[str, set[str]] = defaultdict(set)
+        """The user's values, by their essence."""
+        self.phrases: set[Cued] = set()
+        self.hits: set[tuple[tuple[str, str, str, str, str], str]] = set()
+
+    def run(self, tools: Collection[str]) -> None:
+        said: set[str] = set()
+        named: set[tuple[str, str]] = set()
+        for index, passage in passages(self.conversation):
+            for call in self.conversation.messages[index].calls if index >= 0 else ():
+                if call.name in tools:
+                    self._trace(call)
+            self._keep(reading := read(passage), passage.speaker == USER)
+            if passage.speaker == USER:
+                said |= words(passage.text)
+            elif passage.tool in tools:
+                proper = (name for name in reading.names if name[0].isupper())
+                named.update((passage.tool, word) for name in proper for word in name_words(name))
+        counts = self.counts
+        counts.seen.update(cued for found in self.origins.values() for cued in found)
+        counts.hits.update(hit for hit, _ in self.hits)
+        counts.phrases.update(self.phrases)
+        counts.words.update([*((USER, word, True) for word in said), *((*each, each[1] in said) for each in named)])
+
+    def _keep(self, reading: Reading, from_user: bool) -> None:
+        for source, mentions in reading.mentions.items():
+            plain = (source, "")
+            for value, _, cues, _ in mentions:
+                self.origins[value].add(plain)
+                if cues:
+                    self.origins[value].update((source, cue) for cue in cues)
+                if from_user:
+                    self.spoken[essence(value)].add(value)
+        self.phrases.update((each.value, cue) for each in phrases(reading) for cue in ("", *each.cues))
+
+    def _trace(self, call: Call) -> None:
+        counts, given = self.counts, dict(fields(call.parsed))
+        counts.signatures[call.name, tuple(sorted(given))] += 1
+        for parameter, argument in given.items():
+            slot, value = (call.name, parameter), spell(argument) or ""
+            found = [
+                (source, spelling, cue)
+                for mention in {value, value[1:], *self.spoken.get(essence(value), ())} & self.origins.keys()
+                for spelling in spellings(mention, value)
+                for source, cue in self.origins[mention]
+            ]
+            self.hits.update(((*slot, *each), value) for each in found)
+            item = argument[0] if isinstance(argument, list) and argument else argument
+            counts.arguments.update([(*slot, "kind", type(item).__name__), (*slot, "shape", pattern(value))])
+            unprompted = all(source.endswith(")") for source, _, _ in found)
+            if unprompted or self._in_enum(slot, argument):
+                counts.unprompted[*slot, canonical([argument])] += 1
+            if unprompted and isinstance(argument, str) and len(argument) <= 24:
+                counts.renamed.update((*slot, argument, *cued) for cued in self.phrases)
+
+    def _in_enum(self, slot: SlotName, argument: Any) -> bool:
+        definition = self.conversation.tools.get(slot[0])
+        schema = (definition.parameters.get("properties") or {}).get(slot[1]) if definition else None
+        return isinstance(schema, dict) and argument in (schema.get("enum") or ())
+
+
+def build_lexicon(parts: Iterable[Counts]) -> Lexicon:
+    counts = Counts()
+    for part in parts:
+        counts += part
+    aliases = _add_aliases(counts)
+    used: defaultdict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
+    for (tool, signature), times in counts.signatures.items():
+        used[tool][signature] = times
+    signatures = {tool: [list(signature) for signature, _ in used[tool].most_common(3)] for tool in sorted(used)}
+    hits, arguments, unprompted = _by_slot(counts.hits), _by_slot(counts.arguments), _by_slot(counts.unprompted)
+    cues = defaultdict(list)
+    for source, cue in sorted(cued for cued, tasks in counts.tasks.items() if tasks >= MIN_TASKS and cued[1]):
+        cues[source].append(cue)
+    slots: dict[str, dict[str, Slot]] = {tool: {} for tool in signatures}
+    for name in sorted({(tool, name) for tool, sets in signatures.items() for each in sets for name in each}):
+        tool, parameter = name
+        kinds = _shares(arguments[name], "kind")
+        calls = sum(times for signature, times in used[tool].items() if parameter in signature)
+        spelled = _best_spellings(hits[name], 0.01 * calls)
+        sources = {
+            source: min(0.99, (hits[name][source, spelling, ""] + 0.1) / (counts.seen[source, ""] + 1))
+            for source, spelling in spelled.items()
+        }
+        slots[tool][parameter] = Slot(
+            kind=max(kinds, key=kinds.__getitem__),
+            sources=sources,
+            spellings={source: spelling for source, spelling in spelled.items() if spelling != AS_IT_IS},
+            cues={
+                source + cue: _cue_weight(rate, hits[name][source, spelled[source], cue], counts.seen[source, cue])
+                for source, rate in sources.items()
+                for cue in cues[source]
+            },
+            shapes=_shares(arguments[name], "shape"),
+            constants={
+                value: min(0.99, tasks / calls)
+                for (value,), tasks in unprompted[name].most_common(MAX_CONSTANTS)
+                if tasks >= MIN_CONSTANT_TASKS and tasks >= 0.01 * calls
+            },
+        )
+    return Lexicon(slots=slots, signatures=signatures, aliases=aliases, finds=dict(_finds(counts.words)))
+
+
+def _add_aliases(counts: Counts) -> dict[int, str]:
+    """Finds the phrases that mostly go with one constant, and counts them as a source of it."""
+    together: Counter[tuple[str, str]] = Counter()
+    passed: Counter[str] = Counter()
+    for (_, _, value, phrase, cue), tasks in counts.renamed.items():
+        if not cue:
+            together[phrase, value] += tasks
+    for (_, _, value), tasks in counts.unprompted.items():
+        if tasks >= MIN_CONSTANT_TASKS:
+            passed[value] += tasks
+    aliases: dict[str, str] = {}
+    for (phrase, value), tasks in together.most_common():
+        if tasks < MIN_CONSTANT_TASKS:
+            break
+        if (uses := passed[canonical([value])]) and 2 * tasks >= 0.6 * (uses + counts.phrases[phrase, ""]):
+            aliases.setdefault(phrase, value)
+    for (tool, parameter, value, phrase, cue), tasks in counts.renamed.items() if aliases else ():
+        if aliases.get(phrase) == value:
+            counts.hits[tool, parameter, ALIAS, AS_IT_IS, cue] += tasks
+    for (phrase, cue), tasks in counts.phrases.items() if aliases else ():
+        if phrase in aliases:
+            counts.seen[ALIAS, cue] += tasks
+            counts.tasks[ALIAS, cue] = max(counts.tasks[ALIAS, cue], tasks)
+    return {term(phrase): value for phrase, value in aliases.items()}
+
+
+def _finds(counts: Counter[tuple[str, str, bool]]) -> Iterator[tuple[str, frozenset[int]]]:
+    found = defaultdict(set)
+    for tool, word, _ in counts:
+        both = counts[tool, word, True]
+        if tool != USER and both + counts[tool, word, False] >= MIN_TASKS and both >= 0.6 * counts[USER, word, True]:
+            found[tool].add(term(word))
+    return ((tool, frozenset(found[tool])) for tool in sorted(found))
+
+
+def _by_slot(counter: Counter[Any]) -> defaultdict[SlotName, Counter[Any]]:
+    grouped: defaultdict[SlotName, Counter[Any]] = defaultdict(Counter)
+    for key, times in counter.items():
+        grouped[key[:2]][key[2:]] = times
+    return grouped
+
+
+def _shares(traits: Counter[tuple[str, str]], trait: str) -> dict[str, float]:
+    found = {value: times for (name, value), times in sorted(traits.items()) if name == trait}
+    total = sum(found.values())
+    return {value: times / total for value, times in found.items()}
+
+
+def _best_spellings(hits: Counter[tuple[str, str, str]], fewest: float) -> dict[str, str]:
+    """For each source, the spelling that gave most arguments. Among equals, the value stays as it is."""
+    best: dict[str, str] = {}
+    for _, spelling, source in sorted((-n, spelling, source) for (source, spelling, cue), n in hits.items() if not cue):
+        if hits[source, spelling, ""] >= fewest:
+            best.setdefault(source, spelling)
+    return best
+
+
+def _cue_weight(rate: float, hits: int, seen: int) -> float:
+    smoothed = min(0.99, (hits + 2 * rate) / (seen + 2))
+    # Cues overlap, so each counts for half.
+    return round(math.log(smoothed / (1 - smoothed) * (1 - rate) / rate) / 2, 3)

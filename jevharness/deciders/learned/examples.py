@@ -1,0 +1,84 @@
+"""The states of logged episodes and the candidate calls in them, labelled with what the agent went on to do."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jevharness.conversation import CallKey, Episode
+from jevharness.deciders.learned.candidates import find_candidates
+from jevharness.deciders.learned.scene import Reader, Scene
+from jevharness.deciders.learned.terms import Terms
+from jevharness.deciders.learned.wording import Wording
+
+Ahead = dict[CallKey, bool]
+"""The calls that count as right in a state, and whether the agent speaks before each."""
+
+
+class Bag(NamedTuple):
+    """Terms as a sparse row."""
+
+    terms: NDArray[np.int32]
+    sizes: list[int]
+
+    @classmethod
+    def of(cls, groups: Terms) -> Bag:
+        return cls(np.array([term for group in groups for term in group], np.int32), [len(each) for each in groups])
+
+
+class Example(NamedTuple):
+    """One state. The lists have an entry for each of its candidates."""
+
+    state: Bag
+    wanted: set[str]
+    soon: set[str]
+    rows: NDArray[np.float32]
+    tools: list[str]
+    heads: list[str]
+    abouts: list[Bag]
+    made: list[bool]
+    spoke: list[bool]
+
+
+def examples_in(
+    episode: Episode, reader: Reader, tools: list[str], reads: Collection[str], exact: bool
+) -> Iterator[Example]:
+    whole = episode.conversation
+
+    for step, ahead in sorted(_calls_ahead(episode, reads).items()):
+        if exact:
+            ahead = dict.fromkeys((call.key for call in whole.messages[step].calls), False)
+        scene = Scene(whole.with_messages(whole.messages[:step]), reader, reads)
+        if not (candidates := find_candidates(scene, reader.lexicon, tools, reader.lexicon.signatures)):
+            continue
+        wording, left = Wording(scene, exact), ahead.keys() - scene.done
+        yield Example(
+            state=Bag.of(wording.state),
+            wanted={name for name, _ in left} | {each.head for each in candidates if each.key in ahead},
+            soon={key[0] for key in left if not ahead[key]},
+            rows=np.array([each.row for each in candidates], dtype=np.float32),
+            tools=[each.key[0] for each in candidates],
+            heads=[each.head for each in candidates],
+            abouts=[Bag.of(wording.about(each)) for each in candidates],
+            made=[each.key in ahead for each in candidates],
+            spoke=[ahead.get(each.key, False) for each in candidates],
+        )
+
+
+def _calls_ahead(episode: Episode, reads: Collection[str]) -> dict[int, Ahead]:
+    """At each step, the calls that the agent makes before its next write."""
+    ahead: Ahead = {}
+    by_step = {}
+    for step in reversed(episode.steps):
+        calls = episode.conversation.messages[step].calls
+        if not calls:
+            ahead = dict.fromkeys(ahead, True)
+        elif all(call.name in reads for call in calls):
+            ahead = ahead | dict.fromkeys((call.key for call in calls), False)
+        else:
+            ahead = {}
+        by_step[step] = ahead
+    return by_step

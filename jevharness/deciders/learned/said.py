@@ -1,0 +1,108 @@
+"""What the user has said so far, and which of it is about a value."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from jevharness.deciders.learned.spellings import LIST_MARK
+from jevharness.deciders.learned.terms import crossed, name_words, term, words, words_in_order
+
+MAX_SENTENCES = 100
+MAX_WORDS = 60
+"""Of one sentence."""
+NEAR = 5
+
+_SENTENCE_END = re.compile(r"(?<=[.?!])\s+|\n+")
+_CODE = re.compile(r"\w(?:[\w.@+-]*\w)?")
+_BEFORE = (term("just before"),)
+
+
+class Sentence(NamedTuple):
+    text: str
+    order: list[str]
+    words: frozenset[str]
+    terms: frozenset[int]
+
+
+class About(NamedTuple):
+    sentences: frozenset[int]
+    terms: frozenset[int]
+    """Of those sentences, and apart from them, of the words just before the thing."""
+
+
+class Utterance(NamedTuple):
+    sentences: list[Sentence]
+    words: frozenset[str]
+    word_terms: frozenset[int]
+    codes: frozenset[str]
+
+
+@lru_cache(maxsize=2048)
+def _utterance(text: str) -> Utterance:
+    sentences = []
+    for part in _SENTENCE_END.split(text.lower())[-MAX_SENTENCES:]:
+        if order := words_in_order(part)[:MAX_WORDS]:
+            sentences.append(Sentence(part, order, frozenset(order), frozenset(map(term, filter(str.isalpha, order)))))
+    said = words(text)
+    codes = frozenset(code for code in _CODE.findall(text) if len(code) > 2 and (code.isupper() or not code.isalpha()))
+    return Utterance(sentences, said, frozenset(map(term, filter(str.isalpha, said))), codes)
+
+
+class Said:
+    """The same for every step between two of the user's messages, so its answers are kept."""
+
+    def __init__(self, texts: tuple[str, ...]) -> None:
+        utterances = [_utterance(text) for text in texts]
+        self.text = "\n".join(texts).lower()
+        self.sentences = [sentence for each in utterances for sentence in each.sentences][-MAX_SENTENCES:]
+        self.words = frozenset[str]().union(*(each.words for each in utterances))
+        self.terms = frozenset[int]().union(*(each.word_terms for each in utterances))
+        self.codes = frozenset[str]().union(*(each.codes for each in utterances))
+        self.last_words = utterances[-1].words if utterances else frozenset()
+        self.holds = lru_cache(256)(self._holds)
+        self.count = lru_cache(64)(self._count)
+        self.about = lru_cache(128)(self._about)
+
+    def _holds(self, value: str) -> bool:
+        return _bare(value) in self.text
+
+    def _count(self, values: tuple[str, ...]) -> int:
+        return sum(map(self.holds, values))
+
+    def _about(self, values: tuple[str, ...], names: tuple[str, ...]) -> About:
+        """The sentences that hold one of the values, or half of a name."""
+        needles = [_bare(value) for value in values if self.holds(value)]
+        proper = (name_words(name) for name in names if name[0].isupper())
+        wanted = [name for name in proper if name and 2 * len(name & self.words) >= len(name)]
+        numbers: set[int] = set()
+        terms: set[int] = set()
+        for number, sentence in enumerate(self.sentences) if needles or wanted else ():
+            found = [name for name in wanted if 2 * len(name & sentence.words) >= len(name)]
+            found += [name_words(needle) for needle in needles if needle in sentence.text]
+            if found:
+                own = frozenset[str]().union(*found)
+                at = next((at for at, word in enumerate(sentence.order) if word in own), 0)
+                numbers.add(number)
+                terms |= sentence.terms - set(map(term, own))
+                terms |= crossed(map(term, filter(str.isalpha, sentence.order[max(0, at - NEAR) : at])), _BEFORE)
+        return About(frozenset(numbers), frozenset(terms))
+
+
+def _bare(value: str) -> str:
+    return value.lstrip("#@" + LIST_MARK).lower()
+
+
+said_in = lru_cache(maxsize=512)(Said)
+
+
+@lru_cache(maxsize=16384)
+def overlap(names: tuple[str, ...], said: frozenset[str]) -> float:
+    """The largest share of one name's words that were said. People also run a name's words together."""
+    best = -1.0
+    for name in names:
+        if own := name_words(name):
+            joined = len(own) > 1 and name_words(name.replace(" ", "").replace("-", "")) <= said
+            best = max(best, 1.0 if joined else len(own & said) / len(own))
+    return best

@@ -1,0 +1,69 @@
+"""The terms that the logistic models read: of a scene, and of what was said about each candidate.
+
+Lookups are learned from small logs, so they get plain words. Writes are proved only on large ones, where words can be
+crossed with what has been done about them: a request that is not finished, or a record that rules it out.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from jevharness.deciders.learned.candidates import Candidate
+from jevharness.deciders.learned.lexicon import CONSTANT
+from jevharness.deciders.learned.scene import Scene
+from jevharness.deciders.learned.terms import Terms, crossed, term
+
+MAX_FACTS = 24
+MAX_THREADS = 16
+
+_UNTOUCHED = (term("nothing was done"),)
+_TOGETHER = (term("all from the same sentences"),)
+_ORIGIN = (term("of its origin"),)
+
+
+class Wording:
+    def __init__(self, scene: Scene, exact: bool) -> None:
+        self._scene = scene
+        self._threads = _threads(scene) if exact else None
+        self._origins: dict[int, set[int]] = {}
+        self.state = scene.terms
+        if self._threads is not None:
+            self.state = [*scene.terms, *self._threads.values()]
+
+    def about(self, candidate: Candidate) -> Terms:
+        scene, values = self._scene, candidate.values.values()
+        origins = {value.origin for value in values if value.origin is not None}
+        terms = [*(value.terms for value in values), *map(self._origin, origins)]
+        if self._threads is None or all(value.source == CONSTANT for value in values):
+            return terms
+        sentences = frozenset[int]().union(*(value.sentences for value in values)) & self._threads.keys()
+        shared = [_TOGETHER * all(sentences <= value.sentences for value in values)]
+        return [*terms, scene.terms[0], *(self._threads[number] for number in sentences), *shared]
+
+    def _origin(self, index: int) -> set[int]:
+        if index not in self._origins:
+            self._origins[index] = crossed(self._scene.result(index).about.terms, _ORIGIN)
+            self._origins[index] |= self._scene.notes[index].terms
+        return self._origins[index]
+
+
+def _threads(scene: Scene) -> dict[int, set[int]]:
+    """For each of the user's sentences, its words crossed with the calls that it led to and what they found."""
+    sentences = scene.said.sentences
+    causes: dict[int, frozenset[int]] = {}
+    facts: defaultdict[int, dict[str, list[int]]] = defaultdict(dict)
+    for index, call in scene.answers.items():
+        if index not in scene.notes or scene.messages[index].failed:
+            continue
+        result, note = scene.result(index), scene.notes[index]
+        suppliers = (each for each in reversed(causes) if not scene.notes[each].codes.isdisjoint(result.arguments))
+        causes[index] = result.about.sentences or causes.get(next(suppliers, -1), frozenset())
+        for number in causes[index]:
+            named = [fact for key, fact in note.fields if key in sentences[number].words]
+            facts[number][call.name] = [term(f"called {call.name}"), *named, *sorted(note.terms)[:8]]
+    threads = {}
+    for number in range(len(sentences))[:MAX_THREADS]:
+        found = [fact for each in reversed(facts[number].values()) for fact in each][:MAX_FACTS]
+        whole = term(" ".join(sorted(facts[number])))
+        threads[number] = crossed(sentences[number].terms, [*found, whole] if found else _UNTOUCHED)
+    return threads
