@@ -55,7 +55,7 @@ class Traces:
             held = [each for each in self.episodes if zlib.crc32(each.task.encode()) % 3 == fold]
             tasks, seen = {each.task for each in held}, Counter()
             train = [each for each in self.episodes if each.task not in tasks]
-            train.sort(key=lambda each: (seen.update([each.task]) or seen[each.task], digest(each.task)))  # noqa: B023
+            train.sort(key=lambda each: (seen.update([each.task]) or seen[each.task], digest(each.task)))
             agent = learn(train[:size], self.reads, config).model.agents[0]
             standing = agent.standings[0]
             thresholds = Thresholds(standing.rung(config.calibration) or NEVER)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from jevharness.bench.gym import Gym
 
 Json = dict[str, Any]
-TRAIN, TRAIN_FOR_WRITES = 300, 2500
+TRAIN, TRAIN_FOR_WRITES = 300, 3000
 _COLUMNS = {
     "calls_saved": "calls saved %",
     "tokens_saved": "tokens saved %",

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from jevharness.calibration.bound import waste_bound
 from jevharness.calibration.points import Trial, bounded_threshold, clusters
 from jevharness.config import Calibration
-from jevharness.conversation import Call, Episode, canonical
-from jevharness.deciders import FINISH
-from jevharness.deciders.learned.exact import Licence, next_call, traits
+from jevharness.conversation import Call, Episode, Message, canonical
+from jevharness.deciders import FINISH, Proposal
+from jevharness.deciders.learned.exact import MIN_CONFIDENCE, Licence, next_call, traits
 from jevharness.deciders.learned.training import Trained, train
 
 MIN_TASKS = 2
@@ -34,34 +35,59 @@ def train_exact(
     return train(usable, reads, advance, exact=tools)
 
 
-def license_tools(episodes: Sequence[Episode], trained: Trained, wanted: Calibration) -> dict[str, Licence]:
+class _Attempt(NamedTuple):
+    tool: str
+    trial: Trial
+    traits: set[int]
+
+
+def license_tools(
+    logged: Sequence[Episode], served: Sequence[Episode], trained: Trained, wanted: Calibration
+) -> dict[str, Licence]:
+    """The bound must hold in the episodes as they were logged, and again as local lookups would have left them."""
     seen: defaultdict[str, defaultdict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
-    proposed = []
-    for episode in map(with_finish, episodes):
-        whole = episode.conversation
-        for step in episode.steps if episode.task in trained.held_out else ():
-            state, calls = whole.with_messages(whole.messages[:step]), whole.messages[step].calls
-            best = next_call(trained.held_out[episode.task], state)
-            made = [call for call in calls if call.name in trained.decider.tools and episode.success is not False]
-            found = traits(state) if made or best else set()
-            for call in made:
-                seen[call.name][episode.task] |= found
-            if best and found:
-                proposed.append(
-                    (best, episode.task, found, [call.key for call in made] == [best.key] and len(calls) == 1)
-                )
-    licences = {}
-    for tool in trained.decider.tools:
-        counts = Counter(trait for found in seen[tool].values() for trait in found)
-        trials = [
-            Trial(task, best.confidence, hit)
-            for best, task, found, hit in proposed
-            # A task's own states must not make it look familiar.
-            if best.name == tool and all(counts[t] - (t in seen[tool].get(task, ())) >= MIN_TASKS for t in found)
-        ]
-        threshold = bounded_threshold(trials, wanted.max_write_error, wanted.risk)
-        tested = clusters(trial for trial in trials if trial.score >= (threshold or 0))
-        familiar = {trait for trait, tasks in counts.items() if tasks >= MIN_TASKS}
-        bound = waste_bound(tested, wanted.risk)
-        licences[tool] = Licence(threshold=threshold, tasks=len(tested), error_bound=bound, familiar=familiar)
-    return licences
+    attempts: tuple[list[_Attempt], list[_Attempt]] = [], []
+    for versions in zip(logged, served, strict=True):
+        if not (decider := trained.held_out.get(task := versions[0].task)):
+            continue
+        proposals: dict[tuple[Message, ...], Proposal | None] = {}
+        for episode, found in zip(map(with_finish, versions), attempts, strict=True):
+            whole, rearranged = episode.conversation, found is attempts[1]
+            for step in episode.steps:
+                state, calls = whole.with_messages(whole.messages[:step]), whole.messages[step].calls
+                for call in calls if episode.success is not False else ():
+                    if call.name in decider.tools:
+                        seen[call.name][task] |= traits(state)
+                if state.messages not in proposals:
+                    proposals[state.messages] = next_call(decider, state)
+                if best := proposals[state.messages]:
+                    calls = _past_lookups(episode, step, decider.reads) if rearranged else calls
+                    hit = [call.key for call in calls] == [best.key] and episode.success is not False
+                    found.append(_Attempt(best.name, Trial(task, best.confidence, hit), traits(state)))
+    return {tool: _licence(tool, seen[tool], attempts, wanted) for tool in trained.decider.tools}
+
+
+def _past_lookups(episode: Episode, step: int, reads: Collection[str]) -> tuple[Call, ...]:
+    """With other results in hand, the agent might not have made the lookups that the recording still holds."""
+    ahead = (episode.conversation.messages[each].calls for each in episode.steps if each >= step)
+    return next((calls for calls in ahead if not calls or any(call.name not in reads for call in calls)), ())
+
+
+def _licence(tool: str, seen: dict[str, set[int]], attempts: Sequence[list[_Attempt]], wanted: Calibration) -> Licence:
+    counts = Counter(trait for found in seen.values() for trait in found)
+
+    def is_familiar(attempt: _Attempt) -> bool:
+        # A task's own states must not make it look familiar.
+        own = seen.get(attempt.trial.task, ())
+        return all(counts[trait] - (trait in own) >= MIN_TASKS for trait in attempt.traits)
+
+    trials = [[each.trial for each in found if each.tool == tool and is_familiar(each)] for found in attempts]
+    thresholds = [bounded_threshold(each, wanted.max_write_error, wanted.risk) for each in trials]
+    threshold = max(MIN_CONFIDENCE, *filter(None, thresholds)) if all(thresholds) else None
+    tested = [clusters(trial for trial in each if trial.score >= (threshold or 0)) for each in trials]
+    return Licence(
+        threshold=threshold,
+        tasks=min(map(len, tested)),
+        error_bound=max(waste_bound(each, wanted.risk) for each in tested),
+        familiar={trait for trait, tasks in counts.items() if tasks >= MIN_TASKS},
+    )

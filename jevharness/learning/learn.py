@@ -82,9 +82,10 @@ def _learn_agent(
             _as_served(members, trained, standing, config)
             for (_, members), standing in zip(cohorts, standings, strict=True)
         ]
-        exact = train_exact([*chain(*served)], finals, reads, lambda share: advance(share * work))
-        for standing, members in zip(standings, served, strict=True):
-            standing.licences = license_tools(members, exact, config.calibration) if exact else {}
+        rearranged = [after for before, after in zip(episodes, chain(*served), strict=True) if after is not before]
+        exact = train_exact([*episodes, *rearranged], finals, reads, lambda share: advance(share * work))
+        for (_, members), again, standing in zip(cohorts, served, standings, strict=True):
+            standing.licences = license_tools(members, again, exact, config.calibration) if exact else {}
     if lookups is None and exact is None:
         return None
     tasks = {task_mark(episode.task) for episode in episodes}

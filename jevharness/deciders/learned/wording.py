@@ -16,7 +16,6 @@ from jevharness.deciders.learned.terms import Terms, crossed, term
 MAX_FACTS = 24
 MAX_THREADS = 16
 
-_UNTOUCHED = (term("nothing was done"),)
 _TOGETHER = (term("all from the same sentences"),)
 _ORIGIN = (term("of its origin"),)
 
@@ -61,9 +60,11 @@ def _threads(scene: Scene) -> dict[int, set[int]]:
         for number in causes[index]:
             named = [fact for key, fact in note.fields if key in sentences[number].words]
             facts[number][call.name] = [term(f"called {call.name}"), *named, *sorted(note.terms)[:8]]
+    # Agents take requests in turn, so it matters whether one comes before the one in hand.
+    in_hand = next((min(numbers) for numbers in reversed(causes.values()) if numbers), 0)
     threads = {}
     for number in range(len(sentences))[:MAX_THREADS]:
         found = [fact for each in reversed(facts[number].values()) for fact in each][:MAX_FACTS]
-        whole = term(" ".join(sorted(facts[number])))
-        threads[number] = crossed(sentences[number].terms, [*found, whole] if found else _UNTOUCHED)
+        done, turn = " ".join(sorted(facts[number])), (number > in_hand) - (number < in_hand)
+        threads[number] = crossed(sentences[number].terms, [*found, term(f"did {done}"), term(f"{turn} {done}")])
     return threads
