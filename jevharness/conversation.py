@@ -11,15 +11,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from hashlib import blake2b
+from itertools import takewhile
+from operator import eq
 from typing import Any, Literal, NamedTuple
 
 import orjson
 
 from jevharness.pacing import paced
+from jevharness.recent import Recent
 
 Json = dict[str, Any]
 CallKey = tuple[str, str]
 
+OPENING = 8
+"""Long histories are told apart by this many messages."""
+
+_histories: Recent[tuple[tuple[Message, ...], list[str]]] = Recent(64)
+_spell = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 _ALPHABET = string.ascii_letters + string.digits
 # Frameworks add or drop these without changing what a tool accepts from us.
 _COSMETIC = frozenset({"title", "additionalProperties", "$schema"})
@@ -61,13 +69,13 @@ def canonical(arguments: object) -> str:
     """One spelling for equal arguments, given as JSON text or parsed. Text that is not JSON stays as it is."""
     if isinstance(arguments, str):
         return _respell(arguments) if len(arguments) < 1000 else _respell.__wrapped__(arguments)
-    return json.dumps({} if arguments is None else arguments, sort_keys=True, ensure_ascii=False)
+    return _spell({} if arguments is None else arguments)
 
 
 @lru_cache(maxsize=8192)
 def _respell(text: str) -> str:
     try:
-        return json.dumps(json.loads(text or "{}"), sort_keys=True, ensure_ascii=False)
+        return _spell(json.loads(text or "{}"))
     except (ValueError, RecursionError):
         return text
 
@@ -227,6 +235,20 @@ class Conversation:
 
 def history_digests(messages: Iterable[Message], parent: str = "") -> Iterator[str]:
     """A fingerprint of the whole history at each message, call ids included."""
+    history, digests = tuple(messages), []
+    for each in _chained(history[:OPENING], parent):
+        digests.append(each)
+        yield each
+    if len(history) > OPENING:
+        # Each request repeats the one before, and comparing a message is far cheaper than hashing it.
+        earlier, known = _histories.get(opening := digests[-1]) or ((), [])
+        digests += known[OPENING : sum(takewhile(bool, map(eq, earlier, history)))]
+        digests += _chained(history[len(digests) :], digests[-1])
+        _histories.put(opening, (history, digests))
+        yield from digests[OPENING:]
+
+
+def _chained(messages: Iterable[Message], parent: str) -> Iterator[str]:
     for message in messages:
         if message.calls:
             # Frameworks drop or trim the text beside tool calls when they send it back.

@@ -1,6 +1,7 @@
 """Our work stays off the caller's event loop, and splitting it up changes nothing that is stored."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from dialects import to_items, to_responses
-from support import STRING, completion, episode, request, rows, says, tool, user
+from support import STRING, completion, episode, request, rows, run, says, tool, user
 
 from jevharness import Harness
 from jevharness.wire.format import parse_tools
@@ -93,3 +94,15 @@ def test_a_long_chain_is_continued_whole_by_another_process(home):
     second = first | {"input": result, "previous_response_id": reply["id"], "tool_choice": "none"}
     *sent, call, answer = Harness(home).before_llm(second).request["input"]
     assert (sent, call["name"], [answer]) == (first["input"], "find_member", result)
+
+
+def test_long_histories_that_open_alike_are_each_recorded_as_they_were():
+    harness = Harness("home")
+    opening = [message for n in range(10) for message in (user(f"Hello {n}"), says(f"Hi {n}"))]
+    edited = [*opening[:14], user("Edited"), *opening[15:]]
+    histories = [[*history, user("Bye")] for history in (opening, edited, opening[:12], [*opening, *opening])]
+    for n, history in enumerate(histories):
+        harness.after_llm(harness.before_llm(request(messages=history, tools=[tool(f"t{n}")])), completion(says("Bye")))
+    harness.flush()
+    exported = [json.loads(line)["messages"] for line in run("export", "--home", "home").stdout.splitlines()]
+    assert sorted(exported, key=str) == sorted(([*history, says("Bye")] for history in histories), key=str)

@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
-from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,6 +35,7 @@ RETRY_SECONDS = 30.0
 EXIT_SECONDS = 3.0
 """How long a process that is exiting waits for such a journal, or for work in shadow."""
 DIRECT_SECONDS = 0.25
+HANDOVER_SECONDS = 0.02
 CONNECT_SECONDS = 3
 FRESH_SECONDS = 1.0
 UPKEEP_SECONDS = 120
@@ -97,6 +97,9 @@ class Journal:
         self._waiting: deque[Entry] = deque()
         self._aside: set[object] = set()
         self._lock, self._hurry = threading.Lock(), threading.Event()
+        self._turn = threading.Lock()
+        """Hands the database over at once. SQLite's own lock is polled for, and a busy writer would keep it."""
+        self._pressing: list[Entry] = []
         self._thread: threading.Thread | None = None
         self._writer = _Connection(self._location, LOCK_SECONDS, 10)
         self._direct = _Connection(self._location, DIRECT_SECONDS, DIRECT_SECONDS)
@@ -175,7 +178,16 @@ class Journal:
                 entry(database)
             return True
 
-        return bool(self._directly(write))
+        if not self._healthy:
+            return False
+        self._pressing.append(entry)
+        mine = self._turn.acquire(timeout=HANDOVER_SECONDS)
+        try:
+            return bool(self._directly(write))
+        finally:
+            self._pressing.remove(entry)
+            if mine:
+                self._turn.release()
 
     def setbacks(self, refresh: bool = False) -> Setbacks:
         if refresh or time.monotonic() > self._setbacks_at + FRESH_SECONDS:
@@ -221,7 +233,7 @@ class Journal:
             done, errors = 0, []
             with database.transaction():
                 ends = time.monotonic() + TURN_SECONDS
-                for entry in takewhile(lambda _: time.monotonic() < ends, batch):
+                for entry in batch:
                     done += 1
                     database.run("SAVEPOINT entry")
                     try:
@@ -231,11 +243,14 @@ class Journal:
                         database.run("ROLLBACK TO entry")
                         errors.append(error)
                     database.run("RELEASE entry")
+                    if self._pressing or time.monotonic() > ends:
+                        break
             return done, errors
 
         try:
             self._home.create()
-            done, errors = self._writer.use(write)
+            with self._turn:
+                done, errors = self._writer.use(write)
         except Exception as error:
             self._healthy = False
             return error

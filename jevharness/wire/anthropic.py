@@ -26,7 +26,9 @@ class Anthropic(Format):
         system, messages = [text_of(request.get("system"))], []
         for raw in map(plain, listed(request["messages"], "messages")):
             role = raw.get("role")
-            if role == "assistant":
+            if type(content := raw.get("content")) is str and role in ("user", "assistant"):
+                messages.append(Message(role, content))
+            elif role == "assistant":
                 messages.append(_assistant(blocks_of(raw)))
             elif role == "user":
                 messages += _user(blocks_of(raw))
@@ -146,8 +148,13 @@ def parse_call(block: Json) -> Call:
 
 
 def _assistant(blocks: list[Json]) -> Message:
-    text = "\n".join(block["text"] for block in blocks if block.get("type") == "text")
-    return Message("assistant", text, tuple(parse_call(block) for block in blocks if block.get("type") == "tool_use"))
+    texts, calls = [], []
+    for block in blocks:
+        if (kind := block.get("type")) == "text":
+            texts.append(block["text"])
+        elif kind == "tool_use":
+            calls.append(parse_call(block))
+    return Message("assistant", "\n".join(texts), tuple(calls))
 
 
 def _user(blocks: list[Json]) -> Iterator[Message]:

@@ -103,8 +103,11 @@ def text_of(content: Any) -> str:
         return content
     if isinstance(content, dict | int | float):
         return orjson.dumps(content).decode()
-    parts = (part if isinstance(part, str) else plain(part) for part in listed(content, "content"))
-    return "\n".join(part if isinstance(part, str) else _part_text(part) for part in parts)
+    if content is None:
+        return ""
+    return "\n".join(
+        [part if isinstance(part, str) else _part_text(plain(part)) for part in listed(content, "content")]
+    )
 
 
 def _part_text(part: Json) -> str:
