@@ -61,6 +61,6 @@ def test_trying_many_thresholds_keeps_the_bound(added_waste, tasks):
 def test_a_good_policy_passes_and_a_small_sample_says_how_much_more_it_needs():
     rng, waste = np.random.default_rng(2), np.full(RUNGS, 0.05)
     assert choose_threshold(simulated_replay(rng, 70, waste), 0.2, RISK).rung == LADDER[-1]
-    scant = choose_threshold(simulated_replay(rng, 6, waste), 0.2, RISK)
-    assert scant.rung is None
-    assert 5 <= scant.more_tasks <= 40
+    scant = [choose_threshold(simulated_replay(rng, 6, waste), 0.2, RISK) for _ in range(21)]
+    assert {each.rung for each in scant} == {None}
+    assert 5 <= np.median([each.more_tasks or np.inf for each in scant]) <= 40

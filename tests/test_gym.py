@@ -105,6 +105,16 @@ def test_a_real_llm_stops_at_the_spending_cap_and_the_run_resumes(provider, monk
 
 
 @pytest.mark.slow
+def test_with_writes_most_calls_are_saved_and_a_new_rule_stops_them(tmp_path):
+    Path("no-control.yaml").write_text("control: 0")
+    options = ["bench", "gym", "--writes", "--tasks", 200, "--config", "no-control.yaml", "--run", tmp_path / "run"]
+    base, hard, quiet = (run_json(*options, "--variant", variant) for variant in ("base", "hard", "quiet"))
+    assert base["calls_saved"] >= 85
+    assert max(hard["calls_saved"], quiet["calls_saved"]) < 75
+    assert all(each["non_inferior"] and each["episodes_lost"] <= 1 for each in (base, hard, quiet))
+
+
+@pytest.mark.slow
 def test_the_two_stage_choice_writes_what_passed():
     found = run_json("bench", "choose", "--tasks", 200, "--train", 40, "--error-rate", 0)
     assert (found["chosen"], found["together"]["non_inferior"]) == (["lookups"], True)

@@ -10,15 +10,16 @@ from jevharness.calibration.cost_benefit import Case, cost_benefit_threshold, es
 from jevharness.calibration.evidence import Evidence, Rung, Tally
 from jevharness.config import Calibration
 
-SURE_ROUTINE = Rung(0.7, None)
+ALL_ROUTINE = Rung(0.6, None)
 EVEN = Rung(0.5, 0.5)
 LADDER = (
-    *(Rung(threshold, None) for threshold in (0.95, 0.9, 0.8, 0.7, 0.55)),
-    *(Rung(0.55, threshold) for threshold in (0.95, 0.9, 0.8, 0.7, 0.6)),
+    *(Rung(threshold, None) for threshold in (0.95, 0.9, 0.8, 0.6)),
+    *(Rung(0.6, threshold) for threshold in (0.9, 0.8, 0.7, 0.6)),
     *(Rung(threshold, threshold) for threshold in (0.5, 0.4, 0.3)),
 )
 """Each rung admits more calls than the one before. A wasted lookup costs far less than the LLM call that a useful one
-saves, so even a call that is more likely wasted than not can pay."""
+saves, so even a call that is more likely wasted than not can pay. The steps are wide, since on small logs each
+rung is one more chance for the sequence to stop."""
 
 MAX_TURNS_ADDED = 0.08
 """A local step that saves no LLM call still uses a turn of the host's limit."""
@@ -54,9 +55,9 @@ def _start(replay: Callable[[Rung], Tally], fewest: int) -> int:
     def tasks(rung: Rung) -> int:
         return sum(calls > 0 for calls, _ in replay(rung).clusters)
 
-    enough_calls, enough_tasks = replay(SURE_ROUTINE).local_calls / 2, min(6 * fewest, 0.8 * tasks(EVEN))
-    if tasks(SURE_ROUTINE) >= 2 * fewest:
-        enough_tasks = min(enough_tasks, 0.95 * tasks(SURE_ROUTINE))
+    enough_calls, enough_tasks = replay(ALL_ROUTINE).local_calls / 2, min(6 * fewest, 0.8 * tasks(EVEN))
+    if tasks(ALL_ROUTINE) >= 2 * fewest:
+        enough_tasks = min(enough_tasks, 0.95 * tasks(ALL_ROUTINE))
     starts = (
         i for i, rung in enumerate(LADDER) if replay(rung).local_calls >= enough_calls and tasks(rung) >= enough_tasks
     )

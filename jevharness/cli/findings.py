@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import glob
 import shlex
 from collections.abc import Collection, Iterable
@@ -23,6 +24,8 @@ def study(logs: Logs, reads: Collection[str], config: Config) -> tuple[Model | N
     from jevharness.learning import findings
     from jevharness.learning.learn import learn
 
+    # Learning keeps millions of small objects, and looking for cycles among them at the usual rate costs a tenth of it.
+    gc.set_threshold(50_000)
     with progress("Learning") as advance:
         learned = learn(logs.episodes, reads, config, advance)
     usable = [episode for episode in logs.episodes if not episode.has_local_steps]

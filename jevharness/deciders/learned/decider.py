@@ -13,15 +13,15 @@ from jevharness.deciders import Proposal
 from jevharness.deciders.learned.candidates import find_candidates
 from jevharness.deciders.learned.forest import Forest
 from jevharness.deciders.learned.lexicon import Lexicon
+from jevharness.deciders.learned.linear import Linear, Stack
 from jevharness.deciders.learned.scene import Reader, Scene
-from jevharness.deciders.learned.terms import Linear
 from jevharness.deciders.learned.wording import Wording
 
 MAX_PROPOSALS = 12
 MIN_CONFIDENCE = 0.05
 UNLIKELY = -3.5
 """Under these log-odds from the words alone, a tool's calls are not even listed."""
-UNKNOWN = Linear(bias=-9)
+SOON = "soon "
 
 
 class Readings(BaseModel):
@@ -33,6 +33,11 @@ class Readings(BaseModel):
     """Is this tool called before the agent next speaks?"""
     about: dict[str, Linear] = {}
     """For each tool, is a call made, given what was said about its arguments?"""
+
+    @cached_property
+    def stacks(self) -> tuple[Stack, Stack]:
+        """For a state, and for a candidate."""
+        return Stack(self.wanted | {SOON + tool: model for tool, model in self.soon.items()}), Stack(self.about)
 
 
 class LearnedDecider(BaseModel):
@@ -53,22 +58,17 @@ class LearnedDecider(BaseModel):
 
     def propose(self, conversation: Conversation) -> list[Proposal]:
         scene = Scene(conversation, self.reader, self.reads)
-        wording, readings = Wording(scene, self.exact), self.readings
-        wanted = {tool: readings.wanted.get(tool, UNKNOWN).score(wording.state) for tool in self.lexicon.signatures}
-        tools = [tool for tool, score in wanted.items() if score > UNLIKELY]
-        candidates = find_candidates(scene, self.lexicon, self.tools, tools)
-        for head in {each.head for each in candidates} - wanted.keys():
-            wanted[head] = readings.wanted.get(head, UNKNOWN).score(wording.state)
-        if not (candidates := [each for each in candidates if wanted[each.head] > UNLIKELY]):
+        wording, (of_state, of_call) = Wording(scene, self.exact), self.readings.stacks
+        odds = of_state.all_of(wording.state)
+        tools = [tool for tool in self.lexicon.signatures if odds.get(tool, UNLIKELY) > UNLIKELY]
+        listed = find_candidates(scene, self.lexicon, self.tools, tools)
+        if not (candidates := [each for each in listed if odds.get(each.head, UNLIKELY) > UNLIKELY]):
             return []
-        soon = {tool: readings.soon.get(tool, UNKNOWN).score(wording.state) for tool in tools}
-        rows = []
-        for each in candidates:
-            about = readings.about.get(each.key[0], UNKNOWN).score(wording.about(each))
-            rows.append([*each.row, wanted[each.head], soon[each.key[0]], about])
-        at_once, after_speaking = self.forest.chances(np.array(rows, dtype=np.float32))
+        rows = np.array([[*each.row, odds[each.head], odds[SOON + each.key[0]], 0] for each in candidates], np.float32)
+        rows[:, -1] = of_call.each_of([each.key[0] for each in candidates], [*map(wording.about, candidates)])
+        at_once, after_speaking = self.forest.chances(rows)
         made = (at_once + after_speaking).clip(max=1).tolist()
-        sure = {tool: 0.5 + 0.5 * math.tanh(wanted[tool] / 2) for tool in tools}
+        sure = {tool: 0.5 + 0.5 * math.tanh(odds[tool] / 2) for tool in tools}
         proposals = []
         for i in sorted(range(len(made)), key=made.__getitem__, reverse=True)[:MAX_PROPOSALS]:
             if (confidence := made[i]) < MIN_CONFIDENCE:

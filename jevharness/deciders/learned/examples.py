@@ -10,23 +10,12 @@ from numpy.typing import NDArray
 
 from jevharness.conversation import CallKey, Episode
 from jevharness.deciders.learned.candidates import find_candidates
+from jevharness.deciders.learned.linear import Bag
 from jevharness.deciders.learned.scene import Reader, Scene
-from jevharness.deciders.learned.terms import Terms
 from jevharness.deciders.learned.wording import Wording
 
 Ahead = dict[CallKey, bool]
 """The calls that count as right in a state, and whether the agent speaks before each."""
-
-
-class Bag(NamedTuple):
-    """Terms as a sparse row."""
-
-    terms: NDArray[np.int32]
-    sizes: list[int]
-
-    @classmethod
-    def of(cls, groups: Terms) -> Bag:
-        return cls(np.array([term for group in groups for term in group], np.int32), [len(each) for each in groups])
 
 
 class Example(NamedTuple):

@@ -13,9 +13,9 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
 from jevharness.deciders.learned.counting import MIN_TASKS
-from jevharness.deciders.learned.examples import Bag
 from jevharness.deciders.learned.forest import Floats, Forest, Rows
-from jevharness.deciders.learned.terms import BUCKETS, Linear
+from jevharness.deciders.learned.linear import Bag, Linear, shares
+from jevharness.deciders.learned.terms import BUCKETS
 
 Flags = NDArray[np.bool_]
 Numbers = NDArray[np.int64]
@@ -50,9 +50,11 @@ class TermTable:
     """Bags as a sparse matrix, with a column for each term that several tasks share."""
 
     def __init__(self, bags: Sequence[Bag], sample: Sample) -> None:
-        sizes = np.array([size for bag in bags for size in bag.sizes if size], dtype=np.int64)
         ends = np.cumsum([0, *(len(bag.terms) for bag in bags)])
-        values, terms = np.repeat(sizes**-0.5, sizes), np.concatenate([bag.terms for bag in bags])
+        values, terms = (
+            shares([size for bag in bags for size in bag.sizes]),
+            np.concatenate([bag.terms for bag in bags]),
+        )
         matrix = sparse.csr_matrix((values, terms, ends), shape=(len(bags), BUCKETS))
         matrix.sum_duplicates()
         by_task = sparse.csr_matrix((np.ones(len(bags)), (sample.tasks, np.arange(len(bags))))) @ matrix
@@ -99,14 +101,14 @@ def fit_forest(rows: Rows, made: Flags, spoke: Flags, weights: Floats, plan: Pla
             for sides in [np.array([tree.children_left, tree.children_right])]
         ]
     )
-    shares = np.zeros((len(children), 3))
-    shares[:, fitted.classes_] = np.concatenate([tree.value[:, 0] * (tree.feature < 0)[:, None] for tree in trees])
+    leaves = np.zeros((len(children), 3))
+    leaves[:, fitted.classes_] = np.concatenate([tree.value[:, 0] * (tree.feature < 0)[:, None] for tree in trees])
     return Forest.model_construct(
         depth=max(tree.max_depth for tree in trees),
         roots=roots.tolist(),
         features=np.concatenate([tree.feature for tree in trees]).clip(0).tolist(),
         thresholds=np.concatenate([tree.threshold for tree in trees]).round(4).tolist(),
         children=children.ravel().tolist(),
-        at_once=shares[:, 1].round(3).tolist(),
-        after_speaking=shares[:, 2].round(3).tolist(),
+        at_once=leaves[:, 1].round(3).tolist(),
+        after_speaking=leaves[:, 2].round(3).tolist(),
     )

@@ -1,20 +1,17 @@
-"""Words and facts as numbers, and a logistic model on them."""
+"""Words and facts as numbers."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from zlib import crc32
-
-from pydantic import BaseModel
 
 MAX_PROSE = 20_000
 BUCKETS = 2**20
 
 Terms = Sequence[Collection[int]]
-"""Groups of terms. Each group weighs the same, however long it is."""
+"""In groups, such as one for each message."""
 
 _WORD = re.compile(r"[^\W_]+")
 
@@ -39,21 +36,3 @@ def term(text: str) -> int:
 def crossed(first: Iterable[int], second: Collection[int]) -> set[int]:
     """A term for each pair."""
     return {(a * 7919 + b * 104_729 + a * b) % 1_048_573 for a in first for b in second}
-
-
-class Linear(BaseModel):
-    bias: float = 0
-    weights: dict[int, float] = {}
-
-    def score(self, terms: Terms) -> float:
-        """As log-odds."""
-        total = self.bias
-        for group in terms:
-            if group:
-                shared = self._terms.intersection(group)
-                total += math.fsum(map(self.weights.__getitem__, shared)) / len(group) ** 0.5
-        return total
-
-    @cached_property
-    def _terms(self) -> frozenset[int]:
-        return frozenset(self.weights)
