@@ -53,7 +53,7 @@ def certify(
     tuning = _temperatures(few, reads, points, asked)
 
     def replaying(sample: Sequence[Episode], depth: int) -> Tallies:
-        cut = tuning.model_copy(update={"depth": depth})
+        cut = tuning.cut(depth)
 
         @cache
         def replay(rung: Rung | None) -> Replay:
@@ -70,7 +70,7 @@ def certify(
         sample = many if stages[:depth] == [(LEARNED, LEARNED)] else few
         standing = _test(cohort, replaying(sample, depth), policy, config, risk / len(stages))
         evidence, standing.deciders = standing.evidence, signature_of(points, deciders)
-        evidence.tuning = tuning.model_copy(update={"depth": depth if evidence.rung else None})
+        evidence.tuning = tuning.cut(depth if evidence.rung and depth < len(stages) else None)
         if to_beat is None or (evidence.rung and evidence.tally.calls_saved > to_beat + WORTH_ASKING):
             best = standing
             if evidence.rung and depth < len(stages):

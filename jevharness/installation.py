@@ -85,7 +85,7 @@ class Installation:
         """`standing` is one whose evidence is for the configured deciders."""
         points, tuning = self.config.points, standing.evidence.tuning if standing else Tuning()
         if points.overrides != (None, None):
-            tuning = tuning.model_copy(update={"depth": None})
+            tuning = tuning.cut(None)
         return proposer(points, self.deciders, policy.permitted, learned, tuning, policy.thresholds.doubt)
 
     @property

@@ -7,7 +7,7 @@ import re
 import zlib
 
 import pytest
-from support import STRING, SYSTEM, calls_of, rows, run_json, says, step, tool, user, write_logs
+from support import STRING, SYSTEM, calls_of, rows, run, run_json, says, step, tool, user, write_logs
 
 from jevharness import ConfigError, Harness
 
@@ -196,6 +196,7 @@ def test_a_second_decider_that_wastes_calls_is_not_asked_and_costs_the_first_not
     remote.judge = lambda s, text, o: sure_of("get_map", o) if "Which tool" in text else librarian(s, text, o)
     configure(tmp_path, remote, tool={}, argument={})
     assert learn_visits(tmp_path)["calls_saved"] == pytest.approx(33.3)
+    assert "The chain stops after 1 decider" in run("status", "--home", tmp_path).output
     remote.received.clear()
     harness = Harness(tmp_path)
     assert [harness.before_llm(after(messages)).local for messages in (2, 4)] == [True, False]

@@ -49,7 +49,7 @@ def calibrate_chain(
             evidence = calibrate_point(
                 point, whole or cut, wanted, partial(answered, depth), wanted.risk / len(members)
             )
-            evidence.tuning = tuning.model_copy(update={"depth": None if evidence.threshold is None else depth})
+            evidence.tuning = tuning.cut(depth if evidence.threshold is not None and depth < len(members) else None)
             # A guard and a trigger ask the whole chain.
             found.append(evidence if whole else evidence.model_copy(update={"guard": None, "trigger": None}))
     return max(found, key=lambda each: each.delegated)

@@ -85,6 +85,9 @@ class Tuning(BaseModel):
     depth: int | None = None
     """How many members of a chain are asked; None for all."""
 
+    def cut(self, depth: int | None) -> Tuning:
+        return self.model_copy(update={"depth": depth})
+
     def fit(self, point: str, signature: str, temperature: float) -> None:
         self.temperatures[f"{point} {signature}"] = temperature
 

@@ -91,6 +91,7 @@ def say_profile(profile: Json, detail: bool) -> None:
         f"  Tokens saved       {profile['cost_saved']}% of cost without a prompt cache, "
         f"{profile['cost_saved_with_cache']}% with one (estimated from characters)"
     )
+    _say_dropped("", profile["tuning"])
     if detail:
         say()
         rows = [
@@ -122,6 +123,13 @@ def say_points(points: Json) -> None:
     if rows:
         say()
         say_table(["point", "labels", "held-out accuracy", "taken in cascade", "J as guard", "J as trigger"], rows)
+    for name, each in points.items():
+        _say_dropped(f" at {name}", each["tuning"])
+
+
+def _say_dropped(where: str, tuning: Json) -> None:
+    if depth := tuning["depth"]:
+        say(f"  The chain{where} stops after {counted(depth, 'decider')}: the rest showed no gain within the bound.")
 
 
 def _shortfall(profile: Json) -> str:

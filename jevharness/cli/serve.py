@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -47,7 +48,10 @@ def serve(
     if deciders and workers > 1:
         raise click.UsageError("--decider takes one worker, which holds the model once and batches all requests.")
     # Made here even for workers, so that a bad setting gives one message.
-    app = proxy.Proxy(settings).app
+    app: Any = proxy.Proxy(settings).app
+    if workers > 1:
+        # Lets go of any model that it loaded.
+        app = f"{proxy.__name__}:app_from_environment"
     settings.export()
     address = f"[{host}]" if ":" in host else host
     say(f"Serving on http://{address}:{port}")
@@ -56,7 +60,7 @@ def serve(
     if deciders:
         say(f"For the Jev API, set TYPESAFE_BASE_URL to http://{address}:{port}. Models: {' '.join(deciders)}")
     uvicorn.run(
-        app if workers == 1 else f"{proxy.__name__}:app_from_environment",
+        app,
         factory=workers > 1,
         host=host,
         port=port,

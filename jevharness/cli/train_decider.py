@@ -129,11 +129,12 @@ def _show(record: dict[str, Any], out: Path, home: Home) -> None:
     def percent(value: float | None) -> str:
         return "-" if value is None else f"{value}%"
 
-    say(
-        f"Trained on {counted(record['questions'], 'question')} from {counted(record['tasks'], 'task')}, "
-        f"{record['after_mistakes']:,} of them after a mistake."
-    )
-    say()
+    if record["recipe"]["epochs"]:
+        say(
+            f"Trained on {counted(record['questions'], 'question')} from {counted(record['tasks'], 'task')}, "
+            f"{record['after_mistakes']:,} of them after a mistake."
+        )
+        say()
     say_table(
         [f"{record['held_out_questions']:,} held out", "accuracy", "after a mistake", "Brier", "flips with order"],
         [

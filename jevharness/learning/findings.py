@@ -57,6 +57,7 @@ def _profile(standing: Standing, config: Config) -> Json:
         "tasks": tally.tasks,
         "calibrated": rung is not None,
         "threshold": rung and rung._asdict(),
+        "tuning": evidence.tuning.model_dump(),
         "waste_bound": percent(evidence.bound, 1),
         "max_waste": percent(config.calibration.max_waste, 1),
         "confidence": percent(1 - evidence.risk, 1),
