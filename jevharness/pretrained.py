@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,8 @@ ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetens
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+_loading = threading.Lock()
+"""transformers patches its own classes while it loads, so two loads at once leave weights at random."""
 
 
 class ModelError(JevharnessError):
@@ -116,11 +119,20 @@ def load_pretrained(
         precision = "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "float32"
     safely = {"trust_remote_code": False, "local_files_only": True}
     try:
-        with enough_memory("Use a smaller model, or bfloat16."):
+        with _loading, enough_memory("Use a smaller model, or bfloat16."):
             tokenizer = AutoTokenizer.from_pretrained(source.base, **safely)
-            model = AutoModelForCausalLM.from_pretrained(
-                source.base, use_safetensors=True, dtype=getattr(torch, precision), device_map=device, **safely
+            model, found = AutoModelForCausalLM.from_pretrained(
+                source.base,
+                use_safetensors=True,
+                dtype=getattr(torch, precision),
+                device_map=device,
+                output_loading_info=True,
+                **safely,
             )
+            if missing := sorted(found["missing_keys"]):
+                raise ModelError(
+                    f"{source.base} lacks weights, such as {missing[0]}. Use a whole causal language model."
+                )
             if source.adapter:
                 from peft import PeftModel
 

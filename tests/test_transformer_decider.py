@@ -179,6 +179,14 @@ def test_loading_and_slow_passes_never_hold_a_request(model, tmp_path):
     assert sum(map(len, seen)) == 2
 
 
+def test_models_that_load_at_the_same_time_are_whole(tmp_path):
+    """GPT-2's output layer is tied to its embedding, which is what a second load would disturb."""
+    model = tiny_model(tmp_path / "model", "gpt2")
+    wanted = loaded(model).decide("action", "", WAYS).probabilities
+    harnesses = [Harness(config=settings(model, batch_size=size)) for size in range(1, 7)]
+    assert [ready(each).decide("action", "", WAYS).probabilities for each in harnesses] == [pytest.approx(wanted)] * 6
+
+
 def test_running_out_of_memory_names_the_settings_and_passes(model, caplog):
     import torch
 
@@ -239,6 +247,9 @@ def test_what_cannot_be_loaded_is_explained_and_no_pickle_or_foreign_code_is_run
     classes = {"AutoConfig": "own.Own", "AutoModelForCausalLM": "own.Own"}
     (foreign / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
     assert "cannot be loaded" in refusal(foreign) and not Path(tmp_path / "ran").exists()
+    deeper = shutil.copytree(model, tmp_path / "deeper") / "config.json"
+    deeper.write_text(json.dumps(json.loads(deeper.read_text()) | {"num_hidden_layers": 3}))
+    assert "lacks weights" in refusal(deeper.parent)
     assert "Use auto or cpu" in refusal(model, device="cuda:99")
 
 

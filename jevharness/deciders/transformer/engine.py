@@ -54,8 +54,9 @@ class _Job(NamedTuple):
 
 class Engine:
     def __init__(self, build: Build) -> None:
-        self._batch_size = build.batch_size
-        self._loading = Background(lambda: _load(build))
+        self._build = build
+        # Through `self`, so that the engine is still there for the next decider that wants it while it loads.
+        self._loading = Background(lambda: _load(self._build))
         self._loading.peek()
         self._start_afresh()
 
@@ -105,7 +106,7 @@ class Engine:
                 self._worker = None
                 return None
             jobs: list[_Job] = []
-            while self._jobs and sum(len(job.prompts) for job in jobs) < self._batch_size:
+            while self._jobs and sum(len(job.prompts) for job in jobs) < self._build.batch_size:
                 if (job := self._jobs.popleft()).expires > time.monotonic():
                     jobs.append(job)
             return jobs
