@@ -40,7 +40,6 @@ class Delegation:
         self._journal, self._failures, self._providers, self._hooks = journal, failures, providers, hooks
         self._decider, self._deadline = decider, Deadline(0)
         self.control = ControlGroup(journal)
-        self.may_block = decider is not None
 
     def check(self, config: Config) -> None:
         if self._decider and None in config.points.overrides:

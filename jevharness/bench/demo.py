@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable
+from typing import IO
 
 from openai import DefaultHttpxClient, OpenAI
 
@@ -19,6 +20,7 @@ from jevharness.harness import Harness
 from jevharness.home import Home
 from jevharness.home.database import opened
 from jevharness.home.episodes import each_episode
+from jevharness.importers.native import write_episodes
 from jevharness.learning.findings import percent
 from jevharness.learning.learn import learn
 from jevharness.learning.suggestions import tools_in
@@ -27,7 +29,7 @@ RECORDED_TASKS = 150
 NEW_TASKS = 100
 
 
-def run_demo(seed: int, say: Callable[[str], None]) -> Json:
+def run_demo(seed: int, say: Callable[[str], None], logs: IO[bytes] | None = None) -> Json:
     # The demo must not write to a real journal.
     os.environ.pop("JEVHARNESS_JOURNAL", None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ScriptedLLM() as llm:
@@ -60,6 +62,8 @@ def run_demo(seed: int, say: Callable[[str], None]) -> Json:
         home.set_read_only(list(READ_ONLY))
         with opened(home.journal_file) as database:
             episodes = list(each_episode(database))
+        if logs:
+            write_episodes(episodes, logs)
         config = home.config()
         if model := learn(episodes, config.tools.permitted(tools_in(episodes)), config).model:
             home.models.install(model)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+from pathlib import Path
+
 import click
 
 from jevharness.cli import options
@@ -10,12 +13,17 @@ from jevharness.cli.terminal import say, say_json, say_table
 
 @click.command()
 @click.option("--seed", default=0, show_default=True, help="Seeds the shop and its customers.")
+@click.option("--logs", type=Path, metavar="FILE", help="Keep the recorded episodes, to try the other commands on.")
 @options.as_json
-def demo(seed: int, as_json: bool) -> None:
+def demo(seed: int, logs: Path | None, as_json: bool) -> None:
     """Record, learn and save calls in a simulated shop. Needs no key."""
     from jevharness.bench.demo import run_demo
+    from jevharness.home.files import whole_file
 
-    found = run_demo(seed, lambda text: say(text, error=as_json))
+    if logs and logs.exists():
+        raise click.ClickException(f"{logs} exists. Name another file with --logs.")
+    with whole_file(logs) if logs else nullcontext() as file:
+        found = run_demo(seed, lambda text: say(text, error=as_json), file)
     if as_json:
         say_json(found)
         return

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import IO
 
 from jevharness.conversation import Episode, Json, Tool, Toolset
 from jevharness.errors import WireError
@@ -38,6 +40,16 @@ def _read(record: Json, context: Context) -> Iterator[Found]:
     else:
         # Nothing says that the conversation ends here: the next line may go on with it.
         yield Exchange(conversation)
+
+
+def write_episodes(episodes: Iterable[Episode], file: IO[bytes]) -> int:
+    """Returns how many."""
+    written = 0
+    for episode in episodes:
+        file.write(json.dumps(render_episode(episode)).encode() + b"\n")
+        written += 1
+    file.flush()
+    return written
 
 
 def render_episode(episode: Episode) -> Json:
