@@ -49,7 +49,7 @@ class Replay:
         for recording in self._recordings:
             history: list[Message] = []
             for message in recording.play(policy, Tally(), defaultdict(ToolTally)):
-                if not (message.call_id.startswith(_LOCAL_ID) and message.flagged and message.text.isspace()):
+                if not (message.call_id.startswith(_LOCAL_ID) and message.text.isspace()):
                     history.append(message)
                     continue
                 at = max(index for index, each in enumerate(history) if each.calls)
@@ -220,11 +220,14 @@ class _Recording:
         return False
 
     def _unrecorded(self, tool: str) -> Message:
-        """Nobody knows what this call would return. It gives no values, and costs what the tool's results do."""
+        """Nobody knows what this call would return. It gives no values, and costs what the tool's results do.
+
+        It is no failure, which would end a search through records that in life goes on wasting calls.
+        """
         sizes = [
             len(self._whole.messages[index].text) for index, call in self._whole.answers.items() if call.name == tool
         ]
-        return Message("tool", " " * max(sizes, default=500), flagged=True)
+        return Message("tool", " " * max(sizes, default=500))
 
     def _credit(self, step: int, tools: defaultdict[str, ToolTally]) -> None:
         reply = self._whole.messages[step]

@@ -26,10 +26,11 @@ def waste_bound(clusters: Sequence[Cluster], risk: float, scale: float = 1.0) ->
     size *= scale * (stdtrit(calls * scale - 1, risk) / stdtrit(tasks * scale - 1, risk)) ** 2 if risk < 0.5 else scale
     if share == 1:
         return 1.0
-    bound = float(betaincinv(share * size + 1, (1 - share) * size, 1 - risk))
-    # A sample with little waste cannot show that tasks never fail whole, so no bound is under that for a
-    # spotless sample of whole tasks.
+    # A sample with little waste cannot show that tasks never fail whole. So the one failure that Clopper-Pearson
+    # allows for beyond the sample is at least half a task, and no bound is under that of spotless whole tasks.
     whole_tasks = scale * calls**2 / sum(made**2 for made, _ in clusters)
+    unseen = max(1, size / whole_tasks / 2)
+    bound = float(betaincinv(share * size + unseen, (1 - share) * size, 1 - risk))
     return max(bound, 1 - math.pow(risk, 1 / whole_tasks))
 
 

@@ -15,7 +15,7 @@ EVEN = Rung(0.5, 0.5)
 LADDER = (
     *(Rung(threshold, None) for threshold in (0.95, 0.9, 0.8, 0.6)),
     *(Rung(0.6, threshold) for threshold in (0.9, 0.8, 0.7, 0.6)),
-    *(Rung(threshold, threshold) for threshold in (0.5, 0.4, 0.3)),
+    *(Rung(threshold, threshold) for threshold in (0.5, 0.4)),
 )
 """Each rung admits more calls than the one before. A wasted lookup costs far less than the LLM call that a useful one
 saves, so even a call that is more likely wasted than not can pay. The steps are wide, since on small logs each
