@@ -143,3 +143,10 @@ def test_it_is_healthy_without_its_upstream_and_says_when_that_is_down(home):
 def test_a_bad_upstream_gives_one_message():
     result = run("serve", "--upstream", "api.openai.com")
     assert (result.exit_code, "must be an http or https URL" in result.stderr) == (1, True)
+
+
+def test_a_large_request_is_answered_like_a_small_one(upstream, origin):
+    asked = request()
+    asked["messages"][1]["content"] += " " * 600_000
+    assert Interface("chat", origin)(asked)["tool_calls"][0]["function"]["name"] == "get_member"
+    assert upstream.received == []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import ipaddress
 import json
 import os
@@ -26,11 +27,14 @@ from jevharness.clients.relay import Relay
 from jevharness.conversation import Json
 from jevharness.errors import ConfigError, JevharnessError
 from jevharness.harness import Harness
+from jevharness.pacing import off_loop
 from jevharness.verdict import Verdict
 from jevharness.wire import format_at
 from jevharness.wire.format import decode_stream
 
 SETTINGS_VARIABLE = "JEVHARNESS_SERVE"
+LARGE = 2**19
+"""Bytes of JSON that take a millisecond or two to parse."""
 
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
@@ -79,6 +83,9 @@ class Proxy:
 
     @asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
+        # A full collection stops every stream for as long as it takes to visit all that was loaded.
+        gc.collect()
+        gc.freeze()
         async with self._http:
             yield
         await asyncio.to_thread(self._harness.flush)
@@ -104,7 +111,7 @@ class Proxy:
         asked = None
         if format:
             with suppress(ValueError, RecursionError):
-                asked = json.loads(body)
+                asked = json.loads(body) if len(body) < LARGE else await off_loop(_parsed_in_pieces, body)
         try:
             if not format or not isinstance(asked, dict):
                 upstream = await self._send(request, body, decoded=False)
@@ -157,8 +164,8 @@ class Proxy:
             return await (await self._send(request, json.dumps(trial).encode(), decoded=True)).aread()
 
         async def take(response: httpx2.Response) -> None:
-            if verdict.exchange:
-                await asyncio.to_thread(self._harness.after_llm, verdict, response.content)
+            if verdict.exchange or verdict.retold or len(response.content) >= LARGE:
+                await self._harness.aafter_llm(verdict, response.content)
             else:
                 self._harness.after_llm(verdict, response.content)
 
@@ -194,7 +201,7 @@ class Proxy:
                 chunks.append(chunk)
                 yield chunk
         finally:
-            self._harness.after_llm(verdict, b"".join(chunks))
+            await self._harness.aafter_llm(verdict, b"".join(chunks))
 
     async def _send(self, request: Request, body: bytes, decoded: bool) -> httpx2.Response:
         """`decoded` asks only for encodings that we can read."""
@@ -230,6 +237,11 @@ async def _events(upstream: httpx2.Response) -> AsyncIterator[Json]:
         lines, end, rest = (rest + chunk).rpartition(b"\n")
         for event in decode_stream(lines + end):
             yield event
+
+
+def _parsed_in_pieces(body: bytes) -> Any:
+    """A call back into Python for each object lets other threads run."""
+    return json.loads(body, object_hook=lambda parsed: parsed)
 
 
 def _whole(upstream: httpx2.Response, content: bytes | None = None) -> Response:

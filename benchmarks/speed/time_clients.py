@@ -1,0 +1,59 @@
+"""A whole call through each wrapped client, in turns with the same call unwrapped."""
+
+from agents import SIZES, library_home, request
+from clock import allocated_kb, alone, median, ms
+from upstream import upstream
+
+ROUNDS = dict(zip(SIZES, (30, 11), strict=True))
+
+
+def compare(way, size, plain, wrapped):
+    times = {"plain_ms": [], "passed_ms": [], "local_ms": []}
+    for n in range(1000, 1000 + ROUNDS[size]):
+        passed, local = (plain.translate(request(size, n, local)) for local in (False, True))
+        if n == 1000:
+            assert "From the LLM" in repr(wrapped.send(passed)) and "get_member" in repr(reply := wrapped.send(local))
+            assert "From the LLM" not in repr(reply)
+        for each, send, body in zip(times.values(), (plain, wrapped, wrapped), (passed, passed, local), strict=True):
+            each.append(ms(send.send, body))
+    found = {name: median(each) for name, each in times.items()}
+    ratios = {f"{name}_x": round(found[f"{name}_ms"] / found["plain_ms"], 2) for name in ("passed", "local")}
+    return {"client": way, "messages": size} | found | ratios
+
+
+class LangChain:
+    def __init__(self, origin, prepare=lambda client: client):
+        from langchain_openai import ChatOpenAI
+
+        self.model = prepare(ChatOpenAI(model="gpt-4o", base_url=f"{origin}/v1", api_key="key"))
+
+    def translate(self, request):
+        return request
+
+    def send(self, body):
+        return self.model.invoke(body["messages"], tools=body["tools"])
+
+
+def every_way(origin, home):
+    from interfaces import WAYS, Interface
+
+    from jevharness import Harness, wrap
+
+    harness, rows = Harness(home), []
+    for way in [*(way for way in WAYS if "chained" not in way), "langchain"]:
+        plain, wrapped = (
+            LangChain(origin, *prepare) if way == "langchain" else Interface(way, origin, *prepare)
+            for prepare in ([], [lambda client: wrap(client, harness=harness)])
+        )
+        for size in SIZES:
+            found, body = compare(way, size, plain, wrapped), plain.translate(request(size, 999, False))
+            harness.flush()
+            memory = {"plain_kb": allocated_kb(plain.send, body), "passed_kb": allocated_kb(wrapped.send, body)}
+            rows.append(found | memory)
+    assert not harness.failures, harness.failures
+    return rows
+
+
+def measure(folder, shared):
+    with upstream() as origin:
+        yield from alone(every_way, origin, library_home(folder))
