@@ -122,7 +122,7 @@ def test_the_reward_rises_under_grpo(tmp_path):
             decision = harness.decide("tool", state, tool_options(state))
             harness.label(decision, "delete_customer" if number % 5 else None)
         harness.flush()
-    options = "--no-shuffle --rank 8 --learning-rate 5e-3 --epochs 1 --batch-size 8 --micro-batch 8 --max-tokens 1536"
+    options = "--no-shuffle --rank 8 --learning-rate 5e-3 --epochs 4 --batch-size 24 --micro-batch 12 --max-tokens 1536"
     grpo = "--grpo-steps 8 --grpo-tasks 1 --grpo-learning-rate 2e-3 --grpo-held-out 20"
     found = run_json("train", "decider", "--base", base, "--out", "out", *options.split(), *grpo.split())
     sampled, gym = [each["reward"] for each in found["steps"]["grpo"]], found["gym"]

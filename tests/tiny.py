@@ -16,7 +16,7 @@ KINDS = {
     "qwen3": SIZES | {"num_key_value_heads": 2, "head_dim": 16},
     "mistral": SIZES | {"num_key_value_heads": 2, "sliding_window": 24},
     "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 512},
-    "mamba": {"hidden_size": 32, "num_hidden_layers": 1, "state_size": 4},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 1, "state_size": 4, "conv_kernel": 96},
 }
 
 
