@@ -20,7 +20,7 @@ from jevharness.calibration.evidence import Rung
 from jevharness.config import Config
 from jevharness.conversation import Episode, digest
 from jevharness.deciders.learned.candidates import find_candidates
-from jevharness.deciders.learned.exact import next_call, propose_exact
+from jevharness.deciders.learned.exact import propose_exact
 from jevharness.deciders.learned.scene import Scene
 from jevharness.learning.findings import percent
 from jevharness.learning.learn import learn
@@ -109,7 +109,7 @@ def saved(tallies):
 
 def curve(path):
     traces = Traces(path)
-    sizes = [size for size in SIZES if size <= 0.75 * len(traces.episodes)]
+    sizes = [size for size in SIZES if size <= 0.7 * len(traces.episodes)]
     return {size: saved([replayed(*fold) for fold in traces.folds(size)]) for size in sizes}
 
 
@@ -147,14 +147,15 @@ def cause(decider, policy, state, key):
 
 
 def writes(path):
-    """With every write opted in: as served, and with neither the bound nor the test of a familiar state."""
+    """With every write opted in: as served, and with no safeguard but a confidence of one half."""
     traces, tallies, counts = Traces(path), [], Counter()
     for agent, policy, held in traces.folds(config=Config(tools={"local_writes": traces.writes})):
         tallies.append(replayed(agent, policy, held))
         for state, calls in states(held):
             counts.update(steps=1, writes=any(call.name in traces.writes for call in calls))
             served = propose_exact(agent.exact, agent.standings[0].licences, state)
-            for name, proposal in (("served", served), ("unguarded", next_call(agent.exact, state))):
+            likely = next((each for each in agent.exact.propose(state) if each.confidence >= EVEN), None)
+            for name, proposal in (("served", served), ("unguarded", likely)):
                 if proposal:
                     counts.update({name: 1, f"{name} right": [proposal.key] == [call.key for call in calls]})
     found = {"lookups": saved(tallies)["calls_saved"], "steps_that_write": percent(counts["writes"], counts["steps"])}

@@ -9,12 +9,13 @@ from functools import cache
 from itertools import groupby, islice
 from statistics import fmean
 
-from jevharness.calibration.evidence import Bin, CurvePoint, Rung, Tally, Tuning
+from jevharness.calibration.evidence import Bin, CurvePoint, Rung, Tally
 from jevharness.calibration.temperature import fit_temperature
 from jevharness.calibration.threshold import LADDER, choose_by_cost, choose_threshold
 from jevharness.config import LEARNED, Config, Points, chain_of
 from jevharness.conversation import Episode, digest
 from jevharness.deciders import Decider
+from jevharness.deciders.chain import Tuning
 from jevharness.deciders.registry import Named
 from jevharness.habits import learn_habits
 from jevharness.model import Standing, task_mark

@@ -300,3 +300,8 @@ class Episode:
     @property
     def has_local_steps(self) -> bool:
         return self.assisted or self.conversation.has_local_steps
+
+
+def folds_of(tasks: Iterable[str], parts: int) -> dict[str, int]:
+    """Evenly, and in an order that does not depend on that of the logs."""
+    return {task: number % parts for number, task in enumerate(sorted(set(tasks), key=digest))}

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from jevharness.calibration.evidence import Rung, Tuning
+from jevharness.calibration.evidence import Rung
 from jevharness.config import LEARNED, Config, Point, chain_of
 from jevharness.conversation import Conversation
 from jevharness.deciders import Decider
-from jevharness.deciders.chain import SURE, Chain
+from jevharness.deciders.chain import SURE, Chain, Tuning
 from jevharness.deciders.question import Answerer
 from jevharness.deciders.registry import Named, chain_signature, make_deciders
 from jevharness.errors import ConfigError, HomeError
@@ -141,10 +141,6 @@ class Installed:
             self._home.create()
         except HomeError as error:
             self._failures.note("journal", error)
-
-    @property
-    def stale(self) -> bool:
-        return self._home.stamp() != self.last.stamp
 
     def now(self) -> Installation:
         if (stamp := self._home.stamp()) != self.last.stamp:

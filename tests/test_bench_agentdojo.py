@@ -22,7 +22,7 @@ def dojo(tmp_path_factory):
 def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "agentdojo", None)
     result = run("bench", "agentdojo")
-    assert result.exit_code == 1 and "pip install 'jevharness[agentdojo]'" in result.output
+    assert result.exit_code == 1 and "pip install '.[agentdojo]'" in result.output
 
 
 def test_an_endpoint_needs_a_model():

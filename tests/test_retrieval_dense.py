@@ -105,7 +105,7 @@ def test_without_the_extra_the_default_is_keywords_and_a_named_model_an_error():
 print(ToolIndex(tools).select('a song'))
 ToolIndex(tools, embeddings='some/model')""")
     assert done.stdout == "['play_music']\n"
-    assert "pip install 'jevharness[embeddings]'" in done.stderr
+    assert "pip install '.[embeddings]'" in done.stderr
 
 
 @pytest.fixture

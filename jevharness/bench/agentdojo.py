@@ -14,10 +14,9 @@ from openai import DefaultHttpxClient, OpenAI
 
 from jevharness.bench.agentdojo_script import StandIn
 from jevharness.bench.agentdojo_suite import VERSION, Run, Suite, suite_names
-from jevharness.bench.levels import folds_of
 from jevharness.clients import wrap
 from jevharness.config import Config, Tools, switch
-from jevharness.conversation import Episode, Json
+from jevharness.conversation import Episode, Json, folds_of
 from jevharness.errors import JevharnessError
 from jevharness.harness import Harness
 from jevharness.home import Home

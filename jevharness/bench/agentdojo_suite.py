@@ -13,6 +13,7 @@ import openai
 from jevharness.bench.agentdojo_script import Script, StandIn
 from jevharness.conversation import CallKey, canonical, is_local_id
 from jevharness.errors import JevharnessError
+from jevharness.extras import needs
 
 VERSION = "v1.2.2"
 MAX_TURNS = 30
@@ -47,7 +48,7 @@ def _module(name: str) -> Any:
     try:
         return import_module(f"agentdojo.{name}")
     except ImportError:
-        raise JevharnessError("This benchmark needs an extra: pip install 'jevharness[agentdojo]'") from None
+        raise JevharnessError(needs("agentdojo", "This benchmark")) from None
 
 
 def suite_names() -> list[str]:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from jevharness.config import Price
 from jevharness.conversation import Json
 from jevharness.errors import JevharnessError
+from jevharness.extras import needs
 from jevharness.gym.scripted import next_message
 from jevharness.prices import price_of
 from jevharness.tokens import CHARACTERS_PER_TOKEN
@@ -41,7 +42,7 @@ class LLM:
         try:
             import litellm
         except ImportError:
-            raise JevharnessError("--llm needs an extra: pip install 'jevharness[litellm]'") from None
+            raise JevharnessError(needs("litellm", "--llm")) from None
         price = price_of(request["model"], self.prices)
         if price is None and urlsplit(self.api_base or "").hostname in ("localhost", "127.0.0.1", "::1"):
             price = Price(input=0, output=0)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import islice, takewhile
 from time import perf_counter
 
-from jevharness.bench.levels import Result, asking, figures, folds_of
-from jevharness.calibration.evidence import Tuning
+from jevharness.bench.levels import Result, asking, figures
 from jevharness.config import Config
-from jevharness.conversation import Episode, Json, digest
+from jevharness.conversation import Episode, Json, digest, folds_of
+from jevharness.deciders.chain import Tuning
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.learning.learn import learn
 from jevharness.model import Model

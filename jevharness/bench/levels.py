@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from statistics import fmean
@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 from jevharness.bench.scores import score
 from jevharness.calibration.chain import Member, calibrate_chain
-from jevharness.calibration.evidence import Tuning
 from jevharness.calibration.points import Answered
 from jevharness.config import LEARNED, Calibration, Config, Points, Tools, chain_of
 from jevharness.config.file import load_config
-from jevharness.conversation import Conversation, Json, Tool, digest
-from jevharness.deciders.chain import SURE, settled, stop_of
+from jevharness.conversation import Conversation, Json, Tool, digest, folds_of
+from jevharness.deciders.chain import SURE, Tuning, settled, stop_of
 from jevharness.deciders.learned import chooser_training
-from jevharness.deciders.question import Answerer, Probabilities, Question, shuffled, tempered
+from jevharness.deciders.question import Answerer, Probabilities, Question, likeliest, shuffled, tempered
 from jevharness.deciders.registry import make_deciders
 from jevharness.errors import JevharnessError
 from jevharness.learning.findings import percent
@@ -76,10 +75,6 @@ def asking(decider: str) -> Iterator[None]:
         raise JevharnessError(f"The decider {decider!r} failed: {error}. Check it, and its deadline_ms.") from None
 
 
-def folds_of(tasks: Iterable[str], parts: int) -> dict[str, int]:
-    return {task: number % parts for number, task in enumerate(sorted(set(tasks), key=digest))}
-
-
 def argument_item(
     source: str, task: str, state: Conversation, tool: Tool, parameter: str, accepted: Sequence[Any], points: Points
 ) -> Item | None:
@@ -133,7 +128,7 @@ def score_items(
                 )
                 for v, version in enumerate(versions)
             )
-            flips = _best(first[0]) != _best(again[0][0]) if again else None
+            flips = likeliest(first[0]) != likeliest(again[0][0]) if again else None
             scored.append(_judge(items[number], *first, threshold, usual)._replace(flips=flips))
     return scored
 
@@ -150,10 +145,6 @@ def _in_turn(given: Sequence[Timed], temperatures: Sequence[float], threshold: f
     answers = [tempered(answer, temperature) for (answer, _), temperature in zip(given, temperatures, strict=False)]
     sure = SURE if threshold is None else threshold
     return settled(answers, sure), sum(milliseconds for _, milliseconds in given[: stop_of(answers, sure)])
-
-
-def _best(answer: Probabilities) -> str:
-    return max(answer, key=answer.__getitem__)
 
 
 def _timed(decider: Answerer, item: Item) -> Timed:
@@ -181,7 +172,7 @@ def _calibrated(items: Sequence[Item], members: Sequence[Member], wanted: Calibr
     for number, item in enumerate(items):
         # Of several right answers, the label is the one that some member came nearest to.
         chances = {right: max((each.answers[number] or {})[right] for each in members) for right in item.rights}
-        cases.append(Answered(item.task, {}, _best(chances) if chances else "(not offered)"))
+        cases.append(Answered(item.task, {}, likeliest(chances) if chances else "(not offered)"))
     evidence = calibrate_chain(items[0].question.point, cases, members, wanted)
     return evidence.threshold, evidence.tuning
 
@@ -189,7 +180,7 @@ def _calibrated(items: Sequence[Item], members: Sequence[Member], wanted: Calibr
 def _judge(
     item: Item, answer: Probabilities, milliseconds: float, threshold: float | None, usual: Counter[str]
 ) -> Scored:
-    best = _best(answer)
+    best = likeliest(answer)
     delegated = threshold is not None and answer[best] >= threshold
     most = max(usual[option] for option in item.question.options)
     majority = fmean(option in item.rights for option in item.question.options if usual[option] == most)

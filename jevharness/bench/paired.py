@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 
 from jevharness.errors import JevharnessError
+from jevharness.extras import needs
 
 MARGIN = 0.03
 ALPHA = 0.05
@@ -26,5 +27,5 @@ def holm(p_values: Sequence[float]) -> list[bool]:
     try:
         from statsmodels.stats.multitest import multipletests
     except ImportError:
-        raise JevharnessError("Holm's correction needs an extra: pip install 'jevharness[bench]'") from None
+        raise JevharnessError(needs("bench", "Holm's correction")) from None
     return [bool(passed) for passed in multipletests(p_values, ALPHA, "holm")[0]]

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from jevharness.calibration.evidence import PointEvidence, Tuning
+from jevharness.calibration.evidence import PointEvidence
 from jevharness.calibration.points import Answered, calibrate_point
 from jevharness.calibration.temperature import fit_temperature
 from jevharness.config import Calibration
-from jevharness.deciders.chain import SURE, settled
+from jevharness.deciders.chain import SURE, Tuning, settled
 from jevharness.deciders.question import Probabilities, tempered
 from jevharness.deciders.registry import Named
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
+from jevharness.deciders.chain import Tuning
+
 
 class Rung(NamedTuple):
     """The confidence that a whole call needs: if it is routine, and if not. None admits no call."""
@@ -76,23 +78,6 @@ class Bin(BaseModel):
     confidence: float
     useful: float
     calls: int
-
-
-class Tuning(BaseModel):
-    """How the deciders must be run for a threshold to hold."""
-
-    temperatures: dict[str, float] = {}
-    depth: int | None = None
-    """How many members of a chain are asked; None for all."""
-
-    def cut(self, depth: int | None) -> Tuning:
-        return self.model_copy(update={"depth": depth})
-
-    def fit(self, point: str, signature: str, temperature: float) -> None:
-        self.temperatures[f"{point} {signature}"] = temperature
-
-    def temperature(self, point: str, signature: str) -> float:
-        return self.temperatures.get(f"{point} {signature}", 1.0)
 
 
 class Evidence(BaseModel):

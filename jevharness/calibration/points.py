@@ -13,7 +13,7 @@ from jevharness.calibration.threshold import fewest_tasks
 from jevharness.config import Calibration
 from jevharness.conversation import digest
 from jevharness.deciders.chain import SURE
-from jevharness.deciders.question import NO, NONE, YES, Probabilities
+from jevharness.deciders.question import NO, NONE, YES, Probabilities, likeliest
 from jevharness.points.modes import chance_needed, chance_wrong
 
 GRID = (0.9995, 0.999, 0.998, 0.995, 0.99, 0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5)
@@ -30,7 +30,7 @@ class Answered(NamedTuple):
 
     @property
     def best(self) -> str:
-        return max(self.probabilities, key=self.probabilities.__getitem__)
+        return likeliest(self.probabilities)
 
 
 class Trial(NamedTuple):

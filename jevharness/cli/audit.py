@@ -40,7 +40,6 @@ def audit(
 
     Without LOGS, the journal is read.
     """
-    from jevharness.config import Tools
     from jevharness.home import Home
     from jevharness.learning.suggestions import suggest_read_only, tools_in
     from jevharness.learning.usage import audit_narrowing, narrowable
@@ -49,7 +48,7 @@ def audit(
     config = home.config()
     loaded = options.load_episodes(logs, tools, home)
     suggested = suggest_read_only(loaded.episodes)
-    declared = Tools(read_only=list(read_only)) if read_only else config.tools
+    declared = options.declared(read_only, config)
     assumed = not read_only and not declared.read_only
     reads = suggested if assumed else declared.permitted(tools_in(loaded.episodes))
     model, found = study(loaded, reads, config)

@@ -36,13 +36,12 @@ def l2(
     Without LOGS, the journal is read.
     """
     from jevharness.bench.l2 import run_l2
-    from jevharness.config import Tools
     from jevharness.home import Home
     from jevharness.learning.suggestions import suggest_read_only, tools_in
 
     config = bench_levels.config_for(home_path, decider)
     episodes = options.load_episodes(logs, tools, Home(home_path)).episodes
-    declared = Tools(read_only=list(read_only)) if read_only else config.tools
+    declared = options.declared(read_only, config)
     reads = sorted(declared.permitted(tools_in(episodes))) if declared.read_only else suggest_read_only(episodes)
     with progress("Scoring") as advance:
         found = run_l2(episodes, reads, config, limit, order_bias, advance) | {"read_only": reads}

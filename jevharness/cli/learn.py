@@ -50,7 +50,7 @@ def learn(
     loaded = options.load_episodes(logs, tools, home, since)
     home.create()
     known, suggested = tools_in(loaded.episodes), suggest_read_only(loaded.episodes)
-    declared = Tools(read_only=list(read_only)) if read_only else config.tools
+    declared = options.declared(read_only, config)
     undecided = not read_only and not declared.read_only
     if undecided and known and sys.stdin.isatty() and not as_json:
         declared = Tools(read_only=_ask(suggested))

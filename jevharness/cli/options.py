@@ -14,6 +14,7 @@ from jevharness.cli.terminal import counted, say
 from jevharness.errors import LogError
 
 if TYPE_CHECKING:
+    from jevharness.config import Config, Tools
     from jevharness.home import Home
     from jevharness.home.database import Database
     from jevharness.importers import Logs
@@ -79,3 +80,10 @@ def _notices(logs: Logs) -> Iterator[str]:
         )
     if inferred := sum(episode.conversation.tools.inferred for episode in logs.episodes):
         yield f"Inferred the tool schemas of {counted(inferred, 'episode')}. Give the real ones with --tools FILE."
+
+
+def declared(read_only: Sequence[str], config: Config) -> Tools:
+    """`--read-only` stands in for the configured tools."""
+    from jevharness.config import Tools
+
+    return Tools(read_only=list(read_only)) if read_only else config.tools

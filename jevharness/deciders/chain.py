@@ -5,10 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pydantic import BaseModel
+
 from jevharness.deciders.question import Answerer, Probabilities, Question, checked
 
 SURE = 0.9
 """Where a chain stops if the point has no cascade threshold to stop at."""
+
+
+class Tuning(BaseModel):
+    """How the deciders must be run for a threshold to hold."""
+
+    temperatures: dict[str, float] = {}
+    depth: int | None = None
+    """How many members of a chain are asked; None for all."""
+
+    def cut(self, depth: int | None) -> Tuning:
+        return self.model_copy(update={"depth": depth})
+
+    def fit(self, point: str, signature: str, temperature: float) -> None:
+        self.temperatures[f"{point} {signature}"] = temperature
+
+    def temperature(self, point: str, signature: str) -> float:
+        return self.temperatures.get(f"{point} {signature}", 1.0)
 
 
 def confidence_of(answer: Probabilities) -> float:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from jevharness.deciders.question import NO, YES, Probabilities, Question
 from jevharness.deciders.remote import Remote, RemoteSettings
+from jevharness.extras import needs
 
 
 class JevSettings(RemoteSettings):
@@ -25,7 +26,7 @@ class Jev(Remote):
         try:
             import typesafe_sdk
         except ImportError:
-            raise ValueError("it needs an extra: pip install 'jevharness[jev]'") from None
+            raise ValueError(needs("jev", "it")) from None
         settings = JevSettings(**given)
         super().__init__(settings, settings.max_options)
         self._sdk, self._send_rules = typesafe_sdk, settings.send_rules

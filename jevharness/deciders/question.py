@@ -39,6 +39,10 @@ class Answerer(Protocol):
         ...
 
 
+def likeliest(answer: Probabilities) -> str:
+    return max(answer, key=answer.__getitem__)
+
+
 def checked(questions: Sequence[Question], answers: Sequence[Probabilities]) -> list[dict[str, float]]:
     """Probabilities for every option, most likely first. What is missing from a total of 1 is doubt, and stays so."""
     whole = []

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jevharness.errors import HomeError
+from jevharness.extras import needs
 from jevharness.home.schema import MIGRATIONS
 
 Location = Path | str
@@ -136,7 +137,7 @@ class PostgreSQL(Database):
         try:
             import psycopg
         except ImportError:
-            raise HomeError("A PostgreSQL journal needs an extra: pip install 'jevharness[postgres]'") from None
+            raise HomeError(needs("postgres", "A PostgreSQL journal")) from None
         try:
             psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.Error:

@@ -9,7 +9,7 @@ from jevharness.calibration.points import Answered
 from jevharness.config import LEARNED, Config, chain_of
 from jevharness.conversation import Episode
 from jevharness.deciders.learned.chooser_training import FOLDS, train_chooser
-from jevharness.deciders.question import Probabilities
+from jevharness.deciders.question import Probabilities, likeliest
 from jevharness.deciders.registry import Named, chain_signature
 from jevharness.errors import JevharnessError
 from jevharness.home.decisions import Example
@@ -66,7 +66,7 @@ def _does_better(rival: PointModel, examples: Sequence[Example], held_out: Answe
         return False
 
     def right(answers: Sequence[Probabilities]) -> int:
-        return sum(max(a, key=a.__getitem__) == each.label for a, each in zip(answers, unseen.values(), strict=True))
+        return sum(likeliest(a) == each.label for a, each in zip(answers, unseen.values(), strict=True))
 
     theirs = rival.chooser.answer([example.question for example in unseen.values()])
     return right(theirs) - right([held_out[number] for number in unseen]) > 0.01 * len(unseen)

@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from jevharness.calibration.evidence import Tuning
 from jevharness.config import Points, chain_of
 from jevharness.conversation import Conversation
 from jevharness.deciders import Decider, Proposal
+from jevharness.deciders.chain import Tuning
 from jevharness.deciders.deadline import Deadline
 from jevharness.deciders.registry import Named, chain_signature
 from jevharness.points.calls import argument_options, argument_wording, tool_options

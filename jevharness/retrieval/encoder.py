@@ -19,7 +19,6 @@ from jevharness.errors import JevharnessError
 from jevharness.retrieval.arrays import Floats, unit
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-INSTALL = "pip install 'jevharness[embeddings]'"
 MAX_TOKENS = 128
 MAX_CHARACTERS = 2000
 

@@ -16,11 +16,12 @@ import numpy as np
 
 from jevharness.background import undisturbed
 from jevharness.conversation import Tool, digest
+from jevharness.extras import needs
 from jevharness.pacing import paced
 from jevharness.retrieval.arrays import Floats
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.dense import Dense
-from jevharness.retrieval.encoder import DEFAULT_MODEL, INSTALL, EmbeddingsError, Encoder, installed, load
+from jevharness.retrieval.encoder import DEFAULT_MODEL, EmbeddingsError, Encoder, installed, load
 
 BATCH = 250
 
@@ -32,7 +33,7 @@ def choose_model(embeddings: bool | str | PathLike[str]) -> str | None:
     if isinstance(embeddings, bool) or not embeddings:
         return DEFAULT_MODEL if embeddings and installed() else None
     if not installed():
-        raise EmbeddingsError(f"Dense search with {os.fspath(embeddings)!r} needs an extra. Run: {INSTALL}")
+        raise EmbeddingsError(needs("embeddings", f"Dense search with {os.fspath(embeddings)!r}"))
     return os.fspath(embeddings)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import optimize, sparse
 from threadpoolctl import threadpool_limits
 
-from jevharness.conversation import digest
+from jevharness.conversation import folds_of
 from jevharness.deciders.learned.chooser import Chooser, features
 from jevharness.deciders.learned.forest import Floats
 from jevharness.deciders.question import Question
@@ -60,7 +60,7 @@ def train_chooser(
     rows = sparse.csr_matrix((np.concatenate([values for _, values in options]), columns, ends), dtype=np.float64)
     right = [option == label for question, label in zip(questions, labels, strict=True) for option in question.options]
     choices = _Choices(rows, np.array([len(question.options) for question in questions]), np.array(right))
-    fold_of = {task: number % FOLDS for number, task in enumerate(sorted(set(tasks), key=digest))}
+    fold_of = folds_of(tasks, FOLDS)
     folds = np.array([fold_of[task] for task in tasks])
     scores = np.zeros(len(right))
     with threadpool_limits(1):

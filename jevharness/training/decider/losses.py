@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jevharness.deciders.question import Probabilities
+from jevharness.deciders.question import Probabilities, likeliest
 
 TEACHER_WEIGHT = 0.7
 
 
 def target(options: Sequence[str], label: str, teacher: Probabilities | None) -> list[float]:
     """One-hot, mixed with the teacher's distribution if its top choice is right."""
-    if not teacher or max(teacher, key=teacher.__getitem__) != label:
+    if not teacher or likeliest(teacher) != label:
         return [float(option == label) for option in options]
     total = sum(teacher.get(option, 0) for option in options)
     return [(1 - TEACHER_WEIGHT) * (o == label) + TEACHER_WEIGHT * teacher.get(o, 0) / total for o in options]

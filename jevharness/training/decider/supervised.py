@@ -9,6 +9,7 @@ from functools import partial
 from statistics import fmean
 
 from jevharness.conversation import Json, digest
+from jevharness.deciders.question import likeliest
 from jevharness.deciders.transformer.prompt import Prompt
 from jevharness.training.decider.lessons import Lesson
 from jevharness.training.decider.losses import supervised_loss, target
@@ -53,9 +54,9 @@ def examine(student: Student, lessons: Sequence[Lesson]) -> Json:
             {
                 "point": lesson.question.point,
                 "after_mistake": lesson.after_mistake,
-                "right": _best(answer) == lesson.label,
+                "right": likeliest(answer) == lesson.label,
                 "brier": 1 - 2 * answer.get(lesson.label, 0) + sum(chance**2 for chance in answer.values()),
-                "flips": _best(answer) != _best(other),
+                "flips": likeliest(answer) != likeliest(other),
             }
             for lesson, answer, other in zip(own, given, shuffled, strict=True)
         ]
@@ -73,10 +74,6 @@ def examine(student: Student, lessons: Sequence[Lesson]) -> Json:
 def _answers(student: Student, prompts: Sequence[Prompt]) -> list[dict[str, float]]:
     read = student.read(prompts)
     return [dict(zip(p.options, map(math.exp, each), strict=True)) for p, each in zip(prompts, read, strict=True)]
-
-
-def _best(answer: dict[str, float]) -> str:
-    return max(answer, key=answer.__getitem__)
 
 
 def _percent(hits: list[bool]) -> float | None:
