@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     from jevharness.retrieval.stages import Selector as Selector
     from jevharness.retrieval.stages import Step as Step
     from jevharness.retrieval.usage import Usage as Usage
-    from jevharness.verdict import Verdict as Verdict
+    from jevharness.serving.verdict import Verdict as Verdict
 
 _MODULES = {
     "wrap": "clients",
     "Harness": "harness",
-    "Verdict": "verdict",
+    "Verdict": "serving.verdict",
     "Conversation": "conversation",
     "is_local_id": "conversation",
     "Copy": "points.questions",

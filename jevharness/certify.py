@@ -17,11 +17,11 @@ from jevharness.conversation import Episode, digest
 from jevharness.deciders import Decider
 from jevharness.deciders.chain import Tuning
 from jevharness.deciders.registry import Named
-from jevharness.habits import learn_habits
 from jevharness.model import Standing, task_mark
 from jevharness.points.calls import answered_at
 from jevharness.points.proposing import proposer, signature_of, stages_of
-from jevharness.profile import Cohort
+from jevharness.profiles.habits import learn_habits
+from jevharness.profiles.profile import Cohort
 from jevharness.replay import Replay
 from jevharness.step import USUALLY, Policy, Thresholds
 

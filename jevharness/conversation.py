@@ -17,8 +17,8 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from jevharness.pacing import paced
-from jevharness.recent import Recent
+from jevharness.runtime.pacing import paced
+from jevharness.runtime.recent import Recent
 
 Json = dict[str, Any]
 CallKey = tuple[str, str]

@@ -8,34 +8,34 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from jevharness import telemetry
-from jevharness.chains import Chains
 from jevharness.config import switch
 from jevharness.conversation import Conversation, Json, Message, Reply
 from jevharness.deciders import Decider
-from jevharness.deciding import NOTHING, Deciding
-from jevharness.delegation import Delegation
-from jevharness.episodes import NamedEpisode, current_name
 from jevharness.errors import ConfigError, HomeError
-from jevharness.failures import Failures
 from jevharness.home import ConfigSource, Home, PathLike
 from jevharness.home.database import Database
 from jevharness.home.decisions import add_outcome
 from jevharness.home.journal import Journal
 from jevharness.home.redaction import Redact, load_redact
 from jevharness.home.steps import Step, add_step, set_answer
-from jevharness.hooks import After, Before, Hooks
 from jevharness.installation import Installed
 from jevharness.narrowing.indexes import Indexes, MakeIndex
 from jevharness.narrowing.narrower import Narrower
-from jevharness.outgoing import Outgoing
-from jevharness.pacing import off_loop
 from jevharness.points.modes import Decision
 from jevharness.points.questions import Options
-from jevharness.providers import Providers, may_be_our_fault
 from jevharness.reasons import Reason
-from jevharness.upkeep import Upkeep
-from jevharness.verdict import Verdict
+from jevharness.runtime.failures import Failures
+from jevharness.runtime.pacing import off_loop
+from jevharness.serving import telemetry
+from jevharness.serving.chains import Chains
+from jevharness.serving.deciding import NOTHING, Deciding
+from jevharness.serving.delegation import Delegation
+from jevharness.serving.episodes import NamedEpisode, current_name
+from jevharness.serving.hooks import After, Before, Hooks
+from jevharness.serving.outgoing import Outgoing
+from jevharness.serving.providers import Providers, may_be_our_fault
+from jevharness.serving.upkeep import Upkeep
+from jevharness.serving.verdict import Verdict
 from jevharness.wire import CHAT, FORMATS, RESPONSES, FormatName, format_of
 from jevharness.wire.format import parse_tools
 

@@ -14,11 +14,11 @@ from jevharness.deciders.chain import SURE, Chain, Tuning
 from jevharness.deciders.question import Answerer
 from jevharness.deciders.registry import Named, chain_signature, make_deciders
 from jevharness.errors import ConfigError, HomeError
-from jevharness.failures import Failures
 from jevharness.home import Home
 from jevharness.points.proposing import proposer, signature_of, tuned
 from jevharness.prices import price_of
 from jevharness.reasons import Reason
+from jevharness.runtime.failures import Failures
 from jevharness.step import Policy, Thresholds
 
 if TYPE_CHECKING:

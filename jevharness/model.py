@@ -14,8 +14,8 @@ from jevharness.conversation import Conversation, digest
 from jevharness.deciders.learned.chooser import Chooser
 from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.exact import Licence
-from jevharness.habits import Habits
-from jevharness.profile import Profile
+from jevharness.profiles.habits import Habits
+from jevharness.profiles.profile import Profile
 from jevharness.retrieval.usage import Usage
 
 FORMAT = 2

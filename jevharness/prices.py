@@ -7,7 +7,12 @@ from contextlib import suppress
 from functools import lru_cache
 
 from jevharness.config import Price
-from jevharness.profile import same_llm
+from jevharness.profiles.profile import same_llm
+
+CHARACTERS_PER_TOKEN = 4
+OUTPUT_PRICE = 4
+CACHED_PRICE = 0.1
+"""Rough rates, in input tokens, for estimating cost from characters."""
 
 
 def price_of(llm: str, given: Mapping[str, Price]) -> Price | None:
@@ -16,7 +21,7 @@ def price_of(llm: str, given: Mapping[str, Price]) -> Price | None:
 
 
 def cached_price(price: Price) -> float:
-    return price.input / 10 if price.cached is None else price.cached
+    return price.input * CACHED_PRICE if price.cached is None else price.cached
 
 
 @lru_cache(maxsize=256)

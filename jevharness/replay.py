@@ -14,8 +14,8 @@ from jevharness.calibration.bound import ratio_margin
 from jevharness.calibration.evidence import Rung, Tally, ToolTally
 from jevharness.conversation import Call, CallKey, Episode, Message, new_local_id
 from jevharness.deciders import Decider, Proposal
+from jevharness.prices import CACHED_PRICE, CHARACTERS_PER_TOKEN, OUTPUT_PRICE
 from jevharness.step import Policy, Thresholds, obstacle, rule
-from jevharness.tokens import CACHED_PRICE, CHARACTERS_PER_TOKEN, OUTPUT_PRICE
 
 _BY_TASK = ("local_calls", "wasted", "steps", "llm_calls", "cost_alone", "cost", "cached_cost_alone", "cached_cost")
 _LOCAL_ID = new_local_id()

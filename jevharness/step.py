@@ -10,7 +10,7 @@ from jevharness.arguments import fits_schema, is_untrusted
 from jevharness.calibration.evidence import Rung
 from jevharness.conversation import Conversation
 from jevharness.deciders import Proposal
-from jevharness.habits import Habits, successes
+from jevharness.profiles.habits import Habits, successes
 from jevharness.reasons import Reason
 
 MAX_PARALLEL_CALLS = 8

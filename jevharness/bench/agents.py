@@ -10,8 +10,7 @@ from jevharness.conversation import Json
 from jevharness.errors import JevharnessError
 from jevharness.extras import needs
 from jevharness.gym.scripted import next_message
-from jevharness.prices import price_of
-from jevharness.tokens import CHARACTERS_PER_TOKEN
+from jevharness.prices import CHARACTERS_PER_TOKEN, price_of
 from jevharness.wire.chat import CHAT
 
 SCRIPTED = "scripted"

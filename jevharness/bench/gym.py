@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from jevharness import drift
 from jevharness.bench.agents import LLM
 from jevharness.bench.loop import Run, run_task
 from jevharness.bench.paired import ALPHA, non_inferiority
@@ -28,6 +27,7 @@ from jevharness.home import Home
 from jevharness.learning.assembly import assemble, current_model, learn_the_rest
 from jevharness.learning.findings import overall, percent
 from jevharness.learning.learn import learn
+from jevharness.serving import drift
 from jevharness.wire.chat import CHAT
 
 FINAL = (*WRITES, ASK, TERMINATE)

@@ -31,7 +31,6 @@ def learn(
 
     Without LOGS, the journal is read. --read-only replaces tools.read_only in the home's jevharness.yaml.
     """
-    from jevharness import drift
     from jevharness.config import Tools
     from jevharness.home import Home
     from jevharness.home.state import forget_refusals
@@ -39,6 +38,7 @@ def learn(
     from jevharness.learning.comparison import regressions
     from jevharness.learning.findings import points
     from jevharness.learning.suggestions import suggest_read_only, tools_in
+    from jevharness.serving import drift
 
     home = Home(home_path)
     config = home.config()

@@ -73,12 +73,12 @@ def _say_status(found: dict[str, Any]) -> None:
 
 
 def _status(home_path: Path | None) -> dict[str, Any]:
-    from jevharness import drift
     from jevharness.config import switch
     from jevharness.home import Home
     from jevharness.home.episodes import summary
     from jevharness.learning.findings import points, profiles
     from jevharness.report.live import compare
+    from jevharness.serving import drift
 
     home = Home(home_path)
     config, version = home.config(), home.models.current()

@@ -23,11 +23,11 @@ from jevharness.conversation import Json
 from jevharness.deciders.question import NO, YES, Question, checked
 from jevharness.deciders.registry import make_deciders
 from jevharness.errors import ConfigError
-from jevharness.failures import Failures
 from jevharness.home import Home
 from jevharness.installation import Installation, Installed
 from jevharness.points.questions import MAX_OPTIONS, ask
-from jevharness.tokens import CHARACTERS_PER_TOKEN
+from jevharness.prices import CHARACTERS_PER_TOKEN
+from jevharness.runtime.failures import Failures
 
 ASK, MODELS = "/v1/systemone", "/v1/models"
 MAX_QUESTIONS = 64

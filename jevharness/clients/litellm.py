@@ -14,8 +14,8 @@ from jevharness.clients.attempts import Attempts, from_thread
 from jevharness.clients.relay import Relay
 from jevharness.conversation import Json
 from jevharness.harness import Harness
-from jevharness.pacing import off_loop
-from jevharness.verdict import Verdict
+from jevharness.runtime.pacing import off_loop
+from jevharness.serving.verdict import Verdict
 from jevharness.wire import CHAT
 from jevharness.wire.format import plain
 

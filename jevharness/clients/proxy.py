@@ -27,8 +27,8 @@ from jevharness.clients.relay import Relay
 from jevharness.conversation import Json
 from jevharness.errors import ConfigError, JevharnessError
 from jevharness.harness import Harness
-from jevharness.pacing import off_loop
-from jevharness.verdict import Verdict
+from jevharness.runtime.pacing import off_loop
+from jevharness.serving.verdict import Verdict
 from jevharness.wire import format_at
 from jevharness.wire.format import decode_stream
 

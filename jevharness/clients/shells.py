@@ -22,8 +22,8 @@ from jevharness.clients.relay import Relay
 from jevharness.clients.tap import tap
 from jevharness.conversation import Json
 from jevharness.harness import Harness
-from jevharness.pacing import off_loop
-from jevharness.verdict import Verdict
+from jevharness.runtime.pacing import off_loop
+from jevharness.serving.verdict import Verdict
 from jevharness.wire import FormatName, format_at
 
 _RAW_HEADER = "X-Stainless-Raw-Response"

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any
 
-from jevharness.pacing import off_loop
+from jevharness.runtime.pacing import off_loop
 
 
 def tap(response: Any, done: Callable[[bytes], None]) -> None:

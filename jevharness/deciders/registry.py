@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from jevharness.config import LEARNED, Backend, Config, chain_of
 from jevharness.conversation import digest
-from jevharness.deciders.deadline import Deadline
 from jevharness.deciders.question import Answerer, Probabilities, Question, checked, tempered
 from jevharness.errors import ConfigError
+from jevharness.runtime.deadline import Deadline
 
 GROUP = "jevharness.deciders"
 PATIENCE_SECONDS = 600

@@ -13,14 +13,14 @@ from contextvars import copy_context
 from pathlib import Path
 from typing import TypeVar
 
-from jevharness.background import undisturbed
-from jevharness.deciders.deadline import Deadline
-from jevharness.failures import Failures
 from jevharness.home import Home
 from jevharness.home.database import Database, Location, connect
 from jevharness.home.redaction import Redact
 from jevharness.home.state import Setbacks, find_setbacks
-from jevharness.pacing import give_way
+from jevharness.runtime.background import undisturbed
+from jevharness.runtime.deadline import Deadline
+from jevharness.runtime.failures import Failures
+from jevharness.runtime.pacing import give_way
 
 BATCH_SECONDS = 0.05
 MAX_BATCH = 200

@@ -8,7 +8,7 @@ from typing import Any
 
 from jevharness.conversation import Call, Message, digest
 from jevharness.home.database import Database
-from jevharness.pacing import paced
+from jevharness.runtime.pacing import paced
 
 _CHAIN = """WITH RECURSIVE chain (digest, parent, message, depth) AS (
     SELECT digest, parent, message, 0 FROM histories WHERE digest = ?

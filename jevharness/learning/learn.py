@@ -16,7 +16,7 @@ from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import JevharnessError
 from jevharness.learning.exact import license_tools, train_exact
 from jevharness.model import Agent, Model, Standing, task_mark
-from jevharness.profile import Cohort, sort_by_agent
+from jevharness.profiles.profile import Cohort, sort_by_agent
 from jevharness.replay import Replay
 from jevharness.step import Policy, Thresholds
 

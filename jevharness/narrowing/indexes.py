@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from jevharness.conversation import Toolset
 from jevharness.errors import ConfigError, JevharnessError
 from jevharness.installation import Installed
-from jevharness.recent import Recent
+from jevharness.runtime.recent import Recent
 
 MAX_CATALOGUES = 8
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from jevharness.config import Retrieval
 from jevharness.conversation import Call, Conversation, Json, Message, Toolset, digest, history_digests
-from jevharness.failures import Failures
 from jevharness.home.journal import Journal
 from jevharness.home.state import add_turn, find_turns
 from jevharness.narrowing.anthropic import AnthropicEditor
@@ -20,9 +19,10 @@ from jevharness.narrowing.indexes import Indexes
 from jevharness.narrowing.pair import Pair
 from jevharness.narrowing.responses import ResponsesEditor
 from jevharness.narrowing.shortlist import PAIR, choose
-from jevharness.pacing import paced
-from jevharness.prompts import masked
-from jevharness.recent import Recent
+from jevharness.profiles.prompts import masked
+from jevharness.runtime.failures import Failures
+from jevharness.runtime.pacing import paced
+from jevharness.runtime.recent import Recent
 from jevharness.wire.format import Format, plain
 
 EDITORS: dict[str, Editor] = {"chat": ChatEditor(), "responses": ResponsesEditor(), "anthropic": AnthropicEditor()}

@@ -11,10 +11,10 @@ from jevharness.config import Points, chain_of
 from jevharness.conversation import Conversation
 from jevharness.deciders import Decider, Proposal
 from jevharness.deciders.chain import Tuning
-from jevharness.deciders.deadline import Deadline
 from jevharness.deciders.registry import Named, chain_signature
 from jevharness.points.calls import argument_options, argument_wording, tool_options
 from jevharness.points.questions import ask, state_text
+from jevharness.runtime.deadline import Deadline
 
 MAX_TOOLS = 2
 """The arguments of each take a request."""

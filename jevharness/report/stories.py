@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 
 from jevharness.config import Config
 from jevharness.conversation import Episode, Json
-from jevharness.delegation import describe
 from jevharness.home.database import Database
 from jevharness.home.episodes import each_episode
 from jevharness.home.texts import load_digests
 from jevharness.installation import SHADOW_RUNG
 from jevharness.model import Model
 from jevharness.reasons import MEANINGS, Reason
+from jevharness.serving.delegation import describe
 from jevharness.step import Policy, Thresholds, obstacle, rule
 
 MAX_TEXT = 600

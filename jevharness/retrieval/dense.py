@@ -8,12 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from jevharness.pacing import paced
 from jevharness.retrieval.arrays import Floats, unit
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.clauses import sentences
 from jevharness.retrieval.encoder import Encoder
 from jevharness.retrieval.terms import spaced, subjects
+from jevharness.runtime.pacing import paced
 
 CAPABILITY = 0.35
 """The share of a tool's vector that comes from its capability alone, which a long list of inputs would drown."""

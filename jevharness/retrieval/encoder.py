@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from jevharness.background import Background, undisturbed
 from jevharness.conversation import digest
 from jevharness.errors import JevharnessError
 from jevharness.retrieval.arrays import Floats, unit
+from jevharness.runtime.background import Background, undisturbed
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 128

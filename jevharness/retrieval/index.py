@@ -11,9 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from jevharness.background import Background, undisturbed
 from jevharness.conversation import Conversation, Toolset
-from jevharness.pacing import paced
 from jevharness.retrieval import learning, routing
 from jevharness.retrieval.cards import Card, read_catalogue
 from jevharness.retrieval.dense import Dense
@@ -28,6 +26,8 @@ from jevharness.retrieval.specialist import Bias, Specialist
 from jevharness.retrieval.stages import Candidate, Found, Planner, Retriever, Selector, Step
 from jevharness.retrieval.usage import Usage
 from jevharness.retrieval.vectors import choose_model, embed_catalogue
+from jevharness.runtime.background import Background, undisturbed
+from jevharness.runtime.pacing import paced
 
 MAX_INLINE = 2000
 DEPTH = 20

@@ -11,12 +11,12 @@ from operator import itemgetter
 
 import numpy as np
 
-from jevharness.background import undisturbed
-from jevharness.pacing import paced
 from jevharness.retrieval.arrays import Floats, Postings, best, summed
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.clauses import sentences
 from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
+from jevharness.runtime.background import undisturbed
+from jevharness.runtime.pacing import paced
 
 K1, B = 1.8, 0.75
 WEAK_WEIGHT = 0.3

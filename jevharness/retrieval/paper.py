@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jevharness.background import Background, undisturbed
 from jevharness.conversation import Tool
 from jevharness.errors import ConfigError
 from jevharness.retrieval.arrays import best
@@ -14,6 +13,7 @@ from jevharness.retrieval.index import ToolIndex
 from jevharness.retrieval.llm import LLMPlanner, LLMSelector
 from jevharness.retrieval.stages import Candidate, Step
 from jevharness.retrieval.terms import spaced
+from jevharness.runtime.background import Background, undisturbed
 
 PRESETS = {"toolbench": (3, 15), "gorilla": (3, 20), "craft": (2, 20), "taskbench": (0, 15)}
 """The score that a candidate must exceed, and how many are kept."""

@@ -12,7 +12,7 @@ import orjson
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Tool, Toolset, digest, new_local_id
 from jevharness.errors import WireError
-from jevharness.pacing import paced
+from jevharness.runtime.pacing import paced
 from jevharness.wire.rules import Repair
 
 FormatName = Literal["chat", "responses", "anthropic"]

@@ -12,9 +12,9 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
-from jevharness.background import Background, undisturbed
 from jevharness.deciders.transformer.prompt import Prompt, Prompts
 from jevharness.pretrained import Precision, Source, enough_memory, load_pretrained, locate
+from jevharness.runtime.background import Background, undisturbed
 
 if TYPE_CHECKING:
     from jevharness.deciders.transformer.prefill import Prefill

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pydantic import BaseModel
 
 from jevharness.conversation import Conversation, Episode
-from jevharness.prompts import Template, learn_templates
+from jevharness.profiles.prompts import Template, learn_templates
 
 _RELEASE = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d\d-\d\d|\d{4}|00\d|latest)(?:-v\d+(?::\d+)?)?$")
 _VENDOR = re.compile(r"^(?:.*/)?(?:(?:[a-z]{2,6}\.)?anthropic\.)?")

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from itertools import dropwhile
 
 from jevharness.conversation import Conversation, Message, digest, history_digests
-from jevharness.episodes import current_name
 from jevharness.home.journal import Journal
 from jevharness.home.steps import in_control
+from jevharness.serving.episodes import current_name
 
 
 class ControlGroup:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 from weakref import WeakSet
 
-from jevharness.pacing import give_way
+from jevharness.runtime.pacing import give_way
 
 T = TypeVar("T")
 PATIENCE_S = 10

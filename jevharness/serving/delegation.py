@@ -8,26 +8,26 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from jevharness.config import Config
-from jevharness.control import ControlGroup
 from jevharness.conversation import Call, Conversation, Json, Message, new_local_id
 from jevharness.deciders import FINISH, Decider, Proposal
-from jevharness.deciders.deadline import Deadline
 from jevharness.deciders.question import Question
-from jevharness.drift import WHOLE, facts_of
 from jevharness.errors import ConfigError
-from jevharness.failures import Failures
 from jevharness.home.journal import Journal
 from jevharness.home.steps import Step
-from jevharness.hooks import Hooks
 from jevharness.installation import Brief, Installation
 from jevharness.points.calls import tool_options
 from jevharness.points.modes import Decision
 from jevharness.points.proposing import Supervised
 from jevharness.points.questions import ask
-from jevharness.providers import Providers
 from jevharness.reasons import Reason
+from jevharness.runtime.deadline import Deadline
+from jevharness.runtime.failures import Failures
+from jevharness.serving.control import ControlGroup
+from jevharness.serving.drift import WHOLE, facts_of
+from jevharness.serving.hooks import Hooks
+from jevharness.serving.providers import Providers
+from jevharness.serving.verdict import Verdict
 from jevharness.step import Ruling, Thresholds, obstacle, rule
-from jevharness.verdict import Verdict
 
 if TYPE_CHECKING:
     from jevharness.deciders.learned.exact import Licence

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from jevharness.deciders.question import Question
-from jevharness.failures import Failures
 from jevharness.points.modes import Decision
+from jevharness.runtime.failures import Failures
 
 Before = Callable[[Question], bool | None]
 After = Callable[[Decision], bool | None]

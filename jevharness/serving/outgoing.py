@@ -7,17 +7,17 @@ from functools import partial
 
 from jevharness.config import switch
 from jevharness.conversation import Conversation, Reply
-from jevharness.deciding import Deciding
-from jevharness.failures import Failures
-from jevharness.guarding import Guards, is_guarded
-from jevharness.habits import Habits
 from jevharness.home.steps import Step
 from jevharness.installation import Installation
 from jevharness.narrowing.narrower import Narrower
-from jevharness.providers import Providers
+from jevharness.profiles.habits import Habits
 from jevharness.reasons import Reason
-from jevharness.steering import route, steer_tools
-from jevharness.verdict import Trial, Verdict
+from jevharness.runtime.failures import Failures
+from jevharness.serving.deciding import Deciding
+from jevharness.serving.guarding import Guards, is_guarded
+from jevharness.serving.providers import Providers
+from jevharness.serving.steering import route, steer_tools
+from jevharness.serving.verdict import Trial, Verdict
 
 _UNSTEERED = (Reason.OFF, Reason.CONTROL, Reason.DEMOTED, Reason.OTHER_AGENT, Reason.VETOED)
 

@@ -9,14 +9,13 @@ import orjson
 
 from jevharness.config import Config, Price
 from jevharness.conversation import Conversation
-from jevharness.deciding import Deciding
-from jevharness.habits import Habits, successes
 from jevharness.installation import Installation
 from jevharness.points.calls import tool_options
 from jevharness.points.modes import Decision
-from jevharness.prices import cached_price, price_of
-from jevharness.tokens import CACHED_PRICE, CHARACTERS_PER_TOKEN, OUTPUT_PRICE
-from jevharness.verdict import Verdict
+from jevharness.prices import CACHED_PRICE, CHARACTERS_PER_TOKEN, OUTPUT_PRICE, cached_price, price_of
+from jevharness.profiles.habits import Habits, successes
+from jevharness.serving.deciding import Deciding
+from jevharness.serving.verdict import Verdict
 from jevharness.wire.format import parse_tool
 from jevharness.wire.rules import demands
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from jevharness.config import Config
 from jevharness.conversation import Call, Conversation
-from jevharness.deciding import Deciding
 from jevharness.installation import Installation
 from jevharness.points.calls import argument_questions, tool_options
 from jevharness.points.modes import Decision
+from jevharness.serving.deciding import Deciding
 
 
 def is_guarded(config: Config) -> bool:

@@ -13,7 +13,7 @@ from jevharness.home.state import note, set_note
 from jevharness.installation import Installation
 from jevharness.model import Agent, Model
 from jevharness.points.proposing import signature_of
-from jevharness.profile import Cohort, sort_by_agent
+from jevharness.profiles.profile import Cohort, sort_by_agent
 
 LOOKS = (20, 40, 80, 160, 320, 640)
 """A profile is tested when it has this many fresh episodes. The looks share the risk between them."""

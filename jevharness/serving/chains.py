@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from jevharness.conversation import Conversation, Json, Message, Reply
 from jevharness.home.journal import Journal
 from jevharness.home.state import Link, add_link, find_link
-from jevharness.recent import Recent
+from jevharness.runtime.recent import Recent
 from jevharness.wire.responses import RESPONSES, items_of, local_id_in, read_items
 
 MAX_REMEMBERED = 1024

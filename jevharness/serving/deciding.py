@@ -7,21 +7,21 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from jevharness import telemetry
 from jevharness.config import LEARNED, Point, RoutePoint, switch
-from jevharness.control import is_named_control
 from jevharness.conversation import Conversation, digest, history_digests
 from jevharness.deciders.question import NONE, Answerer, Question, checked
-from jevharness.drift import WHOLE
-from jevharness.episodes import current_name
-from jevharness.failures import Failures
 from jevharness.home import decisions
 from jevharness.home.journal import Journal
-from jevharness.hooks import Hooks
 from jevharness.installation import Installation
 from jevharness.points.modes import MODES, Decision, Terms
 from jevharness.points.questions import Options, ask, name_of
 from jevharness.reasons import Reason
+from jevharness.runtime.failures import Failures
+from jevharness.serving import telemetry
+from jevharness.serving.control import is_named_control
+from jevharness.serving.drift import WHOLE
+from jevharness.serving.episodes import current_name
+from jevharness.serving.hooks import Hooks
 
 NOTHING: Any = object()
 

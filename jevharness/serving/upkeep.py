@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from jevharness import drift
-from jevharness.background import Background
 from jevharness.deciders.registry import InProcess
-from jevharness.failures import Failures
 from jevharness.home import Home
 from jevharness.home.database import Database
 from jevharness.home.pruning import prune
 from jevharness.home.state import note, set_note
 from jevharness.installation import Installed
+from jevharness.runtime.background import Background
+from jevharness.runtime.failures import Failures
+from jevharness.serving import drift
 
 WATCH_SECONDS = 0.25
 PRUNE_SECONDS = 3600
@@ -36,7 +36,7 @@ class Upkeep:
             if drift.watch(database, installed.model, installed.config.calibration):
                 self._failures.warn_once("drift", "drift put a tool or point in shadow. See `jevharness status`.")
         if installed.model and self.unproven and not (self._testing and self._testing.peek() is None):
-            from jevharness.promotion import due_promotion
+            from jevharness.serving.promotion import due_promotion
 
             self.unproven = False
             test = due_promotion(self._home, installed, database, installed.model)

@@ -8,10 +8,10 @@ from typing import Any
 
 from jevharness.config import Config
 from jevharness.conversation import Conversation
-from jevharness.failures import Failures
 from jevharness.home.journal import Journal
 from jevharness.home.state import add_refusal
 from jevharness.reasons import Reason
+from jevharness.runtime.failures import Failures
 from jevharness.wire.format import Format
 from jevharness.wire.rules import demands
 

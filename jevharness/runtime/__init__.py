@@ -1,0 +1,1 @@
+"""Threads, deadlines, caches and failures: what keeps our work from holding up or breaking the host."""
