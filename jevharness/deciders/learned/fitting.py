@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -90,6 +91,7 @@ def fit_forest(rows: Rows, made: Flags, spoke: Flags, weights: Floats, plan: Pla
         max_depth=plan.depth,
         min_samples_leaf=max(1, round(2.5 / float(np.median(weights)))),
         max_features=plan.columns,
+        n_jobs=min(4, os.cpu_count() or 1),
         random_state=0,
     ).fit(rows, made.astype(int) + spoke, weights)
     trees = [each.tree_ for each in fitted.estimators_]
