@@ -18,7 +18,8 @@ from jevharness.deciders.learned.scene import Reader, Scene
 from jevharness.deciders.learned.wording import Wording
 
 MAX_PROPOSALS = 12
-MIN_CONFIDENCE = 0.05
+MIN_CONFIDENCE, MAX_CONFIDENCE = 0.05, 0.999
+"""Trees that all agree give 1, which no sample can show, and a threshold of 1 must admit nothing."""
 UNLIKELY = -3.5
 """Under these log-odds from the words alone, a tool's calls are not even listed."""
 SOON = "soon "
@@ -67,15 +68,15 @@ class LearnedDecider(BaseModel):
         rows = np.array([[*each.row, odds[each.head], odds[SOON + each.key[0]], 0] for each in candidates], np.float32)
         rows[:, -1] = of_call.each_of([each.key[0] for each in candidates], [*map(wording.about, candidates)])
         at_once, after_speaking = self.forest.chances(rows)
-        made = (at_once + after_speaking).clip(max=1).tolist()
-        sure = {tool: 0.5 + 0.5 * math.tanh(odds[tool] / 2) for tool in tools}
+        made = (at_once + after_speaking).clip(max=MAX_CONFIDENCE).tolist()
+        sure = {tool: min(0.5 + 0.5 * math.tanh(odds[tool] / 2), MAX_CONFIDENCE) for tool in tools}
         proposals = []
         for i in sorted(range(len(made)), key=made.__getitem__, reverse=True)[:MAX_PROPOSALS]:
             if (confidence := made[i]) < MIN_CONFIDENCE:
                 break
             each, asks_first = candidates[i], float(after_speaking[i]) / confidence
-            # A tool is at least as likely as its likeliest call, which comes first.
-            sure[each.key[0]] = tool = max(sure[each.key[0]], confidence)
+            # Where the trees are surer than the words, the likeliest call's doubt is shared between the two points.
+            sure[each.key[0]] = tool = max(sure[each.key[0]], confidence**0.5)
             proposals.append(
                 Proposal(each.key[0], each.arguments, tool, confidence / tool, asks_first, each.sources, each.routine)
             )

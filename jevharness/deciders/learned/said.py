@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from jevharness.deciders.learned.spellings import LIST_MARK
@@ -39,7 +40,7 @@ class Utterance(NamedTuple):
     codes: frozenset[str]
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=1024)
 def _utterance(text: str) -> Utterance:
     sentences = []
     for part in _SENTENCE_END.split(text.lower())[-MAX_SENTENCES:]:
@@ -61,43 +62,49 @@ class Said:
         self.terms = frozenset[int]().union(*(each.word_terms for each in utterances))
         self.codes = frozenset[str]().union(*(each.codes for each in utterances))
         self.last_words = utterances[-1].words if utterances else frozenset()
-        self.holds = lru_cache(256)(self._holds)
-        self.count = lru_cache(64)(self._count)
-        self.about = lru_cache(128)(self._about)
+        # Not methods, whose caches would make a cycle and leave the object to the garbage collector.
+        self.holds = holds = lru_cache(256)(partial(_holds, self.text))
+        self.count = lru_cache(64)(lambda values: sum(map(holds, values)))
+        self.about = lru_cache(128)(partial(_about, self.sentences, self.words, holds))
 
-    def _holds(self, value: str) -> bool:
-        return _bare(value) in self.text
 
-    def _count(self, values: tuple[str, ...]) -> int:
-        return sum(map(self.holds, values))
+def _holds(text: str, value: str) -> bool:
+    return _bare(value) in text
 
-    def _about(self, values: tuple[str, ...], names: tuple[str, ...]) -> About:
-        """The sentences that hold one of the values, or half of a name."""
-        needles = [_bare(value) for value in values if self.holds(value)]
-        proper = (name_words(name) for name in names if name[0].isupper())
-        wanted = [name for name in proper if name and 2 * len(name & self.words) >= len(name)]
-        numbers: set[int] = set()
-        terms: set[int] = set()
-        for number, sentence in enumerate(self.sentences) if needles or wanted else ():
-            found = [name for name in wanted if 2 * len(name & sentence.words) >= len(name)]
-            found += [name_words(needle) for needle in needles if needle in sentence.text]
-            if found:
-                own = frozenset[str]().union(*found)
-                at = next((at for at, word in enumerate(sentence.order) if word in own), 0)
-                numbers.add(number)
-                terms |= sentence.terms - set(map(term, own))
-                terms |= crossed(map(term, filter(str.isalpha, sentence.order[max(0, at - NEAR) : at])), _BEFORE)
-        return About(frozenset(numbers), frozenset(terms))
+
+def _about(
+    sentences: list[Sentence],
+    said: frozenset[str],
+    holds: Callable[[str], bool],
+    values: tuple[str, ...],
+    names: tuple[str, ...],
+) -> About:
+    """The sentences that hold one of the values, or half of a name."""
+    needles = [_bare(value) for value in values if holds(value)]
+    proper = (name_words(name) for name in names if name[0].isupper())
+    wanted = [name for name in proper if name and 2 * len(name & said) >= len(name)]
+    numbers: set[int] = set()
+    terms: set[int] = set()
+    for number, sentence in enumerate(sentences) if needles or wanted else ():
+        found = [name for name in wanted if 2 * len(name & sentence.words) >= len(name)]
+        found += [name_words(needle) for needle in needles if needle in sentence.text]
+        if found:
+            own = frozenset[str]().union(*found)
+            at = next((at for at, word in enumerate(sentence.order) if word in own), 0)
+            numbers.add(number)
+            terms |= sentence.terms - set(map(term, own))
+            terms |= crossed(map(term, filter(str.isalpha, sentence.order[max(0, at - NEAR) : at])), _BEFORE)
+    return About(frozenset(numbers), frozenset(terms))
 
 
 def _bare(value: str) -> str:
     return value.lstrip("#@" + LIST_MARK).lower()
 
 
-said_in = lru_cache(maxsize=512)(Said)
+said_in = lru_cache(maxsize=128)(Said)
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=2048)
 def overlap(names: tuple[str, ...], said: frozenset[str]) -> float:
     """The largest share of one name's words that were said. People also run a name's words together."""
     best = -1.0

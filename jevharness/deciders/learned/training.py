@@ -43,7 +43,7 @@ def train(
     if not tools or len(by_task) < MIN_TASKS:
         return None
     # With few tasks, leaving out a fifth of them would make each held-out decider much worse than the final one.
-    parts = min(10, len(by_task)) if len(by_task) < 60 else 5
+    parts = min(10, len(by_task)) if len(by_task) < 60 else 5 if len(by_task) < 100 else 4
     tasks = sorted(by_task, key=digest)
     counts = [Counts() for _ in range(parts)]
     for number, task in enumerate(tasks):
