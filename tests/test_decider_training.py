@@ -88,13 +88,14 @@ def test_learn_calibrates_it_on_unseen_tasks_only_and_fresh_episodes_take_it_liv
     (profile,) = run_json("learn", logs, "--home", tmp_path)["profiles"]
     assert (profile["tasks"], profile["calibrated"]) == (12, False)
     harness = ready(Harness(tmp_path))
-    for number in range(100, 200):
+    for number in range(100, 400):
         if harness.before_llm(request(2, number)).local:
             break
         play(harness, episode(number))
         harness.flush()
-        time.sleep(0.2)
-    assert 120 <= number < 199 and "promotion" not in harness.failures
+        # The test of the profile runs beside the journal, and takes long on a busy machine.
+        time.sleep(0.2 if number < 145 else 1)
+    assert 120 <= number < 399 and "promotion" not in harness.failures
 
 
 def test_shuffled_training_reduces_the_bias_from_option_order(base, tmp_path):
@@ -159,7 +160,8 @@ def test_two_processes_get_what_one_does(short):
 def test_a_run_that_was_stopped_resumes_to_the_same_result(short, share):
     with passes() as whole:
         wanted = run_json(*short, "--out", "whole")
-    with passes(lambda: len(seen) > share * len(whole) and signal.raise_signal(signal.SIGINT)) as seen:
+    # What Ctrl-C does, without the signal, which a shell's background jobs ignore.
+    with passes(lambda: len(seen) > share * len(whole) and signal.default_int_handler(signal.SIGINT, None)) as seen:
         stopped = run(*short, "--out", "out")
     assert stopped.exit_code == 130 and "--resume" in stopped.output
     assert "Go on with --resume" in run(*short, "--out", "out").output

@@ -14,11 +14,11 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     ("traces", "least"),
     [
-        ("tau2/retail.gemini-3-flash", 30),
-        ("tau2/retail.gpt-4.1-mini", 17),
-        ("tau2/retail.gpt-5-mini", 17),
-        ("tau2/airline.claude-sonnet-4-5", 5),
-        ("tau1/airline.gpt-4o", 3),
+        ("tau2/retail.gemini-3-flash", 33),
+        ("tau2/retail.gpt-4.1-mini", 21),
+        ("tau2/retail.gpt-5-mini", 29),
+        ("tau2/airline.claude-sonnet-4-5", 8),
+        ("tau1/airline.gpt-4o", 6),
         ("agentdojo/travel.ten-models", 0),
     ],
 )

@@ -74,7 +74,7 @@ def _drawn(standing: Standing, config: Config) -> Json:
         and (dollars * (tally.cost_alone - tally.cost), dollars * (tally.cached_cost_alone - tally.cached_cost)),
         "curve": Chart(wasted, saved, curve, chosen, [(limit, 0, limit, saved.high, "limit")]),
         "reliability": Chart(
-            Axis("Confidence", 0, 1), Axis("Calls that were useful", 0, 1), bins, None, [(0, 0, 1, 1, "ideal")]
+            Axis("Confidence", 0, 1), Axis("Calls that were useful", 0, 1), bins, None, [(0, 0, 1, 1, "")]
         ),
     }
 
