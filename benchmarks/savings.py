@@ -17,8 +17,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from jevharness.calibration.evidence import Rung
+from jevharness.certify import across_tasks
 from jevharness.config import Config
-from jevharness.conversation import Episode, digest
+from jevharness.conversation import Episode
 from jevharness.deciders.learned.candidates import find_candidates
 from jevharness.deciders.learned.exact import propose_exact
 from jevharness.deciders.learned.scene import Scene
@@ -53,9 +54,8 @@ class Traces:
         config = config or Config()
         for fold in range(3):
             held = [each for each in self.episodes if zlib.crc32(each.task.encode()) % 3 == fold]
-            tasks, seen = {each.task for each in held}, Counter()
-            train = [each for each in self.episodes if each.task not in tasks]
-            train.sort(key=lambda each: (seen.update([each.task]) or seen[each.task], digest(each.task)))
+            tasks = {each.task for each in held}
+            train = across_tasks([each for each in self.episodes if each.task not in tasks])
             agent = learn(train[:size], self.reads, config).model.agents[0]
             standing = agent.standings[0]
             thresholds = Thresholds(standing.rung(config.calibration) or NEVER)
@@ -89,7 +89,7 @@ def states(episodes):
     for episode in episodes:
         whole = episode.conversation
         for step in episode.steps:
-            yield whole.with_messages(whole.messages[:step]), whole.messages[step].calls
+            yield whole.before(step), whole.messages[step].calls
 
 
 def replayed(agent, policy, held):

@@ -50,7 +50,7 @@ def certify(
     policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps, learn_habits(episodes))
     many = sorted(episodes, key=lambda episode: digest(episode.task))[:MAX_EPISODES]
     seen = {mark for name in asked for mark in deciders[name].trained_on()}
-    few = _across_tasks([e for e in episodes if task_mark(e.task) not in seen])[:MAX_REMOTE_EPISODES] if asked else many
+    few = across_tasks([e for e in episodes if task_mark(e.task) not in seen])[:MAX_REMOTE_EPISODES] if asked else many
     tuning = _temperatures(few, reads, points, asked)
 
     def replaying(sample: Sequence[Episode], depth: int) -> Tallies:
@@ -102,7 +102,7 @@ def _test(cohort: Cohort, replay: Tallies, policy: Policy, config: Config, risk:
     return Standing(profile=cohort[0], habits=policy.habits, evidence=evidence)
 
 
-def _across_tasks(episodes: Sequence[Episode]) -> list[Episode]:
+def across_tasks(episodes: Sequence[Episode]) -> list[Episode]:
     """One of each task before a second of any, since the bound counts tasks."""
     seen: Counter[str] = Counter()
 

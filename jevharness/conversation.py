@@ -232,6 +232,10 @@ class Conversation:
         """Another state of the same agent, free of this request's constraints."""
         return Conversation(tuple(messages), self.system, self.tools, self.llm, self.output)
 
+    def before(self, step: int) -> Conversation:
+        """The state in which the agent wrote this message."""
+        return self.with_messages(self.messages[:step])
+
 
 def history_digests(messages: Iterable[Message], parent: str = "") -> Iterator[str]:
     """A fingerprint of the whole history at each message, call ids included."""

@@ -81,7 +81,7 @@ def _folder(name: str) -> Path:
         return Path(snapshot_download(name, allow_patterns=_FILES, ignore_patterns=["*/*"]))
     except Exception as error:
         raise ModelError(
-            f"{name} is not a folder, and cannot be fetched from the hub ({_first_line(error)}). "
+            f"{name} is not a folder, and cannot be fetched from the hub ({first_line(error)}). "
             "Check the name, and set HF_TOKEN if the model is private."
         ) from None
 
@@ -104,7 +104,7 @@ def choose_device(device: str = "auto") -> Any:
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise ModelError(f"The device {device!r} cannot be used ({_first_line(error)}). Use auto or cpu.") from None
+        raise ModelError(f"The device {device!r} cannot be used ({first_line(error)}). Use auto or cpu.") from None
 
 
 def load_pretrained(
@@ -144,7 +144,7 @@ def load_pretrained(
         raise
     except Exception as error:
         raise ModelError(
-            f"{source.adapter or source.base} cannot be loaded as a causal language model: {_first_line(error)}"
+            f"{source.adapter or source.base} cannot be loaded as a causal language model: {first_line(error)}"
         ) from None
     return Pretrained(model.train(trainable), tokenizer)
 
@@ -162,5 +162,5 @@ def enough_memory(cure: str) -> Iterator[None]:
         raise
 
 
-def _first_line(error: BaseException) -> str:
+def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]

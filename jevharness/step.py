@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from jevharness.arguments import fits_schema, is_untrusted
 from jevharness.calibration.evidence import Rung
+from jevharness.config import Config
 from jevharness.conversation import Conversation
-from jevharness.deciders import Proposal
+from jevharness.deciders import FINISH, Proposal
 from jevharness.profiles.habits import Habits, successes
 from jevharness.reasons import Reason
 
@@ -50,6 +51,12 @@ class Ruling(NamedTuple):
     reason: Reason
     accepted: tuple[Proposal, ...] = ()
     judged: tuple[tuple[Proposal, Reason], ...] = ()
+
+
+def opted_in(config: Config) -> list[str]:
+    """The writes, and the ending, that the user lets be local once they are proved."""
+    ends = config.points.terminate.mode in ("cascade", "replace")
+    return [*config.tools.local_writes, *[FINISH] * ends]
 
 
 def obstacle(conversation: Conversation, policy: Policy) -> Reason | None:

@@ -49,7 +49,7 @@ def run_l2(
 def _items(episode: Episode, points: Points) -> Iterator[Item]:
     whole = episode.conversation
     for step in episode.steps:
-        state, calls = whole.with_messages(whole.messages[:step]), whole.messages[step].calls
+        state, calls = whole.before(step), whole.messages[step].calls
         question, _ = ask("tool", points.tool, state, tool_options(whole))
         chosen = dict.fromkeys([call.name for call in calls] or [NONE])
         yield Item("", episode.task, question, tuple(name for name in chosen if name in question.options))

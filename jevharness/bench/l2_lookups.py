@@ -57,7 +57,7 @@ def _look_up(
 ) -> tuple[bool, Result]:
     """Whether any call was proposed that passes the checks, and how the first of them fared."""
     whole = episode.conversation
-    state = whole.with_messages(whole.messages[:step])
+    state = whole.before(step)
     policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps)
     start = perf_counter()
     if match := model.match(state, config.calibration) if model else None:

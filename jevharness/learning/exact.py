@@ -51,10 +51,10 @@ def license_tools(
         if not (decider := trained.held_out.get(task := versions[0].task)):
             continue
         proposals: dict[tuple[Message, ...], Proposal | None] = {}
-        for episode, found in zip(map(with_finish, versions), attempts, strict=True):
-            whole, rearranged = episode.conversation, found is attempts[1]
+        for episode, found, rearranged in zip(map(with_finish, versions), attempts, (False, True), strict=True):
+            whole = episode.conversation
             for step in episode.steps:
-                state, calls = whole.with_messages(whole.messages[:step]), whole.messages[step].calls
+                state, calls = whole.before(step), whole.messages[step].calls
                 for call in calls if episode.success is not False else ():
                     if call.name in decider.tools:
                         seen[call.name][task] |= traits(state)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 from jevharness.calibration.evidence import Tally
 from jevharness.config import Config
@@ -12,6 +13,11 @@ from jevharness.model import Model, Standing
 
 def percent(part: float, whole: float) -> float:
     return round(100 * part / whole, 1) if whole else 0.0
+
+
+def mean_percent(shares: Iterable[float]) -> float | None:
+    """None if there are none."""
+    return round(100 * fmean(listed), 1) if (listed := list(shares)) else None
 
 
 def profiles(model: Model | None, config: Config) -> list[Json]:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from jevharness.certify import certify
 from jevharness.config import Config
 from jevharness.conversation import Episode
-from jevharness.deciders import FINISH
 from jevharness.deciders.learned.training import Trained, idle_decider, train
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import JevharnessError
@@ -18,7 +17,7 @@ from jevharness.learning.exact import license_tools, train_exact
 from jevharness.model import Agent, Model, Standing, task_mark
 from jevharness.profiles.profile import Cohort, sort_by_agent
 from jevharness.replay import Replay
-from jevharness.step import Policy, Thresholds
+from jevharness.step import Policy, Thresholds, opted_in
 
 
 class Learned(NamedTuple):
@@ -57,8 +56,7 @@ def _learn_agent(
 ) -> tuple[Agent, int] | None:
     """One decider serves all of an agent's LLMs, but each LLM needs its own evidence."""
     episodes = [episode for _, members in cohorts for episode in members]
-    ends = [FINISH] if config.points.terminate.mode in ("cascade", "replace") else []
-    finals = [*config.tools.local_writes, *ends]
+    finals = opted_in(config)
     work = len(episodes) * (0.5 if finals else 1)
     lookups = train(episodes, reads, lambda share: advance(0.6 * share * work))
     if lookups is None and not finals:

@@ -46,7 +46,7 @@ def argument_questions(conversation: Conversation, call: Call) -> Iterator[tuple
 
 def answered_at(name: str, point: Point, whole: Conversation, step: int) -> list[tuple[Question, str]]:
     """What the tool, argument or terminate point asks before a recorded step, and what the agent's answer was."""
-    state, calls = whole.with_messages(whole.messages[:step]), whole.messages[step].calls
+    state, calls = whole.before(step), whole.messages[step].calls
     if name == "tool":
         return [(ask(name, point, state, tool_options(state))[0], calls[0].name if calls else NONE)]
     if name == "terminate":

@@ -27,7 +27,7 @@ from jevharness.serving.drift import WHOLE, facts_of
 from jevharness.serving.hooks import Hooks
 from jevharness.serving.providers import Providers
 from jevharness.serving.verdict import Verdict
-from jevharness.step import Ruling, Thresholds, obstacle, rule
+from jevharness.step import Ruling, Thresholds, obstacle, opted_in, rule
 
 if TYPE_CHECKING:
     from jevharness.deciders.learned.exact import Licence
@@ -109,7 +109,7 @@ def _licences(brief: Brief, config: Config) -> dict[str, Licence]:
     """The writes, and the ending, that are opted in and meet the bound as it is configured now."""
     if not brief.match or brief.match.differences:
         return {}
-    opted = [*config.tools.local_writes, *[FINISH] * (config.points.terminate.mode in ("cascade", "replace"))]
+    opted = opted_in(config)
     return {
         name: licence
         for name, licence in brief.match.standing.licences.items()

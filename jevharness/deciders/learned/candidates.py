@@ -104,11 +104,12 @@ def _aligned(choices: list[Choices]) -> Iterator[Sequence[Value]]:
         records.append({})
         for value, offers in each.offered.items():
             for index, offer in offers:
-                if not offer.mention.cues and (place := (index, offer.mention.place)):
+                if not offer.mention.cues:
+                    place = index, offer.mention.place
                     records[-1][place] = max(records[-1].get(place, (0, "")), (offer.score, value))
     whole = set(records[0]).intersection(*records[1:])
     for place in sorted(whole, key=lambda at: (-math.prod(each[at][0] for each in records), -at[0], at[1])):
-        values = [each.describe(" " + found[place][1]) for each, found in zip(choices, records, strict=True)]
+        values = [each.describe(found[place][1]) for each, found in zip(choices, records, strict=True)]
         if all(values):
             yield [value for value in values if value]
 

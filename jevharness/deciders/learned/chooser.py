@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from pydantic import BaseModel
 
 from jevharness.deciders.learned.forest import Floats
 from jevharness.deciders.learned.reading import shape
+from jevharness.deciders.learned.terms import hashed
 from jevharness.deciders.question import Question
 
 BUCKETS = 2**18
@@ -22,10 +22,6 @@ RECENT_LINES = 4
 
 Features = tuple[NDArray[np.int64], Floats]
 _WORD = re.compile(r"[^\W\d]\w*|\d+|[^\w\s'\"(){}\[\],:.]")
-
-
-def _hash(text: str) -> int:
-    return crc32(text.encode(errors="replace"))
 
 
 def _words(text: str) -> list[str]:
@@ -37,15 +33,15 @@ def _line_terms(tag: str, line: str) -> list[int]:
     words = _words(line)
     half = WORDS_OF_A_LINE // 2
     words = words if len(words) <= WORDS_OF_A_LINE else words[:half] + words[-half:]
-    return [_hash(f"{tag} {term}") for term in dict.fromkeys([*words, *map(" ".join, pairwise(words))])]
+    return [hashed(f"{tag} {term}") for term in dict.fromkeys([*words, *map(" ".join, pairwise(words))])]
 
 
 def features(question: Question) -> list[Features]:
     """For each option: the state's words crossed with the option's, and how the option stands in the state."""
     lines = [line[:2000] for line in question.state.splitlines() if line.strip()] or [""]
-    groups = [_line_terms("first", lines[0]), [_hash(question.text), _hash(f"lines {min(len(lines), 12)}")]]
+    groups = [_line_terms("first", lines[0]), [hashed(question.text), hashed(f"lines {min(len(lines), 12)}")]]
     groups += [_line_terms(str(age), line) for age, line in enumerate(lines[: -RECENT_LINES - 1 : -1])]
-    groups.append([_hash(" ".join(_words(line[:80])[:3])) for line in lines[-40:]])
+    groups.append([hashed(" ".join(_words(line[:80])[:3])) for line in lines[-40:]])
     terms = np.array([term for group in groups for term in group], dtype=np.int64)
     values = np.array([len(group) ** -0.5 for group in groups for _ in group])
     places = {"first": lines[0], "last": lines[-1], "before": " ".join(lines[-2:-1]), "all": question.state[-8000:]}
@@ -53,8 +49,8 @@ def features(question: Question) -> list[Features]:
     found = []
     for option, description in question.options.items():
         words = _words(option)
-        handles = [_hash(handle) | 1 for handle in dict.fromkeys([option, *words[:1], *words[-1:]])]
-        own = [_hash(trait) for trait in _standing(option, description, words, places["all"], said)]
+        handles = [hashed(handle) | 1 for handle in dict.fromkeys([option, *words[:1], *words[-1:]])]
+        own = [hashed(trait) for trait in _standing(option, description, words, places["all"], said)]
         crossed = np.concatenate([(terms >> 3) * (handle >> 1 | 1) >> 7 for handle in handles])
         weights = np.concatenate([np.tile(values, len(handles)) / len(handles) ** 0.5, np.ones(len(own))])
         found.append((np.concatenate([crossed, np.array(own, dtype=np.int64)]) % BUCKETS, weights))

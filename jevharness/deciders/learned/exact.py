@@ -6,7 +6,6 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
-from zlib import crc32
 
 from pydantic import BaseModel
 
@@ -15,7 +14,7 @@ from jevharness.deciders import FINISH, Proposal
 from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.documents import parse_document
 from jevharness.deciders.learned.reading import MAX_RESULT, is_relayed, is_status
-from jevharness.deciders.learned.terms import MAX_PROSE
+from jevharness.deciders.learned.terms import MAX_PROSE, hashed
 
 MIN_CONFIDENCE = 0.8
 """The bound is on the average, which would hide a few doubtful calls among many sure ones."""
@@ -26,7 +25,7 @@ _VALUE = re.compile(r"[\d@]")
 
 def traits(conversation: Conversation) -> set[int]:
     """The user's pairs of words, the results' fields and statuses, and the calls so far."""
-    found = {_mark(" ".join(sorted({call.name for call in conversation.calls})))}
+    found = {hashed(" ".join(sorted({call.name for call in conversation.calls})))}
     for index, message in enumerate(conversation.messages):
         if message.role == "user" or index in conversation.answers:
             tool = conversation.answers[index].name if message.role == "tool" else ""
@@ -47,11 +46,7 @@ def _traits_of(tool: str, text: str, failed: bool) -> frozenset[int]:
         found.update(" ".join((tool, *pair)) for pair in pairs)
     else:
         found.add(f"{tool} {_VALUE.sub('', text[:200]).lower()}")
-    return frozenset(map(_mark, found))
-
-
-def _mark(trait: str) -> int:
-    return crc32(trait.encode(errors="replace"))
+    return frozenset(map(hashed, found))
 
 
 class Licence(BaseModel):

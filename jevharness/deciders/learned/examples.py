@@ -40,7 +40,7 @@ def examples_in(
     for step, ahead in sorted(_calls_ahead(episode, reads).items()):
         if exact:
             ahead = dict.fromkeys((call.key for call in whole.messages[step].calls), False)
-        scene = Scene(whole.with_messages(whole.messages[:step]), reader, reads)
+        scene = Scene(whole.before(step), reader, reads)
         if not (candidates := find_candidates(scene, reader.lexicon, tools, reader.lexicon.signatures)):
             continue
         wording, left = Wording(scene, exact), ahead.keys() - scene.done

@@ -72,7 +72,7 @@ class Reader:
             offers=self.lexicon.offers(reading),
             words=said,
             terms=frozenset(map(term, terms)),
-            arguments=tuple(((key[0], name), value) for key in passage.calls for name, value in _arguments(*key)),
+            arguments=tuple(((tool, name), value) for tool, text in passage.calls for name, value in _arguments(text)),
             names=names,
             name_terms=frozenset(term(word) for name in names for word in name_words(name)),
             codes=frozenset(islice((each for each in values if not each.isalpha() or each.isupper()), 100)),
@@ -80,13 +80,13 @@ class Reader:
         )
 
 
-def _arguments(tool: str, text: str) -> list[tuple[str, str]]:
-    return [(name, value) for name, given in fields(Call("", tool, text).parsed) if (value := spell(given))]
+def _arguments(text: str) -> list[tuple[str, str]]:
+    return [(name, value) for name, given in fields(Call("", "", text).parsed) if (value := spell(given))]
 
 
 @lru_cache(maxsize=4096)
 def _short_values(text: str) -> tuple[str, ...]:
-    return tuple(value for _, value in _arguments("", text))
+    return tuple(value for _, value in _arguments(text))
 
 
 class Scene:

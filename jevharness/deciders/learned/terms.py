@@ -28,9 +28,13 @@ def words(text: str) -> frozenset[str]:
 name_words = lru_cache(maxsize=16384)(words)
 
 
+def hashed(text: str) -> int:
+    return crc32(text.encode(errors="replace"))
+
+
 def term(text: str) -> int:
     """Words are hashed, so that the model holds none of the logs' text."""
-    return crc32(text.encode(errors="replace")) % BUCKETS
+    return hashed(text) % BUCKETS
 
 
 def crossed(first: Iterable[int], second: Collection[int]) -> set[int]:

@@ -68,25 +68,28 @@ class Choices:
         self.used = scene.used.get(name, set())
         self._used_said = sum(map(scene.said.holds, self.used))
         self._described: dict[str, Value | None] = {}
-        self.ranks = {CONSTANT + value: share for value, share in slot.constants.items()}
-        """By a key for `describe`."""
+        self._ranks = {CONSTANT + value: share for value, share in slot.constants.items()}
+        """A constant's key starts with CONSTANT, and an offered value's with a space."""
         for value, offers in self.offered.items():
             latest, offer = offers[-1]
             score = offer.score if len(offers) == 1 else max(each.score for _, each in offers)
-            self.ranks[" " + value] = score * (1.5 + overlap(offer.mention.beside, scene.said.words)) + 1e-4 * latest
+            self._ranks[" " + value] = score * (1.5 + overlap(offer.mention.beside, scene.said.words)) + 1e-4 * latest
 
     def best(self, count: int, unused: bool) -> list[Value]:
         found: list[Value] = []
-        for key in sorted(self.ranks, key=self.ranks.__getitem__, reverse=True):
-            value = None if unused and key[1:] in self.used else self.describe(key)
+        for key in sorted(self._ranks, key=self._ranks.__getitem__, reverse=True):
+            value = None if unused and key[1:] in self.used else self._describe(key)
             if value and all(value.argument != other.argument for other in found):
                 found.append(value)
                 if len(found) == count:
                     break
         return found
 
-    def describe(self, key: str) -> Value | None:
-        """None if the value is not of the parameter's type."""
+    def describe(self, value: str) -> Value | None:
+        """One of `offered`. None if it is not of the parameter's type."""
+        return self._describe(" " + value)
+
+    def _describe(self, key: str) -> Value | None:
         if key not in self._described:
             try:
                 self._described[key] = self._offered(key[1:]) if key[0] == " " else self._constant(key)
@@ -95,7 +98,7 @@ class Choices:
         return self._described[key]
 
     def _constant(self, key: str) -> Value:
-        return Value(orjson.loads(key.removeprefix(CONSTANT))[0], CONSTANT, Traits(self.ranks[key], self.ranks[key]))
+        return Value(orjson.loads(key.removeprefix(CONSTANT))[0], CONSTANT, Traits(self._ranks[key], self._ranks[key]))
 
     def _offered(self, value: str) -> Value:
         scene, offers, used = self._scene, self.offered[value], self.used

@@ -11,6 +11,7 @@ from statistics import fmean
 from jevharness.conversation import Json, digest
 from jevharness.deciders.question import likeliest
 from jevharness.deciders.transformer.prompt import Prompt
+from jevharness.learning.findings import mean_percent
 from jevharness.training.decider.lessons import Lesson
 from jevharness.training.decider.losses import supervised_loss, target
 from jevharness.training.decider.recipe import Recipe
@@ -63,18 +64,14 @@ def examine(student: Student, lessons: Sequence[Lesson]) -> Json:
     )
     points = sorted({row["point"] for row in rows})
     return {
-        "accuracy": _percent([row["right"] for row in rows]),
-        "accuracy_by_point": {p: _percent([row["right"] for row in rows if row["point"] == p]) for p in points},
-        "accuracy_after_mistakes": _percent([row["right"] for row in rows if row["after_mistake"]]),
+        "accuracy": mean_percent([row["right"] for row in rows]),
+        "accuracy_by_point": {p: mean_percent([row["right"] for row in rows if row["point"] == p]) for p in points},
+        "accuracy_after_mistakes": mean_percent([row["right"] for row in rows if row["after_mistake"]]),
         "brier": round(fmean(row["brier"] for row in rows), 4),
-        "order_flips": _percent([row["flips"] for row in rows]),
+        "order_flips": mean_percent([row["flips"] for row in rows]),
     }
 
 
 def _answers(student: Student, prompts: Sequence[Prompt]) -> list[dict[str, float]]:
     read = student.read(prompts)
     return [dict(zip(p.options, map(math.exp, each), strict=True)) for p, each in zip(prompts, read, strict=True)]
-
-
-def _percent(hits: list[bool]) -> float | None:
-    return round(100 * fmean(hits), 1) if hits else None

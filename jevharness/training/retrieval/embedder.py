@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from jevharness.pretrained import ModelError
+from jevharness.pretrained import ModelError, first_line, local_folder
 from jevharness.retrieval.encoder import MAX_TOKENS, Encoder
 
 GRAPH = "model_quantized.onnx"
@@ -23,9 +23,7 @@ _PROBES = ("Find it.", "Look up the weather for tomorrow, then book a table for 
 
 
 def locate_embedder(name: str) -> Path:
-    if not (folder := Path(name).expanduser()).is_dir():
-        if name.startswith((".", "/", "~")) or name.count("/") != 1:
-            raise ModelError(f"There is no folder {name}. Name a model's folder, or one on the hub as owner/name.")
+    if not (folder := local_folder(name)):
         from huggingface_hub import snapshot_download
 
         with _explained(f"{name} is not a folder, and cannot be fetched from the hub"):
@@ -97,8 +95,7 @@ def _explained(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:300]
-        raise ModelError(f"{what} ({cause}). Name another with --base.") from None
+        raise ModelError(f"{what} ({first_line(error)}). Name another with --base.") from None
 
 
 @contextmanager

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from statistics import fmean
 from typing import TypeVar
 
 from jevharness.conversation import Json
+from jevharness.learning.findings import mean_percent
 from jevharness.pretrained import Pretrained, load_pretrained, locate
 from jevharness.retrieval.index import ToolIndex
 from jevharness.retrieval.llm import plan_prompt, read_choice, read_plan, select_prompt
@@ -56,17 +56,17 @@ class Exam:
         for number, names, prompt in questions:
             chosen[number].update(_or_nothing(partial(read_choice, candidates=names), answers[prompt]))
         return self._figures(ranked, chosen) | {
-            "select_reward": _percent(select_reward(answers[each.prompt], each.gold[0]) for each in fixed),
-            "usable_plans": _percent(map(bool, plans)),
+            "select_reward": mean_percent(select_reward(answers[each.prompt], each.gold[0]) for each in fixed),
+            "usable_plans": mean_percent(map(bool, plans)),
         }
 
     def _figures(self, ranked: Sequence[Sequence[Sequence[str]]], chosen: Sequence[set[str]]) -> Json:
         gold = [set(example.names) for example in self._examples]
         pairs = list(zip(chosen, gold, strict=True))
         return {
-            "exact": _percent(found == needed for found, needed in pairs),
-            "f1": _percent(2 * len(found & needed) / (len(found) + len(needed)) for found, needed in pairs),
-            "plan_reward": _percent(map(matching, ranked, gold)),
+            "exact": mean_percent(found == needed for found, needed in pairs),
+            "f1": mean_percent(2 * len(found & needed) / (len(found) + len(needed)) for found, needed in pairs),
+            "plan_reward": mean_percent(map(matching, ranked, gold)),
         }
 
     def _answers(self, pretrained: Pretrained, prompts: Sequence[str]) -> list[str]:
@@ -88,7 +88,3 @@ def _or_nothing(read: Callable[[str], list[T]], answer: str) -> list[T]:
         return read(answer)
     except ValueError:
         return []
-
-
-def _percent(values: Iterable[float]) -> float | None:
-    return round(100 * fmean(listed), 1) if (listed := list(values)) else None
