@@ -20,10 +20,9 @@ import zlib
 from collections import Counter
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support import completion, run, run_json
-
+sys.path.insert(0, str(Path(__file__).parents[1]))
 from jevharness import Harness
+from tests.support import completion, run, run_json
 
 CHECK_EVERY = 10
 

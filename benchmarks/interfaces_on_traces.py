@@ -14,11 +14,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from interfaces import Interface, serving
-from provider import Provider
-
+sys.path.insert(0, str(Path(__file__).parents[1]))
 from jevharness import wrap
+from tests.support.interfaces import Interface, serving
+from tests.support.provider import Provider
 
 WAYS = ["chat", "responses", "chained streamed", "anthropic", "bedrock streamed", "vertex async", "litellm", "router"]
 WAYS += [f"{name} proxy" for name in ("chat", "chained", "anthropic")]

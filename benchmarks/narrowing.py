@@ -24,11 +24,10 @@ from pathlib import Path
 
 from openai import OpenAI
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from dialects import call
-from provider import Provider
-
+sys.path.insert(0, str(Path(__file__).parents[1]))
 from jevharness import Harness, wrap
+from tests.support.dialects import call
+from tests.support.provider import Provider
 
 ADDED, MAX_TOOLS = 1000, 20
 

@@ -16,19 +16,19 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from jevharness.calibration.evidence import Rung
-from jevharness.certify import across_tasks
+from jevharness.calibration.certify import across_tasks
+from jevharness.calibration.replay import Replay
 from jevharness.config import Config
 from jevharness.conversation import Episode
 from jevharness.deciders.learned.candidates import find_candidates
 from jevharness.deciders.learned.exact import propose_exact
 from jevharness.deciders.learned.scene import Scene
+from jevharness.formats.chat import CHAT
 from jevharness.learning.findings import percent
 from jevharness.learning.learn import learn
+from jevharness.policy.evidence import Rung
+from jevharness.policy.rules import Policy, Thresholds, rule
 from jevharness.reasons import Reason
-from jevharness.replay import Replay
-from jevharness.step import Policy, Thresholds, rule
-from jevharness.wire.chat import CHAT
 
 SIZES = (20, 50, 100, 300)
 NEVER = Rung(2, None)

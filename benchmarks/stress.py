@@ -18,11 +18,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from librarian import gist
-from support import episode, learn, play, request, rows, run, run_json, says, user
-
+sys.path.insert(0, str(Path(__file__).parents[1]))
 from jevharness import Harness
+from tests.support import episode, learn, play, request, rows, run, run_json, says, user
+from tests.support.librarian import gist
 
 SPAWN = multiprocessing.get_context("spawn")
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jevharness.errors import ConfigError as ConfigError
     from jevharness.errors import JevharnessError as JevharnessError
     from jevharness.harness import Harness as Harness
+    from jevharness.pipeline.verdict import Verdict as Verdict
     from jevharness.points.modes import Decision as Decision
     from jevharness.points.questions import Copy as Copy
     from jevharness.retrieval.index import ToolIndex as ToolIndex
@@ -28,12 +29,11 @@ if TYPE_CHECKING:
     from jevharness.retrieval.stages import Selector as Selector
     from jevharness.retrieval.stages import Step as Step
     from jevharness.retrieval.usage import Usage as Usage
-    from jevharness.serving.verdict import Verdict as Verdict
 
 _MODULES = {
     "wrap": "clients",
     "Harness": "harness",
-    "Verdict": "serving.verdict",
+    "Verdict": "pipeline.verdict",
     "Conversation": "conversation",
     "is_local_id": "conversation",
     "Copy": "points.questions",

@@ -12,32 +12,32 @@ from jevharness.config import switch
 from jevharness.conversation import Conversation, Json, Message, Reply
 from jevharness.deciders import Decider
 from jevharness.errors import ConfigError, HomeError
-from jevharness.home import ConfigSource, Home, PathLike
-from jevharness.home.database import Database
-from jevharness.home.decisions import add_outcome
-from jevharness.home.journal import Journal
-from jevharness.home.redaction import Redact, load_redact
-from jevharness.home.steps import Step, add_step, set_answer
-from jevharness.installation import Installed
-from jevharness.narrowing.indexes import Indexes, MakeIndex
-from jevharness.narrowing.narrower import Narrower
+from jevharness.formats import CHAT, FORMATS, RESPONSES, FormatName, format_of
+from jevharness.formats.format import parse_tools
+from jevharness.monitoring import telemetry
+from jevharness.monitoring.maintenance import Upkeep
+from jevharness.pipeline.chains import Chains
+from jevharness.pipeline.deciding import NOTHING, Deciding
+from jevharness.pipeline.delegation import Delegation
+from jevharness.pipeline.episodes import NamedEpisode, current_name
+from jevharness.pipeline.hooks import After, Before, Hooks
+from jevharness.pipeline.narrowing.indexes import Indexes, MakeIndex
+from jevharness.pipeline.narrowing.narrower import Narrower
+from jevharness.pipeline.outgoing import Outgoing
+from jevharness.pipeline.providers import Providers, may_be_our_fault
+from jevharness.pipeline.verdict import Verdict
 from jevharness.points.modes import Decision
 from jevharness.points.questions import Options
 from jevharness.reasons import Reason
 from jevharness.runtime.failures import Failures
 from jevharness.runtime.pacing import off_loop
-from jevharness.serving import telemetry
-from jevharness.serving.chains import Chains
-from jevharness.serving.deciding import NOTHING, Deciding
-from jevharness.serving.delegation import Delegation
-from jevharness.serving.episodes import NamedEpisode, current_name
-from jevharness.serving.hooks import After, Before, Hooks
-from jevharness.serving.outgoing import Outgoing
-from jevharness.serving.providers import Providers, may_be_our_fault
-from jevharness.serving.upkeep import Upkeep
-from jevharness.serving.verdict import Verdict
-from jevharness.wire import CHAT, FORMATS, RESPONSES, FormatName, format_of
-from jevharness.wire.format import parse_tools
+from jevharness.storage import ConfigSource, Home, PathLike
+from jevharness.storage.database import Database
+from jevharness.storage.decisions import add_outcome
+from jevharness.storage.installation import Installed
+from jevharness.storage.journal import Journal
+from jevharness.storage.redaction import Redact, load_redact
+from jevharness.storage.steps import Step, add_step, set_answer
 
 MAX_MESSAGES = 10_000
 MAX_CHARACTERS = 20_000_000

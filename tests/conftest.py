@@ -2,11 +2,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from deciders import DeciderServer
 from hypothesis import settings
 from openai import OpenAI
-from provider import Provider
-from support import episode, learn
+
+from tests.support import episode, learn
+from tests.support.deciders import DeciderServer
+from tests.support.provider import Provider
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -32,7 +33,7 @@ def home(learned, tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres():
-    from postgres import Postgres, find_programs
+    from tests.support.postgres import Postgres, find_programs
 
     if not (programs := find_programs()):
         pytest.skip("needs PostgreSQL's programs")

@@ -10,10 +10,10 @@ from pathlib import Path
 import click
 import pytest
 from openai import OpenAI
-from support import TOOLS, completion, request, rows, run, run_json, says, step
 
 import jevharness
 from jevharness.cli import main
+from tests.support import TOOLS, completion, request, rows, run, run_json, says, step
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("adapters/*/README.md"))]

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import episode, write_logs
+
+from tests.support import episode, write_logs
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.slow

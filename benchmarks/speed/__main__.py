@@ -37,7 +37,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if unknown := set(sections := arguments.only.split(",")) - set(SECTIONS):
         parser.error(f"{', '.join(sorted(unknown))}: no such section. Use {', '.join(SECTIONS)}.")
-    sys.path.append(str(ROOT / "tests"))
+    sys.path.append(str(ROOT))
     for name in ("JEVHARNESS", "JEVHARNESS_HOME", "JEVHARNESS_JOURNAL"):
         os.environ.pop(name, None)
     found = {}

@@ -9,7 +9,8 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from clock import alone
-from support import STRING, SYSTEM, TOOLS, episode, learn, says, step, tool, user
+
+from tests.support import STRING, SYSTEM, TOOLS, episode, learn, says, step, tool, user
 
 SIZES = (40, 400)
 PROMPT = SYSTEM + " Be polite, and keep to the library's rules on fines and reservations." * 80

@@ -35,9 +35,8 @@ class LangChain:
 
 
 def every_way(origin, home):
-    from interfaces import WAYS, Interface
-
     from jevharness import Harness, wrap
+    from tests.support.interfaces import WAYS, Interface
 
     harness, rows = Harness(home), []
     for way in [*(way for way in WAYS if "chained" not in way), "langchain"]:

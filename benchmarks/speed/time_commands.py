@@ -9,9 +9,10 @@ import time
 
 from agents import ABSENT, Retail, library_home
 from clock import alone, median, peak_mb
-from support import completion
 from time_retrieval import SIZES as CATALOGUES
 from time_retrieval import catalogue
+
+from tests.support import completion
 
 EPISODES = (300, 3000)
 
@@ -60,7 +61,7 @@ def write_catalogue(path, sets, size):
 
 
 def serve(home):
-    from interfaces import serving
+    from tests.support.interfaces import serving
 
     start = time.perf_counter()
     with serving("http://127.0.0.1:9", home):

@@ -8,11 +8,11 @@ from functools import partial
 
 from agents import ABSENT, SIZES, Retail, catalogue, library_home, request
 from clock import allocated_kb, alone, median, ms, p99, peak_mb
-from deciders import DeciderServer
-from dialects import to_items, to_responses
-from support import completion, episode, says
 
 from jevharness import Harness
+from tests.support import completion, episode, says
+from tests.support.deciders import DeciderServer
+from tests.support.dialects import to_items, to_responses
 
 ROUNDS = 300
 REPLY = completion(says("From the LLM."))

@@ -49,7 +49,8 @@ async def streams(origin, count):
 
 def through_proxy(origin, home):
     import psutil
-    from interfaces import PROXIED, Interface, serving
+
+    from tests.support.interfaces import PROXIED, Interface, serving
 
     rows = []
     with serving(origin, home) as proxy:

@@ -7,11 +7,11 @@ import time
 
 from agents import CATALOGUE, PROMPT, SIZES, catalogue, library_home, request
 from clock import alone, heartbeat, p99
-from support import completion, episode
 from time_decisions import LIVE, REPLY
 from upstream import LONG, LONG_EVENTS, upstream
 
 from jevharness import Harness, wrap
+from tests.support import completion, episode
 
 PAUSE = 0.01
 

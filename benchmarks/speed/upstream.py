@@ -6,8 +6,7 @@ import multiprocessing
 import socket
 from contextlib import contextmanager, suppress
 
-import replies
-from support import says
+from tests.support import replies, says
 
 FLOWING = b"/flowing/"
 EVENTS, GAP = 50, 0.04

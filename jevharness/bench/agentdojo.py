@@ -19,12 +19,12 @@ from jevharness.config import Config, Tools, switch
 from jevharness.conversation import Episode, Json, folds_of
 from jevharness.errors import JevharnessError
 from jevharness.harness import Harness
-from jevharness.home import Home
-from jevharness.home.database import opened
-from jevharness.home.episodes import each_episode
 from jevharness.learning.findings import percent
 from jevharness.learning.learn import learn
 from jevharness.learning.suggestions import suggest_read_only, tools_in
+from jevharness.storage import Home
+from jevharness.storage.database import opened
+from jevharness.storage.episodes import each_episode
 
 FOLDS = 4
 ALONE = "LLM alone"

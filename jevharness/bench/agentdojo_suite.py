@@ -13,7 +13,7 @@ import openai
 from jevharness.bench.agentdojo_script import Script, StandIn
 from jevharness.conversation import CallKey, canonical, is_local_id
 from jevharness.errors import JevharnessError
-from jevharness.extras import needs
+from jevharness.runtime.extras import needs
 
 VERSION = "v1.2.2"
 MAX_TURNS = 30

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from jevharness.calibration.prices import CHARACTERS_PER_TOKEN, price_of
 from jevharness.config import Price
 from jevharness.conversation import Json
 from jevharness.errors import JevharnessError
-from jevharness.extras import needs
+from jevharness.formats.chat import CHAT
 from jevharness.gym.scripted import next_message
-from jevharness.prices import CHARACTERS_PER_TOKEN, price_of
-from jevharness.wire.chat import CHAT
+from jevharness.runtime.extras import needs
 
 SCRIPTED = "scripted"
 MAX_REPLY_TOKENS = 2048

@@ -17,13 +17,13 @@ from jevharness.gym.server import ScriptedLLM
 from jevharness.gym.shop import READ_ONLY, TOOLS
 from jevharness.gym.tasks import make_task
 from jevharness.harness import Harness
-from jevharness.home import Home
-from jevharness.home.database import opened
-from jevharness.home.episodes import each_episode
 from jevharness.importers.native import write_episodes
 from jevharness.learning.findings import percent
 from jevharness.learning.learn import learn
 from jevharness.learning.suggestions import tools_in
+from jevharness.storage import Home
+from jevharness.storage.database import opened
+from jevharness.storage.episodes import each_episode
 
 RECORDED_TASKS = 150
 NEW_TASKS = 100

@@ -19,16 +19,16 @@ from jevharness.config import Config
 from jevharness.config.file import load_config
 from jevharness.conversation import Episode, Json, Message
 from jevharness.errors import JevharnessError
+from jevharness.formats.chat import CHAT
 from jevharness.gym.catalogue import ASK, TERMINATE, WRITES, catalogue
 from jevharness.gym.tasks import VARIANTS, make_task
 from jevharness.gym.world import World
 from jevharness.harness import Harness
-from jevharness.home import Home
 from jevharness.learning.assembly import assemble, current_model, learn_the_rest
 from jevharness.learning.findings import overall, percent
 from jevharness.learning.learn import learn
-from jevharness.serving import drift
-from jevharness.wire.chat import CHAT
+from jevharness.monitoring import drift
+from jevharness.storage import Home
 
 FINAL = (*WRITES, ASK, TERMINATE)
 RELEARN_AT = (10, 20, 40, 80, 160, 320)

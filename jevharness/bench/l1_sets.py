@@ -16,8 +16,8 @@ from sklearn.neighbors import radius_neighbors_graph
 
 from jevharness.conversation import Conversation, Json
 from jevharness.errors import LogError, WireError
+from jevharness.formats.chat import CHAT
 from jevharness.importers.files import files_in, open_log
-from jevharness.wire.chat import CHAT
 
 NEAR = 0.8
 """The cosine of two requests' weighted words from which they count as one."""

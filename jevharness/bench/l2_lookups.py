@@ -13,9 +13,9 @@ from jevharness.conversation import Episode, Json, digest, folds_of
 from jevharness.deciders.chain import Tuning
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.learning.learn import learn
-from jevharness.model import Model
+from jevharness.model.stored import Model
 from jevharness.points.proposing import proposer
-from jevharness.step import Policy, Thresholds, obstacle, rule
+from jevharness.policy.rules import Policy, Thresholds, obstacle, rule
 
 FOLDS = 5
 """More than for questions, because proving a model takes most of the tasks that small logs hold."""

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jevharness.conversation import Json, Message
+from jevharness.formats.chat import CHAT, render_message
 from jevharness.gym.tasks import Task
 from jevharness.gym.world import MAX_TURNS, World
-from jevharness.wire.chat import CHAT, render_message
 
 Ask = Callable[[Json], Json]
 """From a chat request to its reply."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 
 from jevharness.errors import JevharnessError
-from jevharness.extras import needs
+from jevharness.runtime.extras import needs
 
 MARGIN = 0.03
 ALPHA = 0.05

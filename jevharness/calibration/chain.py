@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from jevharness.calibration.evidence import PointEvidence
 from jevharness.calibration.points import Answered, calibrate_point
 from jevharness.calibration.temperature import fit_temperature
 from jevharness.config import Calibration
 from jevharness.deciders.chain import SURE, Tuning, settled
 from jevharness.deciders.question import Probabilities, tempered
 from jevharness.deciders.registry import Named
+from jevharness.policy.evidence import PointEvidence
 
 
 class Member(NamedTuple):

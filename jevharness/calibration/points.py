@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from jevharness.calibration.bound import Cluster, waste_bound
 from jevharness.calibration.cost_benefit import Case, cost_benefit_threshold, estimate_error_cost
-from jevharness.calibration.evidence import Gate, PointEvidence
 from jevharness.calibration.threshold import fewest_tasks
 from jevharness.config import Calibration
 from jevharness.conversation import digest
 from jevharness.deciders.chain import SURE
 from jevharness.deciders.question import NO, NONE, YES, Probabilities, likeliest
 from jevharness.points.modes import chance_needed, chance_wrong
+from jevharness.policy.evidence import Gate, PointEvidence
 
 GRID = (0.9995, 0.999, 0.998, 0.995, 0.99, 0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5)
 GATES = (*GRID, 0.4, 0.3, 0.2, 0.1, 0.05)

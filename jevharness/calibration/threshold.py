@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from jevharness.calibration.bound import waste_bound
 from jevharness.calibration.cost_benefit import Case, cost_benefit_threshold, estimate_error_cost
-from jevharness.calibration.evidence import Evidence, Rung, Tally
 from jevharness.config import Calibration
+from jevharness.policy.evidence import Evidence, Rung, Tally
 
 ALL_ROUTINE = Rung(0.6, None)
 EVEN = Rung(0.5, 0.5)

@@ -40,9 +40,9 @@ def audit(
 
     Without LOGS, the journal is read.
     """
-    from jevharness.home import Home
     from jevharness.learning.suggestions import suggest_read_only, tools_in
     from jevharness.learning.usage import audit_narrowing, narrowable
+    from jevharness.storage import Home
 
     home = Home(home_path, max_tools=max_tools)
     config = home.config()

@@ -36,8 +36,8 @@ def l2(
     Without LOGS, the journal is read.
     """
     from jevharness.bench.l2 import run_l2
-    from jevharness.home import Home
     from jevharness.learning.suggestions import suggest_read_only, tools_in
+    from jevharness.storage import Home
 
     config = bench_levels.config_for(home_path, decider)
     episodes = options.load_episodes(logs, tools, Home(home_path)).episodes

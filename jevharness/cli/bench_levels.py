@@ -41,7 +41,7 @@ def limit(default: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
 def config_for(home_path: Path | None, name: str) -> Config:
     from jevharness.bench.levels import deciding_with
     from jevharness.deciders.registry import make_deciders
-    from jevharness.home import Home
+    from jevharness.storage import Home
 
     config = deciding_with(Home(home_path).config(), name)
     make_deciders(config)

@@ -18,7 +18,7 @@ from jevharness.cli.terminal import say, say_json, say_table
 def demo(seed: int, logs: Path | None, as_json: bool) -> None:
     """Record, learn and save calls in a simulated shop. Needs no key."""
     from jevharness.bench.demo import run_demo
-    from jevharness.home.files import whole_file
+    from jevharness.storage.files import whole_file
 
     if logs and logs.exists():
         raise click.ClickException(f"{logs} exists. Name another file with --logs.")

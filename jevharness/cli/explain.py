@@ -25,8 +25,8 @@ def explain(episode: str | None, home_path: Path | None, as_json: bool) -> None:
 
     EPISODE is an id, a name, a local call's id, or "last". Without it, the latest episodes are listed.
     """
-    from jevharness.home import Home
     from jevharness.report import stories
+    from jevharness.storage import Home
 
     with options.journal_of(Home(home_path)) as database:
         if episode in (None, "last"):

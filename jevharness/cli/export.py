@@ -18,10 +18,10 @@ from jevharness.errors import LogError
 @options.home
 def export(output: Path | None, home_path: Path | None) -> None:
     """Write the journal as logs, an episode a line."""
-    from jevharness.home import Home
-    from jevharness.home.episodes import each_episode
-    from jevharness.home.files import whole_file
     from jevharness.importers.native import write_episodes
+    from jevharness.storage import Home
+    from jevharness.storage.episodes import each_episode
+    from jevharness.storage.files import whole_file
 
     home = Home(home_path)
     path = None if output == Path("-") else output

@@ -14,7 +14,7 @@ from jevharness.cli.terminal import counted, progress, say, say_table
 if TYPE_CHECKING:
     from jevharness.config import Config
     from jevharness.importers import Logs
-    from jevharness.model import Model
+    from jevharness.model.stored import Model
 
 Json = dict[str, Any]
 

@@ -32,13 +32,13 @@ def learn(
     Without LOGS, the journal is read. --read-only replaces tools.read_only in the home's jevharness.yaml.
     """
     from jevharness.config import Tools
-    from jevharness.home import Home
-    from jevharness.home.state import forget_refusals
     from jevharness.learning.assembly import assemble, current_model, learn_the_rest
     from jevharness.learning.comparison import regressions
     from jevharness.learning.findings import points
     from jevharness.learning.suggestions import suggest_read_only, tools_in
-    from jevharness.serving import drift
+    from jevharness.monitoring import drift
+    from jevharness.storage import Home
+    from jevharness.storage.state import forget_refusals
 
     home = Home(home_path)
     config = home.config()

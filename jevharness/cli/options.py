@@ -15,9 +15,9 @@ from jevharness.errors import LogError
 
 if TYPE_CHECKING:
     from jevharness.config import Config, Tools
-    from jevharness.home import Home
-    from jevharness.home.database import Database
     from jevharness.importers import Logs
+    from jevharness.storage import Home
+    from jevharness.storage.database import Database
 
 MAX_REPORTED = 20
 MAX_FROM_JOURNAL = 10_000
@@ -45,8 +45,8 @@ def journal_of(
 
 def load_episodes(paths: Sequence[Path], tools: Path | None, home: Home, since: float = 0) -> Logs:
     """From the logs, or from the journal if none are named."""
-    from jevharness.home.episodes import each_episode
     from jevharness.importers import Logs, read_logs
+    from jevharness.storage.episodes import each_episode
 
     if not paths:
         with journal_of(home, "Name logs, or wrap() a client first.") as database:

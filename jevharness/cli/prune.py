@@ -19,7 +19,7 @@ from jevharness.errors import HomeError
 @options.as_json
 def prune(days: float | None, episode: str | None, home_path: Path | None, as_json: bool) -> None:
     """Delete old episodes, or one, with their text."""
-    from jevharness.home import Home, pruning
+    from jevharness.storage import Home, pruning
 
     if days is not None and episode is not None:
         raise click.UsageError("Give --days or --episode, not both.")

@@ -24,12 +24,12 @@ def report(output: Path, episodes: int, home_path: Path | None, as_json: bool) -
 
     With --json, its figures are printed instead.
     """
-    from jevharness.home import Home
-    from jevharness.home.episodes import summary
     from jevharness.learning import findings
+    from jevharness.monitoring import drift
     from jevharness.report import live, stories
     from jevharness.report.page import write_page
-    from jevharness.serving import drift
+    from jevharness.storage import Home
+    from jevharness.storage.episodes import summary
 
     home = Home(home_path)
     config, version = home.config(), home.models.current()

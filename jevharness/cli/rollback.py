@@ -17,7 +17,7 @@ from jevharness.errors import HomeError
 @options.home
 def rollback(version: int | None, home_path: Path | None) -> None:
     """Go back to the previous model, or to VERSION."""
-    from jevharness.home import Home
+    from jevharness.storage import Home
 
     models = Home(home_path).models
     known = models.versions()

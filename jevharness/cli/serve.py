@@ -39,7 +39,7 @@ def serve(
     """
     import uvicorn
 
-    from jevharness.clients import proxy
+    from jevharness.proxy import server as proxy
 
     loopback = host in ("localhost", "::1") or host.startswith("127.")
     settings = proxy.Settings(

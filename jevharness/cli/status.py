@@ -74,11 +74,11 @@ def _say_status(found: dict[str, Any]) -> None:
 
 def _status(home_path: Path | None) -> dict[str, Any]:
     from jevharness.config import switch
-    from jevharness.home import Home
-    from jevharness.home.episodes import summary
     from jevharness.learning.findings import points, profiles
+    from jevharness.monitoring import drift
     from jevharness.report.live import compare
-    from jevharness.serving import drift
+    from jevharness.storage import Home
+    from jevharness.storage.episodes import summary
 
     home = Home(home_path)
     config, version = home.config(), home.models.current()

@@ -15,12 +15,12 @@ import click
 from jevharness.cli import options
 from jevharness.cli.terminal import counted, progress, say, say_json, say_table
 from jevharness.deciders.transformer.prompt import MAX_TOKENS, MIN_TOKENS
-from jevharness.extras import require_extra
-from jevharness.pretrained import DEFAULT_BASE
+from jevharness.runtime.extras import require_extra
+from jevharness.runtime.pretrained import DEFAULT_BASE
 from jevharness.training.decider.recipe import Recipe, Resources
 
 if TYPE_CHECKING:
-    from jevharness.home import Home
+    from jevharness.storage import Home
     from jevharness.training.decider.lessons import Course
 
 
@@ -93,7 +93,7 @@ def decider(
     recipe = Recipe(logs=[str(path) for path in logs], **given)
     if not recipe.epochs and not recipe.grpo_steps:
         raise click.UsageError("With --epochs 0 there is nothing to do. Add --grpo-steps.")
-    from jevharness.home import Home
+    from jevharness.storage import Home
     from jevharness.training.decider.run import train_decider
 
     home, out = Home(home_path), out.expanduser()
@@ -110,7 +110,7 @@ def decider(
 
 
 def _course(recipe: Recipe, tools: Path | None, home: Home) -> Course:
-    from jevharness.home.decisions import examples
+    from jevharness.storage.decisions import examples
     from jevharness.training.decider.sources import make_course
 
     config, episodes, decisions = home.config(), [], []

@@ -12,7 +12,7 @@ import click
 
 from jevharness.cli import options
 from jevharness.cli.terminal import counted, say, say_table
-from jevharness.extras import require_extra
+from jevharness.runtime.extras import require_extra
 from jevharness.training.retrieval.settings import Settings
 
 if TYPE_CHECKING:
@@ -54,10 +54,10 @@ def load_data(given: Json) -> Data:
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")
     from jevharness.conversation import Toolset
-    from jevharness.home import Home
     from jevharness.learning.suggestions import tools_in
     from jevharness.retrieval.cards import read_catalogue
     from jevharness.retrieval.files import read_definitions
+    from jevharness.storage import Home
     from jevharness.training.retrieval.examples import Data, examples_in, read_examples
 
     logs, path, labelled, held_out, home = map(given.pop, ("logs", "tools", "examples", "held_out", "home_path"))

@@ -71,9 +71,9 @@ def _teacher(model: str | None, api_base: str | None, max_cost: float, config: P
         return None
     from jevharness.bench.agents import LLM
     from jevharness.config.file import load_config
+    from jevharness.formats import CHAT
     from jevharness.retrieval.local import chat
     from jevharness.training.retrieval.teacher import Teacher
-    from jevharness.wire import CHAT
 
     llm = LLM(model, api_base=api_base, max_cost=max_cost, prices=load_config(config).prices if config else {})
     return Teacher(lambda prompt: CHAT.parse_reply(llm({"model": model, "messages": chat(prompt)})).message.text)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 if TYPE_CHECKING:
     from jevharness.deciders import Decider
     from jevharness.harness import Harness
-    from jevharness.home import ConfigSource, PathLike
-    from jevharness.home.redaction import Redact
-    from jevharness.narrowing.indexes import MakeIndex
+    from jevharness.pipeline.narrowing.indexes import MakeIndex
+    from jevharness.storage import ConfigSource, PathLike
+    from jevharness.storage.redaction import Redact
 
 Client = TypeVar("Client")
 

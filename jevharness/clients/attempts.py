@@ -9,7 +9,7 @@ from typing import Any
 
 from jevharness.conversation import Json
 from jevharness.harness import Harness
-from jevharness.serving.verdict import Verdict
+from jevharness.pipeline.verdict import Verdict
 
 TRIAL_SECONDS = 300
 

@@ -13,11 +13,11 @@ from typing import Any
 from jevharness.clients.attempts import Attempts, from_thread
 from jevharness.clients.relay import Relay
 from jevharness.conversation import Json
+from jevharness.formats import CHAT
+from jevharness.formats.format import plain
 from jevharness.harness import Harness
+from jevharness.pipeline.verdict import Verdict
 from jevharness.runtime.pacing import off_loop
-from jevharness.serving.verdict import Verdict
-from jevharness.wire import CHAT
-from jevharness.wire.format import plain
 
 _FUNCTIONS = ("completion", "acompletion")
 

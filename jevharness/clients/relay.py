@@ -7,8 +7,8 @@ from typing import Any
 
 from jevharness.conversation import Json
 from jevharness.harness import Harness
+from jevharness.pipeline.verdict import Verdict
 from jevharness.runtime.pacing import off_loop
-from jevharness.serving.verdict import Verdict
 
 
 class Relay:

@@ -21,10 +21,10 @@ from jevharness.clients.attempts import Attempts, from_thread, in_flight
 from jevharness.clients.relay import Relay
 from jevharness.clients.tap import tap
 from jevharness.conversation import Json
+from jevharness.formats import FormatName, format_at
 from jevharness.harness import Harness
+from jevharness.pipeline.verdict import Verdict
 from jevharness.runtime.pacing import off_loop
-from jevharness.serving.verdict import Verdict
-from jevharness.wire import FormatName, format_at
 
 _RAW_HEADER = "X-Stainless-Raw-Response"
 _FRAMING = ("content-length", "content-encoding", "transfer-encoding")

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from jevharness.deciders.question import NO, YES, Probabilities, Question
 from jevharness.deciders.remote import Remote, RemoteSettings
-from jevharness.extras import needs
+from jevharness.runtime.extras import needs
 
 
 class JevSettings(RemoteSettings):

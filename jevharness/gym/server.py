@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
 from jevharness.conversation import Conversation, Message
+from jevharness.formats.chat import CHAT, render_message
 from jevharness.gym.scripted import next_message
-from jevharness.wire.chat import CHAT, render_message
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from jevharness.conversation import Episode, Toolset
 from jevharness.errors import JevharnessError, LogError
+from jevharness.formats.format import parse_tools
 from jevharness.importers.files import files_in
 from jevharness.importers.native import NO_TOOLS
 from jevharness.importers.reading import Reading
 from jevharness.importers.schemas import infer_toolsets
 from jevharness.importers.scratch import open_scratch
 from jevharness.retrieval.files import read_definitions
-from jevharness.wire.format import parse_tools
 
 
 @dataclass

@@ -7,12 +7,12 @@ from typing import Any
 
 from jevharness.conversation import Conversation, Json, Message, Reply
 from jevharness.errors import WireError
+from jevharness.formats import ANTHROPIC, CHAT, RESPONSES, format_of
+from jevharness.formats.format import decode_stream, listed, text_of
+from jevharness.formats.responses import items_of, read_items
 from jevharness.importers.dialects import chat_messages
 from jevharness.importers.pairing import paired
 from jevharness.importers.source import Exchange, decoded, fields_of, first_of, id_of
-from jevharness.wire import ANTHROPIC, CHAT, RESPONSES, format_of
-from jevharness.wire.format import decode_stream, listed, text_of
-from jevharness.wire.responses import items_of, read_items
 
 _ITEMS = frozenset(
     "function_call function_call_output custom_tool_call custom_tool_call_output reasoning item_reference".split()

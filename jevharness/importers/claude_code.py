@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jevharness.conversation import Json
+from jevharness.formats import ANTHROPIC
 from jevharness.importers.sessions import Entry, episodes_of
 from jevharness.importers.source import Context, Part, Source, id_of
-from jevharness.wire import ANTHROPIC
 
 _NAME = "Claude Code"
 _SESSION = ("sessionId", "session_id")

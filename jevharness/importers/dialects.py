@@ -8,8 +8,8 @@ from typing import Any
 
 from jevharness.conversation import Json
 from jevharness.errors import WireError
+from jevharness.formats.format import plain
 from jevharness.importers.source import decoded, first_of
-from jevharness.wire.format import plain
 
 _CHAT_ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool", "toolresult": "tool"}

@@ -9,9 +9,9 @@ from typing import IO
 
 from jevharness.conversation import Episode, Json, Tool, Toolset
 from jevharness.errors import WireError
+from jevharness.formats.chat import render_message
 from jevharness.importers.bodies import parse_conversation
 from jevharness.importers.source import Context, Exchange, Found, Source, id_of
-from jevharness.wire.chat import render_message
 
 NO_TOOLS = Toolset()
 """The agent is known to have had none, so none are supplied or inferred."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jevharness.conversation import Json, Message
+from jevharness.formats.format import text_of
 from jevharness.importers.bodies import parse_conversation
 from jevharness.importers.sessions import Entry, episodes_of
 from jevharness.importers.source import Context, Part, Source, first_of, id_of
-from jevharness.wire.format import text_of
 
 _NAME = "pi"
 

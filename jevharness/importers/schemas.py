@@ -8,7 +8,7 @@ from typing import Any
 
 from jevharness.conversation import Episode, Json, Tool, Toolset
 from jevharness.importers.source import Origin
-from jevharness.profiles.prompts import learn_templates
+from jevharness.model.prompts import learn_templates
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 

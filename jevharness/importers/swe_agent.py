@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 from jevharness.conversation import Episode, Json
+from jevharness.formats.format import text_of
 from jevharness.importers.bodies import parse_conversation
 from jevharness.importers.source import Context, Source, fields_of, id_of
-from jevharness.wire.format import text_of
 
 _FENCE = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n(.*?)\n```", re.DOTALL)
 

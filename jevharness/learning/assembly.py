@@ -8,11 +8,11 @@ from jevharness.config import Config
 from jevharness.conversation import Conversation, Episode, Json
 from jevharness.deciders.registry import make_deciders
 from jevharness.errors import HomeError
-from jevharness.home import Home
-from jevharness.home.decisions import examples
 from jevharness.learning.points import learn_points
 from jevharness.learning.usage import learn_usage, narrowable
-from jevharness.model import Agent, Model
+from jevharness.model.stored import Agent, Model
+from jevharness.storage import Home
+from jevharness.storage.decisions import examples
 
 
 def learn_the_rest(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from jevharness.certify import MAX_EPISODES
+from jevharness.calibration.certify import MAX_EPISODES
+from jevharness.calibration.replay import Replay
 from jevharness.config import LEARNED, Config
 from jevharness.conversation import Episode
-from jevharness.model import Agent, Model, Standing, task_mark
-from jevharness.replay import Replay
-from jevharness.step import Policy, Thresholds
+from jevharness.model.stored import Agent, Model, Standing, task_mark
+from jevharness.policy.rules import Policy, Thresholds
 
 TOLERANCE = 0.01
 """Of LLM calls: folds alone move a result by about this much."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from jevharness.calibration.evidence import Tally
 from jevharness.config import Config
 from jevharness.conversation import Json
-from jevharness.model import Model, Standing
+from jevharness.model.stored import Model, Standing
+from jevharness.policy.evidence import Tally
 
 
 def percent(part: float, whole: float) -> float:

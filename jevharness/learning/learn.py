@@ -7,17 +7,17 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from jevharness.certify import certify
+from jevharness.calibration.certify import certify
+from jevharness.calibration.replay import Replay
 from jevharness.config import Config
 from jevharness.conversation import Episode
 from jevharness.deciders.learned.training import Trained, idle_decider, train
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import JevharnessError
 from jevharness.learning.exact import license_tools, train_exact
-from jevharness.model import Agent, Model, Standing, task_mark
-from jevharness.profiles.profile import Cohort, sort_by_agent
-from jevharness.replay import Replay
-from jevharness.step import Policy, Thresholds, opted_in
+from jevharness.model.profile import Cohort, sort_by_agent
+from jevharness.model.stored import Agent, Model, Standing, task_mark
+from jevharness.policy.rules import Policy, Thresholds, opted_in
 
 
 class Learned(NamedTuple):

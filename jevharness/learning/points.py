@@ -12,9 +12,9 @@ from jevharness.deciders.learned.chooser_training import FOLDS, train_chooser
 from jevharness.deciders.question import Probabilities, likeliest
 from jevharness.deciders.registry import Named, chain_signature
 from jevharness.errors import JevharnessError
-from jevharness.home.decisions import Example
-from jevharness.model import PointModel, task_mark
+from jevharness.model.stored import PointModel, task_mark
 from jevharness.points.calls import answered_at
+from jevharness.storage.decisions import Example
 
 MAX_FROM_EPISODES = 5000
 MAX_ASKED = 1000

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from jevharness.calibration.replay import Meter
 from jevharness.config import Retrieval
 from jevharness.conversation import Episode, Json, Message, Toolset, digest, is_local_id
 from jevharness.learning.findings import percent
 from jevharness.learning.suggestions import tools_in
-from jevharness.narrowing.pair import FOUND_AT_ONCE, Pair
-from jevharness.narrowing.shortlist import choose, opening
-from jevharness.replay import Meter
+from jevharness.pipeline.narrowing.pair import FOUND_AT_ONCE, Pair
+from jevharness.pipeline.narrowing.shortlist import choose, opening
 from jevharness.retrieval.index import ToolIndex
 from jevharness.retrieval.usage import Usage
 

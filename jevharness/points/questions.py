@@ -11,7 +11,7 @@ from typing import Any
 from jevharness.config import Point
 from jevharness.conversation import Conversation, Message
 from jevharness.deciders.question import NO, NONE, YES, Question
-from jevharness.wire import format_of
+from jevharness.formats import format_of
 
 WORDING = {
     "tool": "Which tool should the agent call next?",

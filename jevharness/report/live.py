@@ -6,10 +6,10 @@ import math
 from collections import defaultdict
 from statistics import NormalDist, fmean, variance
 
+from jevharness.calibration.prices import cached_price, price_of
 from jevharness.config import Config
 from jevharness.conversation import Json
-from jevharness.home.database import Database
-from jevharness.prices import cached_price, price_of
+from jevharness.storage.database import Database
 
 MARGIN = 0.03
 """Of task success: a loss up to this counts as no worse."""

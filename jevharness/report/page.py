@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from jevharness.calibration.prices import price_of
 from jevharness.config import Config
 from jevharness.conversation import Json
 from jevharness.learning import findings
-from jevharness.model import Model, Standing
-from jevharness.prices import price_of
+from jevharness.model.stored import Model, Standing
 from jevharness.report import charts
 from jevharness.report.charts import Axis, Chart
 from jevharness.report.rendering import render

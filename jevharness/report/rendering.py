@@ -8,7 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from jevharness.errors import JevharnessError
-from jevharness.home.files import write_atomically
+from jevharness.storage.files import write_atomically
 
 
 def render(path: Path, template: str, **values: object) -> None:

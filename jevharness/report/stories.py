@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 
 from jevharness.config import Config
 from jevharness.conversation import Episode, Json
-from jevharness.home.database import Database
-from jevharness.home.episodes import each_episode
-from jevharness.home.texts import load_digests
-from jevharness.installation import SHADOW_RUNG
-from jevharness.model import Model
+from jevharness.model.stored import Model
+from jevharness.pipeline.delegation import describe
+from jevharness.policy.rules import Policy, Thresholds, obstacle, rule
 from jevharness.reasons import MEANINGS, Reason
-from jevharness.serving.delegation import describe
-from jevharness.step import Policy, Thresholds, obstacle, rule
+from jevharness.storage.database import Database
+from jevharness.storage.episodes import each_episode
+from jevharness.storage.installation import SHADOW_RUNG
+from jevharness.storage.texts import load_digests
 
 MAX_TEXT = 600
 MAX_MESSAGES = 200

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from jevharness.conversation import Tool, Toolset
 from jevharness.errors import JevharnessError, WireError
+from jevharness.formats.format import parse_tool
 from jevharness.retrieval.terms import spaced
 from jevharness.runtime.pacing import paced
-from jevharness.wire.format import parse_tool
 
 MAX_DESCRIPTION = 4000
 MAX_INPUTS = 60

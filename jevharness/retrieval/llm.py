@@ -13,12 +13,12 @@ from typing import Any
 
 from jevharness.conversation import Conversation, Json, Tool
 from jevharness.errors import ConfigError
+from jevharness.formats import ANTHROPIC, CHAT, Format
+from jevharness.formats.format import plain
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.planner import ClausePlanner, abridged, user_turns
 from jevharness.retrieval.selector import ClauseSelector
 from jevharness.retrieval.stages import Found, Planner, Selector, Step
-from jevharness.wire import ANTHROPIC, CHAT, Format
-from jevharness.wire.format import plain
 
 MAX_STEPS = 8
 MAX_MESSAGES = 12

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
-from jevharness.extras import require_extra
-from jevharness.pretrained import ModelError, Precision, Pretrained, enough_memory, load_pretrained, locate
+from jevharness.runtime.extras import require_extra
+from jevharness.runtime.pretrained import ModelError, Precision, Pretrained, enough_memory, load_pretrained, locate
 
 MAX_ANSWER = 512
 TEMPLATE = {"enable_thinking": False}

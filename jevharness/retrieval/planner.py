@@ -7,11 +7,11 @@ from typing import Any
 
 from jevharness.conversation import Conversation, Message
 from jevharness.errors import WireError
+from jevharness.formats import format_of
+from jevharness.formats.format import plain
 from jevharness.retrieval.clauses import clauses
 from jevharness.retrieval.stages import Step
 from jevharness.retrieval.terms import has_terms, terms
-from jevharness.wire import format_of
-from jevharness.wire.format import plain
 
 Query = str | Sequence[Any] | Conversation
 

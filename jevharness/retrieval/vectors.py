@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 
 from jevharness.conversation import Tool, digest
-from jevharness.extras import needs
 from jevharness.retrieval.arrays import Floats
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.dense import Dense
 from jevharness.retrieval.encoder import DEFAULT_MODEL, EmbeddingsError, Encoder, installed, load
 from jevharness.runtime.background import undisturbed
+from jevharness.runtime.extras import needs
 from jevharness.runtime.pacing import paced
 
 BATCH = 250

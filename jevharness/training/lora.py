@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jevharness.pretrained import Precision, Pretrained, load_pretrained, local_folder, locate
+from jevharness.runtime.pretrained import Precision, Pretrained, load_pretrained, local_folder, locate
 
 
 def load_trainable(name: str, rank: int, device: Any = "auto", precision: Precision = "auto") -> Pretrained:

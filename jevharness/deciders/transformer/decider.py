@@ -15,8 +15,8 @@ from jevharness.conversation import digest
 from jevharness.deciders.question import Probabilities, Question
 from jevharness.deciders.transformer.engine import Build, engine_for
 from jevharness.deciders.transformer.prompt import LAYOUT, MAX_OPTIONS, MAX_TOKENS, MIN_TOKENS, rotations
-from jevharness.extras import require_extra
-from jevharness.pretrained import Precision, local_folder
+from jevharness.runtime.extras import require_extra
+from jevharness.runtime.pretrained import Precision, local_folder
 
 UNTRAINED_ORDERS = 2
 _SAMPLES, _SAMPLE_BYTES = 64, 4096

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
 from jevharness.deciders.transformer.prompt import Prompt, Prompts
-from jevharness.pretrained import Precision, Source, enough_memory, load_pretrained, locate
 from jevharness.runtime.background import Background, undisturbed
+from jevharness.runtime.pretrained import Precision, Source, enough_memory, load_pretrained, locate
 
 if TYPE_CHECKING:
     from jevharness.deciders.transformer.prefill import Prefill

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from jevharness.deciders.question import Question
 from jevharness.deciders.shortlist import shortlisted
-from jevharness.pretrained import ModelError, Pretrained
+from jevharness.runtime.pretrained import ModelError, Pretrained
 
 LAYOUT = 1
 """Part of a decider's signature. Raise it with any change to the wording, which adapters were trained on."""

@@ -13,8 +13,8 @@ from jevharness.config import Points
 from jevharness.conversation import Episode, digest
 from jevharness.deciders.question import Probabilities, Question
 from jevharness.errors import LogError
-from jevharness.home.decisions import Example
 from jevharness.points.calls import answered_at
+from jevharness.storage.decisions import Example
 from jevharness.training.decider.recipe import Recipe
 
 STEPS_AFTER_MISTAKE = 3

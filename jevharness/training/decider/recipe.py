@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from jevharness.pretrained import Precision
+from jevharness.runtime.pretrained import Precision
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from jevharness.config import Points
 from jevharness.conversation import Json
 from jevharness.deciders.transformer.engine import TRAINING_RECORD, trained_on
 from jevharness.errors import JevharnessError
-from jevharness.home.files import write_atomically
-from jevharness.model import task_mark
-from jevharness.pretrained import choose_device, enough_memory, locate
+from jevharness.model.stored import task_mark
+from jevharness.runtime.pretrained import choose_device, enough_memory, locate
+from jevharness.storage.files import write_atomically
 from jevharness.training.decider.grpo import grpo_step, try_out
 from jevharness.training.decider.lessons import Course
 from jevharness.training.decider.recipe import Recipe, Resources

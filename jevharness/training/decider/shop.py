@@ -10,13 +10,13 @@ from typing import Any
 from jevharness.config import Points
 from jevharness.conversation import Call, Conversation, Episode, Message, canonical
 from jevharness.deciders.question import NONE, Question
+from jevharness.formats.format import parse_tools
 from jevharness.gym.catalogue import ASK, TERMINATE, catalogue
 from jevharness.gym.scripted import next_message
 from jevharness.gym.tasks import VARIANTS, make_task
 from jevharness.gym.world import MAX_TURNS, World
 from jevharness.points.calls import argument_options, argument_wording, tool_options
 from jevharness.points.questions import Copy, ask, state_text
-from jevharness.wire.format import parse_tools
 
 MARK = "gym training"
 """Starts every seed, which keeps these tasks apart from those that `bench gym` calibrates and evaluates on."""

@@ -10,8 +10,8 @@ from jevharness.config import LEARNED, Config
 from jevharness.conversation import Episode
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import ConfigError, JevharnessError
-from jevharness.home.decisions import Example
 from jevharness.learning.suggestions import suggest_read_only, tools_in
+from jevharness.storage.decisions import Example
 from jevharness.training.decider.lessons import Course, Lesson, Mistake, gather
 from jevharness.training.decider.mistakes import Detours
 from jevharness.training.decider.recipe import Recipe

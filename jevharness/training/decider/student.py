@@ -20,7 +20,7 @@ from jevharness.deciders.question import Question, shuffled
 from jevharness.deciders.transformer.prefill import Prefill
 from jevharness.deciders.transformer.prompt import Prompt, Prompts
 from jevharness.errors import JevharnessError
-from jevharness.home.files import write_atomically
+from jevharness.storage.files import write_atomically
 from jevharness.training.decider.recipe import Recipe, Resources
 from jevharness.training.lora import load_trainable
 

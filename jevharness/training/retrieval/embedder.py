@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from jevharness.pretrained import ModelError, first_line, local_folder
 from jevharness.retrieval.encoder import MAX_TOKENS, Encoder
+from jevharness.runtime.pretrained import ModelError, first_line, local_folder
 
 GRAPH = "model_quantized.onnx"
 MIN_AGREEMENT = 0.9

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from jevharness.conversation import Conversation, Episode, Json, Message, Tool, Toolset, digest, is_local_id
 from jevharness.errors import JevharnessError, WireError
-from jevharness.narrowing.shortlist import opening
+from jevharness.pipeline.narrowing.shortlist import opening
 from jevharness.retrieval.cards import Card, CatalogueError, read_catalogue
 from jevharness.retrieval.files import read_records
 from jevharness.retrieval.keywords import Keywords

@@ -11,14 +11,14 @@ from tempfile import TemporaryDirectory
 
 from jevharness.conversation import Json, Toolset
 from jevharness.errors import JevharnessError
-from jevharness.extras import require_extra
-from jevharness.pretrained import enough_memory
 from jevharness.retrieval.arrays import best
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.files import USAGE, read_usage
 from jevharness.retrieval.index import DEPTH, ToolIndex
 from jevharness.retrieval.terms import terms
 from jevharness.retrieval.vectors import embed_catalogue
+from jevharness.runtime.extras import require_extra
+from jevharness.runtime.pretrained import enough_memory
 from jevharness.training.retrieval.embedder import GRAPH, export, load_embedder, locate_embedder
 from jevharness.training.retrieval.examples import Clauses, Data, Example
 from jevharness.training.retrieval.run import Report, Run, processes

@@ -13,7 +13,7 @@ from typing import Any
 
 from jevharness.conversation import Json
 from jevharness.errors import JevharnessError
-from jevharness.home.files import write_atomically
+from jevharness.storage.files import write_atomically
 from jevharness.training.folders import claim_folder
 from jevharness.training.retrieval.examples import Data
 from jevharness.training.retrieval.settings import Settings

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from jevharness.conversation import Json, Toolset
 from jevharness.errors import JevharnessError
-from jevharness.extras import require_extra
-from jevharness.home.files import write_atomically
-from jevharness.pretrained import enough_memory, locate
 from jevharness.retrieval.index import ToolIndex
 from jevharness.retrieval.llm import DEPTH
 from jevharness.retrieval.paper import PlainBM25, preset_of
+from jevharness.runtime.extras import require_extra
+from jevharness.runtime.pretrained import enough_memory, locate
+from jevharness.storage.files import write_atomically
 from jevharness.training.retrieval import selector_trainers as trainers
 from jevharness.training.retrieval.curation import Curated, Curator
 from jevharness.training.retrieval.examples import Data

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from jevharness.conversation import Json
 from jevharness.learning.findings import mean_percent
-from jevharness.pretrained import Pretrained, load_pretrained, locate
 from jevharness.retrieval.index import ToolIndex
 from jevharness.retrieval.llm import plan_prompt, read_choice, read_plan, select_prompt
 from jevharness.retrieval.local import check_chat, generate
 from jevharness.retrieval.planner import ClausePlanner
+from jevharness.runtime.pretrained import Pretrained, load_pretrained, locate
 from jevharness.training.retrieval.curation import Curator
 from jevharness.training.retrieval.examples import Example
 from jevharness.training.retrieval.rewards import matching, rankings, select_reward

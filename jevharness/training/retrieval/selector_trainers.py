@@ -8,8 +8,8 @@ from typing import Any
 
 from jevharness.conversation import Json
 from jevharness.errors import JevharnessError
-from jevharness.pretrained import Pretrained
 from jevharness.retrieval.local import TEMPLATE, chat, prompt_tokens
+from jevharness.runtime.pretrained import Pretrained
 from jevharness.training.lora import load_trainable
 from jevharness.training.retrieval.curation import Demonstration
 from jevharness.training.retrieval.run import Run, processes

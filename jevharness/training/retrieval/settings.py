@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from jevharness.pretrained import DEFAULT_BASE
+from jevharness.runtime.pretrained import DEFAULT_BASE
 
 LORA_RATE = 10
 """An adapter needs about this many times the learning rate of whole weights."""

@@ -1,0 +1,141 @@
+"""Tests a decider on a profile's episodes, which it must not have been trained on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import groupby, islice
+from statistics import fmean
+
+from jevharness.calibration.replay import Replay
+from jevharness.calibration.temperature import fit_temperature
+from jevharness.calibration.threshold import LADDER, choose_by_cost, choose_threshold
+from jevharness.config import LEARNED, Config, Points, chain_of
+from jevharness.conversation import Episode, digest
+from jevharness.deciders import Decider
+from jevharness.deciders.chain import Tuning
+from jevharness.deciders.registry import Named
+from jevharness.model.profile import Cohort
+from jevharness.model.stored import Standing, task_mark
+from jevharness.points.calls import answered_at
+from jevharness.points.proposing import proposer, signature_of, stages_of
+from jevharness.policy.evidence import Bin, CurvePoint, Rung, Tally
+from jevharness.policy.habits import learn_habits
+from jevharness.policy.rules import USUALLY, Policy, Thresholds
+
+MAX_EPISODES = 1000
+"""More would narrow the bound very little."""
+MAX_REMOTE_EPISODES = 150
+"""Each state is a request to the decider."""
+MAX_FOR_TEMPERATURE = 300
+WORTH_ASKING = 0.01
+"""Of LLM calls. A later member of a chain delays every step that it is asked about, so it must save this much more."""
+
+Tallies = Callable[[Sequence[Rung], Policy], list[Tally]]
+
+
+def certify(
+    cohort: Cohort,
+    learned_for: Callable[[Episode], Decider],
+    reads: Collection[str],
+    config: Config,
+    deciders: Mapping[str, Named],
+    risk: float,
+) -> Standing:
+    """A chain is replayed whole at each threshold, and so is each shorter one. They share the risk."""
+    episodes, points, stages = cohort[1], config.points, stages_of(config.points)
+    asked = {name: deciders[name].patient().remembering() for name in {*sum(stages, ())} - {LEARNED}}
+    policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps, learn_habits(episodes))
+    many = sorted(episodes, key=lambda episode: digest(episode.task))[:MAX_EPISODES]
+    seen = {mark for name in asked for mark in deciders[name].trained_on()}
+    few = across_tasks([e for e in episodes if task_mark(e.task) not in seen])[:MAX_REMOTE_EPISODES] if asked else many
+    tuning = _temperatures(few, reads, points, asked)
+
+    def replaying(sample: Sequence[Episode], depth: int) -> Tallies:
+        cut = tuning.cut(depth)
+
+        @cache
+        def replay(rung: Rung | None) -> Replay:
+            doubt = Thresholds(rung).doubt
+            return Replay(sample, lambda e: proposer(points, asked, reads, learned_for(e), cut, doubt), reads)
+
+        if depth == 1:
+            return replay(None).at_each
+        # What a chain proposes depends on the threshold.
+        return lambda rungs, policy: [replay(rung).at(rung, policy) for rung in rungs]
+
+    best, to_beat = None, None
+    for depth in range(1, len(stages) + 1):
+        sample = many if stages[:depth] == [(LEARNED, LEARNED)] else few
+        standing = _test(cohort, replaying(sample, depth), policy, config, risk / len(stages))
+        evidence, standing.deciders = standing.evidence, signature_of(points, deciders)
+        evidence.tuning = tuning.cut(depth if evidence.rung and depth < len(stages) else None)
+        if to_beat is None or (evidence.rung and evidence.tally.calls_saved > to_beat + WORTH_ASKING):
+            best = standing
+            if evidence.rung and depth < len(stages):
+                to_beat = replaying(few, depth)([evidence.rung], replace(policy, habits=standing.habits))[0].calls_saved
+    assert best
+    return best
+
+
+def _test(cohort: Cohort, replay: Tallies, policy: Policy, config: Config, risk: float) -> Standing:
+    tallies = dict(zip(LADDER, replay(LADDER, policy), strict=True))
+
+    def tally_at(rung: Rung) -> Tally:
+        return tallies.get(rung) or replay([rung], policy)[0]
+
+    # The decider's own sense of when the agent asks first is out of date if the profile has changed.
+    tools = tally_at(LADDER[-1]).tools
+    if early := [name for name, tool in tools.items() if tool.early > USUALLY * (tool.local_calls - tool.wasted)]:
+        policy = replace(policy, habits=policy.habits.model_copy(update={"asks_first": early}))
+        tallies.update(zip(LADDER, replay(LADDER, policy), strict=True))
+    if config.calibration.rule == "cost_benefit":
+        evidence = choose_by_cost(tally_at, config.calibration, risk)
+    else:
+        evidence = choose_threshold(tally_at, config.calibration.max_waste, risk)
+    evidence.curve = [
+        CurvePoint(rung=rung, calls_saved=tally_at(rung).calls_saved, waste=tally_at(rung).waste) for rung in LADDER
+    ]
+    evidence.reliability = _bins(tally_at(LADDER[-1]).calls)
+    return Standing(profile=cohort[0], habits=policy.habits, evidence=evidence)
+
+
+def across_tasks(episodes: Sequence[Episode]) -> list[Episode]:
+    """One of each task before a second of any, since the bound counts tasks."""
+    seen: Counter[str] = Counter()
+
+    def place(episode: Episode) -> tuple[int, str]:
+        seen[episode.task] += 1
+        return seen[episode.task], digest(episode.task)
+
+    return sorted(episodes, key=place)
+
+
+def _temperatures(
+    episodes: Sequence[Episode], reads: Collection[str], points: Points, deciders: Mapping[str, Named]
+) -> Tuning:
+    """From the agent's own steps: for arguments, those of lookups, which are all that a decider is asked about."""
+    tuning = Tuning()
+    for name in ("tool", "argument"):
+        point = points.by_name[name]
+        for named in (deciders[each] for each in chain_of(point.decider) if each != LEARNED):
+            questions = (
+                each
+                for episode in episodes
+                for step in episode.steps
+                if name == "tool" or all(call.name in reads for call in episode.conversation.messages[step].calls)
+                for each in answered_at(name, point, episode.conversation, step)
+            )
+            if named.fits_temperature:
+                answered = ((named.answer([q])[0], label) for q, label in islice(questions, MAX_FOR_TEMPERATURE))
+                tuning.fit(name, named.signature, fit_temperature(answered))
+    return tuning
+
+
+def _bins(calls: list[tuple[float, bool]]) -> list[Bin]:
+    groups = (list(group) for _, group in groupby(sorted(calls), lambda call: min(9, int(call[0] * 10))))
+    return [
+        Bin(confidence=fmean(c for c, _ in each), useful=fmean(u for _, u in each), calls=len(each)) for each in groups
+    ]

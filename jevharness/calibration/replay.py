@@ -1,0 +1,240 @@
+"""Plays recorded episodes back with local steps on, to count what they would save and waste.
+
+A local call changes the states after it, so each threshold needs its own replay. A call is useful if the recorded
+agent made it before its next write. The LLM is assumed not to repeat a lookup whose result it already has.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from jevharness.calibration.bound import ratio_margin
+from jevharness.calibration.prices import CACHED_PRICE, CHARACTERS_PER_TOKEN, OUTPUT_PRICE
+from jevharness.conversation import Call, CallKey, Episode, Message, new_local_id
+from jevharness.deciders import Decider, Proposal
+from jevharness.policy.evidence import Rung, Tally, ToolTally
+from jevharness.policy.rules import Policy, Thresholds, obstacle, rule
+
+_BY_TASK = ("local_calls", "wasted", "steps", "llm_calls", "cost_alone", "cost", "cached_cost_alone", "cached_cost")
+_LOCAL_ID = new_local_id()
+
+
+class Replay:
+    def __init__(
+        self, episodes: Sequence[Episode], decider_for: Callable[[Episode], Decider], reads: Collection[str]
+    ) -> None:
+        results = {
+            call.key: episode.conversation.messages[index]
+            for episode in episodes
+            for index, call in episode.conversation.answers.items()
+        }
+        self._recordings = [_Recording(episode, decider_for(episode), reads, results) for episode in episodes]
+
+    def at(self, rung: Rung, policy: Policy) -> Tally:
+        return self.at_each([rung], policy)[0]
+
+    def at_each(self, rungs: Sequence[Rung], policy: Policy) -> list[Tally]:
+        """An episode is played at every rung before the next, while the decider still holds its reading of it."""
+        counters = [(replace(policy, thresholds=Thresholds(rung)), _Counter()) for rung in rungs]
+        for recording in self._recordings:
+            for each, counter in counters:
+                counter.add(recording, each)
+        return [counter.total() for _, counter in counters]
+
+    def as_served(self, rung: Rung, policy: Policy) -> list[Episode]:
+        """The episodes as they would have gone, less the wasted calls whose results nobody knows."""
+        policy, served = replace(policy, thresholds=Thresholds(rung)), []
+        for recording in self._recordings:
+            history: list[Message] = []
+            for message in recording.play(policy, Tally(), defaultdict(ToolTally)):
+                if not (message.call_id.startswith(_LOCAL_ID) and message.text.isspace()):
+                    history.append(message)
+                    continue
+                at = max(index for index, each in enumerate(history) if each.calls)
+                calls = tuple(call for call in history[at].calls if call.id != message.call_id)
+                history[at : at + 1] = [history[at]._replace(calls=calls)] if calls else []
+            episode = recording.episode
+            if _order(history) != _order(episode.conversation.messages):
+                conversation = episode.conversation.with_messages(history)
+                episode = replace(episode, conversation=conversation, task_id=episode.task)
+            served.append(episode)
+        return served
+
+
+def _order(messages: Sequence[Message]) -> list[list[CallKey]]:
+    return [[call.key for call in message.calls] for message in messages]
+
+
+class _Counter:
+    """Adds up one threshold's episodes, by task as well, since the bounds are on tasks."""
+
+    def __init__(self) -> None:
+        self._tally = Tally()
+        self._tools: defaultdict[str, ToolTally] = defaultdict(ToolTally)
+        self._tasks: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(_BY_TASK))
+
+    def add(self, recording: _Recording, policy: Policy) -> None:
+        tally, totals = self._tally, self._tasks[recording.episode.task]
+        before = [getattr(tally, name) for name in _BY_TASK]
+        recording.play(policy, tally, self._tools)
+        totals[:] = (t + getattr(tally, name) - b for t, name, b in zip(totals, _BY_TASK, before, strict=True))
+        tally.outcomes.append((tally.wasted > before[1], recording.episode.success))
+
+    def total(self) -> Tally:
+        tally, tasks = self._tally, self._tasks.values()
+        tally.tools, tally.tasks, tally.episodes = dict(sorted(self._tools.items())), len(tasks), len(tally.outcomes)
+        tally.clusters = [(int(calls), int(wasted)) for calls, wasted, *_ in tasks]
+        calls, cost, cached = (ratio_margin([(row[i], row[i + 1]) for row in tasks]) for i in (2, 4, 6))
+        tally.margins = calls, cost, cached
+        return tally
+
+
+class Meter:
+    """Prices a conversation's LLM calls, without and with a prompt cache."""
+
+    def __init__(self, fixed: int) -> None:
+        self.prompt, self.cached = fixed, 0
+        self.cost = self.cached_cost = 0.0
+
+    def call(self, reply: Message) -> float:
+        cost = (self.prompt + OUTPUT_PRICE * reply.size) / CHARACTERS_PER_TOKEN
+        self.cost += cost
+        self.cached_cost += cost - (1 - CACHED_PRICE) * self.cached / CHARACTERS_PER_TOKEN
+        self.cached = self.prompt
+        return cost
+
+
+class _Recording:
+    def __init__(
+        self, episode: Episode, decider: Decider, reads: Collection[str], known: dict[CallKey, Message]
+    ) -> None:
+        self.episode, self._decider, self._reads, self._known = episode, decider, reads, known
+        self._whole = whole = episode.conversation
+        self._fixed = len(whole.system) + whole.tools.size
+        self._proposals: dict[int, Sequence[Proposal]] = {}
+        self._alone = meter = Meter(self._fixed)
+        self._prices: dict[int, float] = {}
+        steps = set(episode.steps)
+        for index, message in enumerate(whole.messages):
+            if index in steps:
+                self._prices[index] = meter.call(message)
+            meter.prompt += message.size
+
+    def _writes(self, message: Message) -> bool:
+        return any(call.name not in self._reads for call in message.calls)
+
+    def _result_ahead(self, step: int, key: CallKey) -> int | None:
+        messages, answers = self._whole.messages, self._whole.answers
+        for index in range(step, len(messages)):
+            if self._writes(messages[index]):
+                break
+            if index in answers and answers[index].key == key:
+                return index
+        return None
+
+    def _accepted(self, history: list[Message], policy: Policy) -> Sequence[Proposal]:
+        state = self._whole.with_messages(history)
+        if obstacle(state, policy):
+            return ()
+        # Most states recur at every threshold.
+        known = hash(state.messages)
+        if known not in self._proposals:
+            self._proposals[known] = self._decider.propose(state)
+        return rule(state, self._proposals[known], policy).accepted
+
+    def play(self, policy: Policy, tally: Tally, tools: defaultdict[str, ToolTally]) -> list[Message]:
+        messages, answers = self._whole.messages, self._whole.answers
+        history: list[Message] = []
+        fetched: set[CallKey] = set()
+        skipped: set[Call] = set()
+        meter = Meter(self._fixed)
+        asking = True
+        for index, message in enumerate(messages):
+            added = len(history)
+            if index in self._prices:
+                while asking and (accepted := self._accepted(history, policy)):
+                    history += self._local_step(index, accepted, fetched, tally, tools)
+                    fetched.update(proposal.key for proposal in accepted)
+                meter.prompt += sum(each.size for each in history[added:])
+                added = len(history)
+                if self._writes(message):
+                    fetched.clear()
+                skipped = {call for call in message.calls if call.key in fetched}
+                fetched -= {call.key for call in skipped}
+                for call in message.calls:
+                    if call.name in self._reads:
+                        tools[call.name].agent_calls += 1
+                # Once the LLM is asked, it goes on to its first step that local calls have not covered.
+                asking = not message.calls or len(skipped) < len(set(message.calls))
+                if asking:
+                    history.append(message._replace(calls=tuple(c for c in message.calls if c not in skipped)))
+                    meter.call(history[-1])
+                    tally.llm_calls += 1
+                    tally.turns += 1
+                else:
+                    self._credit(index, tools)
+            elif answers.get(index) not in skipped:
+                history.append(message)
+            meter.prompt += sum(each.size for each in history[added:])
+        tally.steps += len(self._prices)
+        tally.cost += meter.cost
+        tally.cached_cost += meter.cached_cost
+        tally.cost_alone += self._alone.cost
+        tally.cached_cost_alone += self._alone.cached_cost
+        return history
+
+    def _local_step(
+        self,
+        step: int,
+        accepted: Sequence[Proposal],
+        fetched: set[CallKey],
+        tally: Tally,
+        tools: defaultdict[str, ToolTally],
+    ) -> list[Message]:
+        calls = [Call(_LOCAL_ID + "+" * i, *proposal.key) for i, proposal in enumerate(accepted)]
+        results = []
+        for call, proposal in zip(calls, accepted, strict=True):
+            ahead = self._result_ahead(step, call.key)
+            tally.calls.append((proposal.confidence, ahead is not None))
+            for counter in (tally, tools[call.name]):
+                counter.local_calls += 1
+                counter.wasted += ahead is None
+            if ahead is None:
+                result = self._known.get(call.key) or self._unrecorded(call.name)
+            else:
+                result = self._whole.messages[ahead]
+                tools[call.name].early += self._spoke_before(step, ahead, fetched)
+            results.append(result._replace(call_id=call.id))
+        tally.turns += 1
+        return [Message("assistant", calls=tuple(calls)), *results]
+
+    def _spoke_before(self, step: int, result: int, fetched: set[CallKey]) -> bool:
+        """Whether the user spoke between the results that we already have and this one, in the recording."""
+        for index in range(result - 1, step - 1, -1):
+            if (call := self._whole.answers.get(index)) and call.key in fetched:
+                return False
+            if self._whole.messages[index].role == "user":
+                return True
+        return False
+
+    def _unrecorded(self, tool: str) -> Message:
+        """Nobody knows what this call would return. It gives no values, and costs what the tool's results do.
+
+        It is no failure, which would end a search through records that in life goes on wasting calls.
+        """
+        sizes = [
+            len(self._whole.messages[index].text) for index, call in self._whole.answers.items() if call.name == tool
+        ]
+        return Message("tool", " " * max(sizes, default=500))
+
+    def _credit(self, step: int, tools: defaultdict[str, ToolTally]) -> None:
+        reply = self._whole.messages[step]
+        calls, cost = reply.calls, self._prices[step]
+        # With a cache, the next LLM call still pays in full for the new part of the skipped call's prompt.
+        cached_cost = CACHED_PRICE * cost + (1 - CACHED_PRICE) * OUTPUT_PRICE * reply.size / CHARACTERS_PER_TOKEN
+        for call in calls:
+            tools[call.name].llm_calls_saved += 1 / len(calls)
+            tools[call.name].tokens_saved += cost / len(calls)
+            tools[call.name].cached_tokens_saved += cached_cost / len(calls)

@@ -1,0 +1,1 @@
+"""What `learn` stores, and how an agent's requests are recognised."""

@@ -1,0 +1,1 @@
+"""What watches live traffic: drift, promotion out of shadow, and telemetry."""

@@ -1,0 +1,199 @@
+"""Notices when live traffic no longer behaves as calibration found, and demotes the tool or point to shadow.
+
+Each signal is a share per episode, with a limit that its mean should stay under. The test bets against that: wealth
+is multiplied by 1 + stake x (share - limit), never starts under 1, and raises an alarm at ALARM. While the limit
+holds, a false alarm takes at least ALARM episodes on average, however often one looks (an e-detector; Shin, Ramdas
+and Rinaldo, 2023).
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple
+
+from jevharness.config import Calibration
+from jevharness.conversation import Conversation, Json, digest, is_local_id
+from jevharness.deciders import FINISH
+from jevharness.storage.database import Database
+from jevharness.storage.state import note, set_note
+from jevharness.storage.steps import Step
+
+if TYPE_CHECKING:
+    from jevharness.model.stored import Model, Standing
+
+ALARM = {"waste": 1e3, "wrong answers": 1e4, "tool errors": 1e5, "accept rate": 1e5}
+"""The control group is small, and each of its episodes stands for many."""
+MARGIN = 0.15
+"""Allowed over what calibration measured on a sample."""
+MAX_STAKE = 4
+MIN_IDLE_SECONDS, MAX_IDLE_SECONDS = 0.25, 1800
+BATCH = 50
+WHOLE = ""
+
+
+class Observation(NamedTuple):
+    scope: str
+    subject: str
+    signal: str
+    share: float
+    limit: float
+    at: float
+
+
+def facts_of(step: Step, scope: str, conversation: Conversation, cut: bool) -> Json:
+    """Names and digests only. `cut` says that fewer tools may be called than were calibrated."""
+    proposed = [each for each in (step.answer or {}).get("proposals", ()) if each["ruling"] == "accepted"]
+    message = step.reply.message if step.reply else None
+    made = [(call.name, call.parsed) for call in message.calls] or [(FINISH, {"text": message.text})] if message else []
+    last_reply = max((i for i, each in enumerate(conversation.messages) if each.role == "assistant"), default=0)
+    results = [(call, conversation.messages[i]) for i, call in conversation.answers.items() if i > last_reply]
+    return {
+        "scope": scope,
+        "cut": cut,
+        "would": [_brief(each["name"], each["arguments"]) for each in proposed],
+        "made": [_brief(*call) for call in made],
+        "results": [[call.name, result.failed] for call, result in results if is_local_id(call.id)],
+    }
+
+
+def _brief(name: str, arguments: Json) -> list[str]:
+    return [name, digest(json.dumps(arguments, sort_keys=True))[:10]]
+
+
+def watch(database: Database, model: Model, wanted: Calibration) -> bool:
+    """Look at the episodes that have ended, and the labels that have come, since anyone last did. True on an alarm."""
+    alarmed = False
+    while True:
+        with database.transaction():
+            episodes = _ended(database)
+            found = [each for steps, control in episodes for each in _observe(steps, control, model, wanted)]
+            labelled = [*_observe_labels(database, model)]
+            alarmed |= _bet(database, [*found, *labelled])
+        if len(episodes) < BATCH:
+            return alarmed
+
+
+def _ended(database: Database) -> list[tuple[list[Json], bool]]:
+    """Nothing says when an episode ends, so wait for twice the longest recent pause within one."""
+    pause = note(database, "pause")
+    waiting = "live = 1 AND watched = 0"
+    cutoff = time.time() - min(MAX_IDLE_SECONDS, max(MIN_IDLE_SECONDS, 2 * pause))
+    ended = []
+    for episode, control, updated in database.all(
+        f"SELECT id, control, updated FROM episodes WHERE {waiting} AND updated < ? ORDER BY updated LIMIT ?",
+        cutoff,
+        BATCH,
+    ):
+        steps = database.named("SELECT at, local, facts FROM steps WHERE episode = ? ORDER BY at", episode)
+        pause = max([0.99 * pause, *(later["at"] - earlier["at"] for earlier, later in pairwise(steps))])
+        if time.time() - updated >= min(MAX_IDLE_SECONDS, 2 * pause):
+            database.run("UPDATE episodes SET watched = 1 WHERE id = ?", episode)
+            ended.append(([step | json.loads(step["facts"]) for step in steps if step["facts"]], bool(control)))
+    set_note(database, "pause", pause)
+    return ended
+
+
+def _observe(steps: list[Json], control: bool, model: Model, wanted: Calibration) -> Iterator[Observation]:
+    scopes = {agent.scope(standing): (agent, standing) for agent in model.agents for standing in agent.standings}
+    if not steps or (scope := steps[-1]["scope"]) not in scopes:
+        return
+    (agent, standing), at = scopes[scope], steps[0]["at"]
+    if control:
+        for tool, wasted in _waste(steps, agent.decider.reads).items():
+            yield Observation(scope, tool, "waste", fmean(wasted), _waste_limit(standing, tool, wanted), at)
+        return
+    failures = defaultdict(list)
+    for tool, failed in (result for step in steps for result in step["results"]):
+        failures[tool].append(failed)
+    for tool, failed in failures.items():
+        usual = standing.habits.error_rates.get(tool, 0)
+        yield Observation(scope, tool, "tool errors", fmean(failed), min(0.95, usual + MARGIN), at)
+    # A decider that is seldom sure any more is seeing states unlike those that it was calibrated on.
+    if (usual := standing.evidence.tally.accept_rate) >= 0.1 and len(steps) > 1 and not steps[-1]["cut"]:
+        offered = fmean(bool(step["would"]) for step in steps)
+        yield Observation(scope, WHOLE, "accept rate", 1 - min(1, offered / usual), 0.7, at)
+
+
+def _waste(steps: Sequence[Json], reads: Collection[str]) -> dict[str, list[bool]]:
+    """For each tool, whether each call that would have been local was one that the LLM did not go on to make."""
+    found: defaultdict[str, dict[str, bool]] = defaultdict(dict)
+    for index, step in enumerate(steps):
+        ahead = [*step["made"]]
+        for later in steps[index:]:
+            if any(name not in reads and name != FINISH for name, _ in later["made"]):
+                break
+            ahead += later["made"]
+        for name, key in step["would"]:
+            found[name].setdefault(key, [name, key] not in (ahead if name in reads else step["made"]))
+    return {name: list(calls.values()) for name, calls in found.items()}
+
+
+def _waste_limit(standing: Standing, tool: str, wanted: Calibration) -> float:
+    if tool in standing.licences:
+        return wanted.max_write_error
+    measured = standing.evidence.tally.tools.get(tool)
+    return min(0.95, max(wanted.max_waste, measured.wasted / max(measured.local_calls, 1) + MARGIN if measured else 0))
+
+
+def _observe_labels(database: Database, model: Model) -> Iterator[Observation]:
+    limits = {point.id: point.evidence.max_error for point in model.points.values() if point.evidence.rule == "bound"}
+    for row in database.named(
+        """SELECT id, model, mode, reason, probabilities, option, labels.at FROM labels JOIN decisions ON id = decision
+           WHERE watched = 0 AND kind = 'right' ORDER BY labels.at LIMIT 5000"""
+    ):
+        database.run("UPDATE labels SET watched = 1 WHERE decision = ?", row["id"])
+        if row["model"] in limits and (row["mode"], row["reason"]) == ("cascade", "accepted"):
+            wrong = next(iter(json.loads(row["probabilities"]))) != json.loads(row["option"])
+            yield Observation(row["model"], WHOLE, "wrong answers", wrong, limits[row["model"]], row["at"])
+
+
+def _bet(database: Database, observations: Sequence[Observation]) -> bool:
+    watches: dict[tuple[str, ...], Json] = {}
+    alarmed = False
+    for seen in observations:
+        key = seen.scope, seen.subject, seen.signal
+        if key not in watches:
+            stored = database.named("SELECT * FROM watches WHERE scope = ? AND subject = ? AND signal = ?", *key)
+            watches[key] = (
+                stored[0]
+                if stored
+                else dict(zip(("scope", "subject", "signal"), key, strict=True), wealth=1, alarm=None)
+            )
+        state = watches[key]
+        if state["alarm"] is None:
+            if state["wealth"] <= 1:
+                state |= {"wealth": 1, "since": seen.at, "seen": 0, "total": 0}
+            state["wealth"] *= 1 + min(MAX_STAKE, 0.7 / seen.limit) * (seen.share - seen.limit)
+            state |= {"seen": state["seen"] + 1, "total": state["total"] + float(seen.share), "expected": seen.limit}
+            if state["wealth"] >= ALARM[seen.signal]:
+                state["alarm"], alarmed = time.time(), True
+    for state in watches.values():
+        database.insert("watches", state, replacing="scope, subject, signal")
+    return alarmed
+
+
+def alarms(database: Database, model: Model | None) -> list[Json]:
+    """Those that concern this model, oldest first."""
+    if model is None:
+        return []
+    names = {
+        agent.scope(each): f"the lookups of {each.profile.llm or 'the agent'}"
+        for agent in model.agents
+        for each in agent.standings
+    }
+    names |= {point.id: f"the point {name}" for name, point in model.points.items()}
+    found = []
+    for row in database.named("SELECT * FROM watches WHERE alarm IS NOT NULL ORDER BY alarm"):
+        if row["scope"] in names:
+            share, expected = row["total"] / row["seen"], row["expected"]
+            evidence = f"{share:.0%} over the last {row['seen']}, against a limit of {expected:.0%}"
+            if row["signal"] == "accept rate":
+                evidence = f"{1 - share:.0%} of the calibrated one over the last {row['seen']} episodes"
+            what = {"what": row["subject"] or names[row["scope"]], "signal": row["signal"], "evidence": evidence}
+            found.append(what | {"scope": row["scope"], "at": row["alarm"], "since": row["since"]})
+    return found

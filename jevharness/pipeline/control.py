@@ -1,0 +1,59 @@
+"""The control group: a share of episodes left wholly to the LLM.
+
+An episode is drawn at its first tool call. Many episodes open alike, so there the draw is random; later it is a hash
+of the history. From then on a local call id shows that an episode is not in the group, and the journal that it is.
+A named episode is drawn by its name, so that `wrap()` and `Harness.decide` agree.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections import deque
+from collections.abc import Sequence
+from itertools import dropwhile
+
+from jevharness.conversation import Conversation, Message, digest, history_digests
+from jevharness.pipeline.episodes import current_name
+from jevharness.storage.journal import Journal
+from jevharness.storage.steps import in_control
+
+
+class ControlGroup:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._unwritten: deque[str] = deque(maxlen=256)
+
+    def holds(self, conversation: Conversation, share: float) -> bool:
+        messages = conversation.messages
+        if share == 0 or conversation.has_local_steps:
+            return False
+        if share == 1:
+            return True
+        if name := current_name.get():
+            return is_named_control(name, share)
+        history = _until_first_call(messages)
+        if conversation.calls:
+            return history in self._unwritten or bool(
+                self._journal.read(lambda database: in_control(database, history))
+            )
+        answered = any(each.role == "assistant" for each in dropwhile(lambda each: each.role != "user", messages))
+        return (int(history[:8], 16) if answered else secrets.randbits(32)) < share * 2**32
+
+    def admit(self, conversation: Conversation, reply: Message) -> bool:
+        """Note the LLM's reply to a request that was drawn. True if that settles the episode's place in the group."""
+        if conversation.calls or not reply.calls:
+            return False
+        self._unwritten.append(_until_first_call((*conversation.messages, reply)))
+        return True
+
+
+def is_named_control(name: str, share: float) -> bool:
+    return int(digest(name)[:8], 16) < share * 2**32
+
+
+def _until_first_call(messages: Sequence[Message]) -> str:
+    history = "0"
+    for message, history in zip(messages, history_digests(messages), strict=True):
+        if message.calls:
+            return history
+    return history

@@ -1,0 +1,1 @@
+"""The HTTP servers: the proxy, decisions over HTTP, and the Jev API."""

@@ -1,0 +1,68 @@
+"""Episodes and counts, out of the journal."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from functools import lru_cache
+
+from jevharness.conversation import Conversation, Episode, Json, Tool, Toolset
+from jevharness.storage.database import Database
+from jevharness.storage.state import find_setbacks
+from jevharness.storage.texts import load_messages, load_text
+
+RECENT_SECONDS = 86_400
+
+
+def each_episode(database: Database, most: int = 2**31, where: str = "1 = 1", *values: object) -> Iterator[Episode]:
+    """The latest `most` that meet a condition, oldest first. One is loaded at a time."""
+
+    @lru_cache(maxsize=64)
+    def prompt(key: str) -> str:
+        return str(load_text(database, key))
+
+    @lru_cache(maxsize=64)
+    def toolset(key: str) -> Toolset:
+        return Toolset(Tool(*tool) for tool in load_text(database, key))
+
+    rows = database.all(
+        f"""SELECT id, head, prompt, tools, llm, output, episodes.name, success, start, assisted
+            FROM episodes LEFT JOIN outcomes ON outcomes.name = episodes.name
+            WHERE {where} ORDER BY started DESC LIMIT ?""",
+        *values,
+        most,
+    )
+    for episode, head, system, tools, llm, output, name, success, start, assisted in reversed(rows):
+        # It may have been pruned meanwhile.
+        if messages := load_messages(database, head):
+            conversation = Conversation(messages, prompt(system), toolset(tools), llm, output)
+            yield Episode(
+                conversation, episode, name or "", None if success is None else bool(success), start, bool(assisted)
+            )
+
+
+def summary(database: Database) -> Json:
+    (steps,) = database.named(
+        """SELECT count(*) AS steps, sum(local) AS local_steps, sum(prompt_tokens) AS prompt_tokens,
+           sum(cached_tokens) AS cached_tokens, sum(completion_tokens) AS completion_tokens FROM steps"""
+    )
+    (narrowing,) = database.named(
+        "SELECT count(tools_listed) AS steps, count(missed) AS missed, sum(hidden_calls) AS hidden_calls FROM steps"
+    )
+    changed = "SELECT changed, count(*) FROM steps WHERE changed IS NOT NULL AND at > ? AND model = ? GROUP BY changed"
+    latest = database.one("SELECT model FROM steps ORDER BY at DESC LIMIT 1") or 0
+    decisions: Json = {}
+    for point, reason, times in database.all(
+        "SELECT point, reason, count(*) FROM decisions GROUP BY 1, 2 ORDER BY 1, 3 DESC"
+    ):
+        decisions.setdefault(point, {})[reason] = times
+    return {
+        "episodes": database.one("SELECT count(*) FROM episodes"),
+        "control_episodes": database.one("SELECT count(*) FROM episodes WHERE control = 1"),
+        **{name: int(total or 0) for name, total in steps.items()},
+        "narrowing": {name: int(total or 0) for name, total in narrowing.items()},
+        "refused_by": sorted(find_setbacks(database).refusing),
+        "changed": dict(database.all(changed, time.time() - RECENT_SECONDS, latest)),
+        "reasons": dict(database.all("SELECT reason, count(*) FROM steps GROUP BY reason ORDER BY 2 DESC")),
+        "decisions": decisions,
+    }

@@ -1,0 +1,154 @@
+"""The configuration and model that a home holds now, and what they allow for a request."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from jevharness.calibration.prices import price_of
+from jevharness.config import LEARNED, Config, Point, chain_of
+from jevharness.conversation import Conversation
+from jevharness.deciders import Decider
+from jevharness.deciders.chain import SURE, Chain, Tuning
+from jevharness.deciders.question import Answerer
+from jevharness.deciders.registry import Named, chain_signature, make_deciders
+from jevharness.errors import ConfigError, HomeError
+from jevharness.points.proposing import proposer, signature_of, tuned
+from jevharness.policy.evidence import Rung
+from jevharness.policy.rules import Policy, Thresholds
+from jevharness.reasons import Reason
+from jevharness.runtime.failures import Failures
+from jevharness.storage import Home
+
+if TYPE_CHECKING:
+    from jevharness.model.stored import Match, Model, Standing
+
+SHADOW_RUNG = Rung(0.7, 0.7)
+"""Stands in for a calibrated one, to record what would have been done."""
+
+
+class Brief(NamedTuple):
+    decider: Decider
+    policy: Policy
+    withheld: Reason | None
+    """Why the decider's answers are only recorded."""
+    unproven: bool = False
+    match: Match | None = None
+
+
+@dataclass(frozen=True)
+class Installation:
+    stamp: tuple[object, ...]
+    config: Config
+    deciders: Mapping[str, Named] = field(default_factory=dict)
+    version: int | None = None
+    model: Model | None = None
+    broken: bool = False
+    """The configuration on disk cannot be used."""
+
+    @classmethod
+    def load(cls, home: Home, failures: Failures) -> Installation:
+        """Raises ConfigError. A damaged model only counts as none."""
+        stamp, config = home.stamp(), home.config()
+        deciders = make_deciders(config)
+        if config.points.route.cheap_model:
+            # The first look-up loads the table, which no request should wait for.
+            price_of(config.points.route.cheap_model, {})
+        try:
+            if (version := home.models.current()) is not None:
+                return cls(stamp, config, deciders, version, home.models.load(version))
+        except HomeError as error:
+            failures.note("model", error)
+        return cls(stamp, config, deciders)
+
+    def answerer(self, name: str, point: Point) -> tuple[Answerer | None, str, float | None]:
+        """A point's decider or chain, the mark to record with its answers, and the threshold of the point's mode."""
+        learned = self.model.points.get(name) if self.model else None
+        signature, wanted = chain_signature(point.decider, self.deciders), self.config.calibration
+        evidence = learned.evidence if learned and learned.decider == signature else None
+        tuning = evidence.tuning if evidence else Tuning()
+        most = wanted.max_write_error if name == "terminate" else wanted.max_error
+        if not evidence or point.threshold is not None or evidence.max_error > most or evidence.rule != wanted.rule:
+            evidence = None
+        threshold = evidence.threshold_for(point.mode) if evidence else point.threshold
+        chooser, names = learned and learned.chooser, chain_of(point.decider)
+        named = [tuned(self.deciders, each, name, tuning) for each in names]
+        members: list[Answerer] = [member for each in named if (member := each or chooser)]
+        if len(names) == 1 or not members:
+            return next(iter(members), None), named[0].mark if named[0] else signature, threshold
+        if point.mode not in ("cascade", "shadow") or threshold is None:
+            return Chain(members, SURE), signature, threshold
+        return Chain(members[: tuning.depth if evidence else None], threshold), signature, threshold
+
+    def proposer(self, policy: Policy, learned: Decider | None, standing: Standing | None) -> Decider:
+        """`standing` is one whose evidence is for the configured deciders."""
+        points, tuning = self.config.points, standing.evidence.tuning if standing else Tuning()
+        if points.overrides != (None, None):
+            tuning = tuning.cut(None)
+        return proposer(points, self.deciders, policy.permitted, learned, tuning, policy.thresholds.doubt)
+
+    @property
+    def asks_others(self) -> bool:
+        """The tool or the argument point has another decider than the learned one."""
+        return (self.config.points.tool.decider, self.config.points.argument.decider) != (LEARNED, LEARNED)
+
+    def policy(self, permitted: frozenset[str], rung: Rung | None = None) -> Policy:
+        points = self.config.points
+        thresholds = Thresholds(rung, *points.overrides)
+        return Policy(permitted, thresholds, self.config.limits.local_steps)
+
+    def brief(self, conversation: Conversation, failures: Failures) -> Brief | Reason:
+        if self.model is None or not self.model.agents:
+            return self._unlearned(conversation) if self.asks_others and conversation.tools else Reason.NO_MODEL
+        match = self.model.match(conversation, self.config.calibration) if conversation.tools else None
+        if match is None:
+            if conversation.tools:
+                failures.warn_once("other agent", "requests with other tools than the model learned pass through.")
+            return Reason.OTHER_AGENT
+        if match.differences:
+            parts = " and ".join(match.differences)
+            failures.warn_once(
+                parts, f"the {parts} changed since `learn`. Such requests go to the LLM until there is fresh evidence."
+            )
+        learned, points = match.agent.decider, self.config.points
+        current = match.standing.deciders == signature_of(points, self.deciders)
+        rung = match.standing.rung(self.config.calibration) if current else None
+        unproven = bool(match.differences) or not (rung or None not in points.overrides)
+        permitted = self.config.tools.permitted(learned.reads)
+        withheld = Reason.NOT_READ_ONLY if not permitted else Reason.UNPROVEN if unproven else None
+        policy = self.policy(permitted or frozenset(learned.reads), rung or SHADOW_RUNG)
+        decider = self.proposer(policy, learned, match.standing if current else None)
+        return Brief(decider, replace(policy, habits=match.standing.habits), withheld, unproven, match)
+
+    def _unlearned(self, conversation: Conversation) -> Brief:
+        points, permitted = self.config.points, self.config.tools.permitted(conversation.tools)
+        withheld = Reason.UNPROVEN if None in points.overrides else None
+        policy = self.policy(permitted, SHADOW_RUNG)
+        return Brief(self.proposer(policy, None, None), policy, withheld)
+
+
+class Installed:
+    """Follows the home, so that a running process picks up a new model or an edit."""
+
+    def __init__(self, home: Home, failures: Failures) -> None:
+        self._home, self._failures = home, failures
+        self.last = Installation((), Config())
+
+    def open(self) -> None:
+        self.last = Installation.load(self._home, self._failures)
+        try:
+            self._home.create()
+        except HomeError as error:
+            self._failures.note("journal", error)
+
+    def now(self) -> Installation:
+        if (stamp := self._home.stamp()) != self.last.stamp:
+            try:
+                self.last = Installation.load(self._home, self._failures)
+            except ConfigError as error:
+                # The broken edit may have been meant to take a permission away, so nothing is permitted.
+                # Narrowing goes on, since the whole catalogue may be more than the provider takes.
+                self.last = Installation(stamp, Config(retrieval=self.last.config.retrieval), broken=True)
+                self._failures.note("configuration", error)
+        return self.last

@@ -1,0 +1,97 @@
+"""What serving needs from the journal: what callers never send back, and what every replica must know."""
+
+from __future__ import annotations
+
+import json
+import time
+from itertools import accumulate
+from typing import NamedTuple
+
+from jevharness.conversation import Json, Message, digest, history_digests
+from jevharness.formats.format import fingerprint
+from jevharness.storage.database import Database, marks
+from jevharness.storage.texts import load_history, load_messages, load_text, store_entry, store_text, unstored
+
+BLOCK = 16
+
+
+class Link(NamedTuple):
+    """What a Responses id stands for."""
+
+    messages: tuple[Message, ...] = ()
+    system: str = ""
+    known: str = ""
+    """The last response id that the provider knows."""
+    pending: tuple[Json, ...] = ()
+    """The items since then."""
+
+
+def add_link(database: Database, names: list[str], link: Link) -> None:
+    history = ["", *history_digests(link.messages)]
+    # The caller waits for this, and a fingerprint costs about as much for a block of items as for one.
+    whole = len(link.pending) - len(link.pending) % BLOCK
+    blocks = [*(link.pending[start : start + BLOCK] for start in range(0, whole, BLOCK)), *link.pending[whole:]]
+    pending = list(accumulate(map(fingerprint, blocks), digest, initial=""))
+    for chain, entries in ((history, link.messages), (pending, blocks)):
+        for index in unstored(database, chain):
+            store_entry(database, chain, index, entries[index])
+    row = {"at": time.time(), "history": history[-1], "known": link.known, "pending": pending[-1]}
+    row["prompt"] = store_text(database, link.system)
+    for name in names:
+        database.insert("links", row | {"response": name})
+
+
+def find_link(database: Database, name: str) -> Link | None:
+    for history, prompt, known, pending in database.all(
+        "SELECT history, prompt, known, pending FROM links WHERE response = ?", name
+    ):
+        blocks = load_history(database, pending)
+        items = (item for block in blocks for item in (block if isinstance(block, list) else [block]))
+        return Link(load_messages(database, history), load_text(database, prompt), known, tuple(items))
+    return None
+
+
+def add_turn(database: Database, key: str, history: str, turn: Json) -> None:
+    row = {"digest": key, "at": time.time(), "history": history, "body": json.dumps(turn)}
+    database.insert("turns", row, replacing="digest")
+
+
+def find_turns(database: Database, keys: list[str]) -> dict[str, Json]:
+    batches = (keys[start : start + 500] for start in range(0, len(keys), 500))
+    return {
+        key: json.loads(body)
+        for some in batches
+        for key, body in database.all(f"SELECT digest, body FROM turns WHERE digest IN ({marks(some)})", *some)
+    }
+
+
+class Setbacks(NamedTuple):
+    """Where jevharness has had to step back."""
+
+    refusing: frozenset[str] = frozenset()
+    """LLMs that rejected a local step."""
+    demoted: frozenset[tuple[str, str]] = frozenset()
+    """A scope, with a tool or "" for all of it."""
+
+
+def find_setbacks(database: Database) -> Setbacks:
+    return Setbacks(
+        frozenset(llm for (llm,) in database.all("SELECT llm FROM refusals")),
+        frozenset(map(tuple, database.all("SELECT scope, subject FROM watches WHERE alarm IS NOT NULL"))),
+    )
+
+
+def add_refusal(database: Database, llm: str) -> None:
+    database.insert("refusals", {"llm": llm, "at": time.time()})
+
+
+def forget_refusals(database: Database) -> None:
+    database.run("DELETE FROM refusals")
+
+
+def note(database: Database, name: str) -> float:
+    return float(database.one("SELECT value FROM notes WHERE name = ?", name) or 0)
+
+
+def set_note(database: Database, name: str, value: float) -> None:
+    database.insert("notes", {"name": name, "value": str(value)}, replacing="name")

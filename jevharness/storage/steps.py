@@ -1,0 +1,174 @@
+"""Steps, into the journal's tables and the episodes that they belong to."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from jevharness.conversation import Conversation, Json, Reply, Usage, history_digests, is_local_id
+from jevharness.reasons import Reason
+from jevharness.storage.database import Database
+from jevharness.storage.redaction import Redact, redacted
+from jevharness.storage.state import Link, add_link
+from jevharness.storage.texts import store_entry, store_text, unstored
+
+_FLAGS = ("control", "live", "unproven", "assisted")
+
+
+@dataclass
+class Step:
+    """One request, and what became of it."""
+
+    at: float
+    config: str
+    name: str | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    conversation: Conversation | None = None
+    """None if the request could not be read."""
+    model: int | None = None
+    reason: Reason = Reason.FAILURE
+    answer: Json | None = None
+    """What the decider proposed, and the ruling on each proposal."""
+    aside: Callable[[], object] | None = None
+    """Slow work that fills in `answer`, to be done off the request path."""
+    reply: Reply | None = None
+    error: str | None = None
+    decide_ms: float = 0
+    llm_ms: float | None = None
+    control: bool = False
+    live: bool = False
+    """It would be answered locally if the decider were sure, or is in the control group."""
+    unproven: bool = False
+    assisted: bool = False
+    changed: str = ""
+    """The parts in which the request differs from the nearest profile."""
+    facts: Callable[[], Json] | None = None
+    """What `drift` needs to know of it."""
+    routed_to: str | None = None
+    link: Link | None = None
+    listed: list[str] | None = None
+    """The tools that narrowing chose, whether or not it was in shadow."""
+    hidden_calls: int = 0
+
+    @property
+    def missed(self) -> list[str]:
+        """Tools that were not listed, and that the LLM used here for the first time."""
+        if self.listed is None or not self.reply or not self.conversation:
+            return []
+        known = {*self.listed, *(call.name for call in self.conversation.calls)}
+        return sorted({call.name for call in self.reply.message.calls} - known)
+
+    @property
+    def urgent(self) -> bool:
+        """Another replica may need this for the conversation's next request."""
+        return self.control or self.link is not None
+
+
+def add_step(database: Database, step: Step, redact: Redact | None) -> None:
+    # A batch that timed out is sent again, though it may have been written after all.
+    if database.one("SELECT 1 FROM steps WHERE id = ?", step.id):
+        return
+    calls = step.reply.message.calls if step.reply else ()
+    conversation, usage = step.conversation, step.reply.usage if step.reply else Usage()
+    row: Json = {
+        **{name: getattr(step, name) for name in ("id", "at", "config", "model", "control", "error")},
+        **{name: getattr(step, name) for name in ("hidden_calls", "decide_ms", "llm_ms")},
+        **{f"{kind}_tokens": count if isinstance(count, int) else 0 for kind, count in usage._asdict().items()},
+        "local": step.reason is Reason.ACCEPTED,
+        "reason": step.reason.value,
+        "answer": _answer(step, redact),
+        "changed": step.changed or None,
+        "facts": json.dumps(step.facts()) if step.facts else None,
+        "tools_listed": len(step.listed) if step.listed else None,
+        "missed": json.dumps(step.missed) if step.missed else None,
+        "calls": len(calls),
+        "local_ids": " ".join(call.id for call in calls if is_local_id(call.id)) or None,
+    }
+    if conversation:
+        row |= _place(database, step, conversation, redact) | {"llm": step.routed_to or conversation.llm}
+    if step.link and step.reply:
+        add_link(database, [step.reply.id], step.link)
+    database.insert("steps", row)
+
+
+def set_answer(database: Database, step: Step, redact: Redact | None) -> None:
+    database.run("UPDATE steps SET answer = ? WHERE id = ?", _answer(step, redact), step.id)
+
+
+def _answer(step: Step, redact: Redact | None) -> str | None:
+    if step.answer is None:
+        return None
+    proposals = [each | {"arguments": redacted(each["arguments"], redact)} for each in step.answer["proposals"]]
+    return json.dumps(step.answer | {"proposals": proposals})
+
+
+def _place(database: Database, step: Step, conversation: Conversation, redact: Redact | None) -> Json:
+    """Store the history, and find or start its episode."""
+    asked, messages = (
+        len(conversation.messages),
+        [*conversation.messages, *([step.reply.message] if step.reply else [])],
+    )
+    chain = ["", *history_digests(messages)]
+    for index in unstored(database, chain):
+        store_entry(database, chain, index, redacted(messages[index], redact))
+    replies = [chain[index + 1] for index in range(asked) if messages[index].role == "assistant"]
+    toolset = conversation.tools.digest
+    # Among episodes that are alike so far, any will do. One that ends in a failed request is being retried.
+    query = "SELECT id FROM episodes WHERE head = ? AND toolset = ? ORDER BY updated DESC LIMIT 1"
+    earlier = next(
+        filter(None, (database.one(query, head, toolset) for head in (chain[asked], *reversed(replies)))), None
+    )
+    later = _written_ahead(database, step, chain[-1], toolset) if step.reply and step.reply.message.calls else None
+    episode = later or earlier or _start(database, step, conversation, redact)
+    if later and earlier and later != earlier:
+        _merge(database, earlier, later)
+    flags = ", ".join(f"{name} = {name} | {int(getattr(step, name))}" for name in _FLAGS)
+    database.run(f"UPDATE episodes SET {flags}, name = coalesce(?, name) WHERE id = ?", step.name, episode)
+    if later:
+        _extend_back(database, later, step.at, asked)
+    else:
+        database.run("UPDATE episodes SET head = ?, updated = ? WHERE id = ?", chain[-1], step.at, episode)
+    places = {"follows": replies[-1] if replies else None, "request": chain[asked]}
+    return places | {"episode": episode, "reply": chain[-1] if step.reply else None}
+
+
+def _written_ahead(database: Database, step: Step, reply: str, toolset: str) -> str | None:
+    """Processes write in batches, so the step after this one may be in the journal already."""
+    query = """SELECT episode FROM steps JOIN episodes ON episodes.id = episode
+               WHERE follows = ? AND at > ? AND toolset = ? ORDER BY at LIMIT 1"""
+    found: str | None = database.one(query, reply, step.at, toolset)
+    known = found and database.one("SELECT 1 FROM steps WHERE reply = ? AND episode = ?", reply, found)
+    return None if known else found
+
+
+def _merge(database: Database, earlier: str, later: str) -> None:
+    (row,) = database.named("SELECT * FROM episodes WHERE id = ?", earlier)
+    flags = ", ".join(f"{name} = {name} | {row[name]}" for name in _FLAGS)
+    database.run(f"UPDATE episodes SET {flags} WHERE id = ?", later)
+    _extend_back(database, later, row["started"], row["start"])
+    database.run("UPDATE steps SET episode = ? WHERE episode = ?", later, earlier)
+    database.run("DELETE FROM episodes WHERE id = ?", earlier)
+
+
+def _extend_back(database: Database, episode: str, started: float, start: int) -> None:
+    database.run(
+        "UPDATE episodes SET started = ?, start = ? WHERE id = ? AND start > ?", started, start, episode, start
+    )
+
+
+def _start(database: Database, step: Step, conversation: Conversation, redact: Redact | None) -> str:
+    toolset = conversation.tools.digest
+    tools = database.one("SELECT value FROM notes JOIN texts ON digest = value WHERE name = ?", f"tools {toolset}")
+    if tools is None:
+        tools = store_text(database, [*conversation.tools.values()])
+        database.insert("notes", {"name": f"tools {toolset}", "value": tools}, replacing="name")
+    row = {"id": secrets.token_hex(6), "started": step.at, "updated": step.at, "head": "", "llm": conversation.llm}
+    row |= {"start": len(conversation.messages), "tools": tools, "toolset": toolset, "output": conversation.output}
+    database.insert("episodes", row | {"prompt": store_text(database, redacted(conversation.system, redact))})
+    return str(row["id"])
+
+
+def in_control(database: Database, history: str) -> bool:
+    return bool(database.one("SELECT 1 FROM steps WHERE reply = ? AND control = 1", history))

@@ -1,0 +1,27 @@
+"""The hooks that `wrap()` relies on are private, so the client tests also run on the oldest supported SDKs."""
+
+import subprocess
+
+import pytest
+
+from tests.test_packaging import ROOT, uv
+
+pytestmark = pytest.mark.slow
+SDK_TESTS = ["test_openai_client", "test_clients", "test_chains", "test_provider_rules"]
+
+
+@pytest.mark.parametrize(
+    ("versions", "selection"),
+    [
+        (["openai==1.109.1", "anthropic[bedrock,vertex]==0.69.0"], "not litellm and not router"),
+        (["litellm==1.100.0", "anthropic[bedrock,vertex]<1"], ""),
+    ],
+    ids=["oldest SDKs", "oldest litellm"],
+)
+def test_the_clients_work(tmp_path, versions, selection):
+    uv("venv", "venv")
+    uv("pip", "install", "--python", "venv", ROOT, "pytest", "hypothesis", *versions)
+    tests = [ROOT / f"{name}.py" for name in SDK_TESTS]
+    subprocess.run(
+        ["venv/bin/pytest", "-q", "-p", "no:cacheprovider", "--tb=short", *tests, "-k", selection], check=True
+    )
