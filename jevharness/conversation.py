@@ -7,7 +7,7 @@ import re
 import secrets
 import string
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from hashlib import blake2b
@@ -100,7 +100,8 @@ class Call(NamedTuple):
 
 
 class Message(NamedTuple):
-    role: Literal["user", "assistant", "tool"]
+    role: Literal["user", "assistant", "tool", "system"]
+    """The role "system" marks a note: a system or developer message that came after the conversation had begun."""
     text: str = ""
     calls: tuple[Call, ...] = ()
     call_id: str = ""
@@ -192,6 +193,7 @@ class Conversation:
 
     messages: tuple[Message, ...]
     system: str = ""
+    """The opening prompt. Later system messages are notes in `messages`."""
     tools: Toolset = field(default_factory=Toolset)
     llm: str = ""
     output: str = ""
@@ -199,9 +201,21 @@ class Conversation:
     choices: frozenset[str] | None = None
     """The tools that the request lets the reply call; None for all."""
     parallel: bool = True
-    needs_llm: str = ""
-    """The request field, if any, that only an LLM can satisfy."""
     must_call: bool = False
+    caveats: frozenset[str] = frozenset()
+    """The fields and items that are not known to be harmless, and the provider rules that apply, by name."""
+
+    @cached_property
+    def notes(self) -> tuple[Message, ...]:
+        return tuple(message for message in self.messages if message.role == "system")
+
+    @cached_property
+    def last(self) -> int:
+        """The position of the last message that is not a note, or -1."""
+        index = len(self.messages) - 1
+        while index >= 0 and self.messages[index].role == "system":
+            index -= 1
+        return index
 
     @cached_property
     def calls(self) -> tuple[Call, ...]:
@@ -230,7 +244,7 @@ class Conversation:
 
     def with_messages(self, messages: Iterable[Message]) -> Conversation:
         """Another state of the same agent, free of this request's constraints."""
-        return Conversation(tuple(messages), self.system, self.tools, self.llm, self.output)
+        return Conversation(tuple(messages), self.system, self.tools, self.llm, self.output, caveats=self.caveats)
 
     def before(self, step: int) -> Conversation:
         """The state in which the agent wrote this message."""
@@ -250,6 +264,15 @@ def history_digests(messages: Iterable[Message], parent: str = "") -> Iterator[s
         digests += _chained(history[len(digests) :], digests[-1])
         _histories.put(opening, (history, digests))
         yield from digests[OPENING:]
+
+
+def dialogue_digests(messages: Sequence[Message], parent: str = "") -> Iterator[str]:
+    """Like `history_digests`, but a note changes nothing: many agents drop or move theirs in the next request."""
+    digests = history_digests((message for message in messages if message.role != "system"), parent)
+    for message in messages:
+        if message.role != "system":
+            parent = next(digests)
+        yield parent
 
 
 def _chained(messages: Iterable[Message], parent: str) -> Iterator[str]:

@@ -225,8 +225,8 @@ class Harness:
 
     def _observe(self, verdict: Verdict) -> Conversation | None:
         if verdict.format is not RESPONSES:
-            return verdict.format.parse(verdict.request)
-        conversation, verdict.request, verdict.link = self._chains.follow(verdict.request)
+            return verdict.format.parse(verdict.request, verdict.served_at)
+        conversation, verdict.request, verdict.link = self._chains.follow(verdict.request, verdict.served_at)
         return conversation
 
     def _answer_locally(self, verdict: Verdict, step: Step, asked: Mapping[str, Any], message: Message) -> None:

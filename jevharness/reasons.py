@@ -15,6 +15,7 @@ class Reason(StrEnum):
     REDACTED_CHAIN = "redacted_chain"
     CONTROL = "control"
     REQUEST_FORBIDS = "request_forbids"
+    UNKNOWN_FIELD = "unknown_field"
     PROVIDER_RULE = "provider_rule"
     PROVIDER_REFUSED = "provider_refused"
     UNKNOWN_CHAIN = "unknown_chain"
@@ -51,6 +52,7 @@ MEANINGS = {
     Reason.REDACTED_CHAIN: "a stored response cannot be continued from redacted text",
     Reason.CONTROL: "the episode is in the control group",
     Reason.REQUEST_FORBIDS: "a local reply would not obey the request",
+    Reason.UNKNOWN_FIELD: "the request has a field or item that the agent's recorded requests did not",
     Reason.PROVIDER_RULE: "a rule of the provider's forbids a local step",
     Reason.PROVIDER_REFUSED: "this LLM has rejected a local step before",
     Reason.UNKNOWN_CHAIN: "the conversation began outside this journal",

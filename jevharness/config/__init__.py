@@ -207,6 +207,7 @@ class Limits(Section):
 
 class Providers(Section):
     allow: Annotated[list[Literal["claude_manual_thinking", "gemini_on_vertex"]], BeforeValidator(_names)] = []
+    harmless: Names = []
 
 
 class Retrieval(Section):

@@ -8,7 +8,12 @@ from typing import Any
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical, is_local_id
 from jevharness.errors import WireError
-from jevharness.formats.format import Format, listed, output_of, parse_tools, plain, reply_id, retold, text_of
+from jevharness.formats.caveats import PENDING, ItemCaveats
+from jevharness.formats.format import Format, listed, output_of, plain, read_tools, reply_id, retold, text_of
+
+_HARMLESS_BLOCKS = frozenset(
+    "text image document search_result thinking redacted_thinking tool_use tool_result".split()
+)
 
 
 def blocks_of(message: Json) -> list[Json]:
@@ -22,33 +27,20 @@ class Anthropic(Format):
     name = "anthropic"
     path = "/v1/messages"
 
-    def parse(self, request: Mapping[str, Any]) -> Conversation:
-        system, messages = [text_of(request.get("system"))], []
-        for raw in map(plain, listed(request["messages"], "messages")):
-            role = raw.get("role")
-            if type(content := raw.get("content")) is str and role in ("user", "assistant"):
-                messages.append(Message(role, content))
-            elif role == "assistant":
-                messages.append(_assistant(blocks_of(raw)))
-            elif role == "user":
-                messages += _user(blocks_of(raw))
-            elif role == "system":
-                system.append(text_of(raw.get("content")))
-            else:
-                raise WireError(f"a message has the role {role!r}; expected user or assistant")
+    def parse(self, request: Mapping[str, Any], served_at: str = "") -> Conversation:
+        system, messages, item_caveats = _read_messages(listed(request["messages"], "messages"))
+        tools, tool_caveats = read_tools(request.get("tools"))
         choice = request.get("tool_choice") or {}
-        choices = {"none": frozenset[str](), "tool": frozenset([str(choice.get("name"))])}.get(choice.get("type", ""))
         return Conversation(
-            tuple(messages),
-            "\n".join(filter(None, system)),
-            parse_tools(request.get("tools")),
-            str(request.get("model") or ""),
-            output_of((request.get("output_config") or {}).get("format") or request.get("output_format")),
-            choices,
-            not choice.get("disable_parallel_tool_use"),
-            # A thread's history is held by the provider, and a local step would be missing from it.
-            "thread" if request.get("thread") else "",
-            self.forces_tool(request),
+            messages=tuple(messages),
+            system="\n".join(filter(None, (text_of(request.get("system")), *system))),
+            tools=tools,
+            llm=str(request.get("model") or ""),
+            output=output_of((request.get("output_config") or {}).get("format") or request.get("output_format")),
+            choices=_choices(choice),
+            parallel=not choice.get("disable_parallel_tool_use"),
+            must_call=self.forces_tool(request),
+            caveats=self.caveats(request, served_at, tool_caveats, item_caveats),
         )
 
     def forces_tool(self, request: Mapping[str, Any]) -> bool:
@@ -145,6 +137,45 @@ def block_events(block: Json, index: int) -> Iterator[Json]:
 
 def parse_call(block: Json) -> Call:
     return Call(str(block["id"]), str(block["name"]), canonical(block.get("input")))
+
+
+def _choices(choice: Json) -> frozenset[str] | None:
+    if choice.get("type") == "none":
+        return frozenset()
+    if choice.get("type") == "tool":
+        return frozenset([str(choice.get("name"))])
+    return None
+
+
+def _read_messages(given: Iterable[Any]) -> tuple[list[str], list[Message], set[str]]:
+    """The opening system texts, the messages, and their caveats."""
+    system = []
+    messages: list[Message] = []
+    caveats = ItemCaveats()
+    unfinished: dict[str, str] = {}
+    for raw in map(plain, given):
+        role = raw.get("role")
+        blocks = blocks_of(raw)
+        for block in blocks:
+            if (kind := block.get("type", "text")) in _HARMLESS_BLOCKS:
+                continue
+            caveats.add(kind)
+            unfinished.pop(block.get("tool_use_id", ""), None)
+            if kind.endswith("tool_use"):
+                unfinished[block.get("id", "")] = kind
+        if role == "assistant":
+            messages.append(_assistant(blocks))
+            caveats.settle()
+        elif role == "user":
+            messages += _user(blocks)
+        elif role != "system":
+            raise WireError(f"a message has the role {role!r}; expected user or assistant")
+        elif messages:
+            messages.append(Message("system", text_of(blocks)))
+        else:
+            system.append(text_of(blocks))
+    # A turn that mixes a server's tool with the caller's is finished by the next request.
+    return system, messages, caveats.names | {PENDING + kind for kind in unfinished.values()}
 
 
 def _assistant(blocks: list[Json]) -> Message:

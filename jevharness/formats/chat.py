@@ -10,10 +10,11 @@ import orjson
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical, is_local_id
 from jevharness.errors import WireError
-from jevharness.formats.format import Format, listed, output_of, parse_tools, plain, reply_id, retold, text_of
+from jevharness.formats.caveats import ITEM
+from jevharness.formats.format import Format, listed, output_of, plain, read_tools, reply_id, retold, text_of
 from jevharness.formats.rules import Repair
 
-_LLM_ONLY = ("logprobs", "audio", "functions", "web_search_options")
+_HARMLESS_PARTS = frozenset({"text", "refusal", "image_url", "input_audio", "file", "thinking", "redacted_thinking"})
 
 
 class Chat(Format):
@@ -21,25 +22,30 @@ class Chat(Format):
     path = "/chat/completions"
     stream_end = b"data: [DONE]\n\n"
 
-    def parse(self, request: Mapping[str, Any]) -> Conversation:
-        system, messages = [], []
+    def parse(self, request: Mapping[str, Any], served_at: str = "") -> Conversation:
+        system = []
+        messages: list[Message] = []
+        parts: set[str] = set()
         for item in listed(request["messages"], "messages"):
             raw = item if type(item) is dict else plain(item)
-            if raw.get("role") in ("system", "developer"):
-                system.append(text_of(raw.get("content")))
+            message = _message(raw)
+            if message.role == "system" and not messages:
+                system.append(message.text)
             else:
-                messages.append(_message(raw))
-        several = isinstance(request.get("n"), int) and request["n"] != 1
+                messages.append(message)
+            if type(content := raw.get("content")) is list:
+                parts.update(str(part.get("type", "text")) for part in content if type(part) is dict)
+        tools, tool_caveats = read_tools(request.get("tools"))
         return Conversation(
-            tuple(messages),
-            "\n".join(system),
-            parse_tools(request.get("tools")),
-            str(request.get("model") or ""),
-            output_of(request.get("response_format")),
-            _choices(request.get("tool_choice")),
-            request.get("parallel_tool_calls") is not False,
-            "n" if several else next((field for field in _LLM_ONLY if request.get(field)), ""),
-            request.get("tool_choice") not in (None, "auto", "none"),
+            messages=tuple(messages),
+            system="\n".join(system),
+            tools=tools,
+            llm=str(request.get("model") or ""),
+            output=output_of(request.get("response_format")),
+            choices=_choices(request.get("tool_choice")),
+            parallel=request.get("parallel_tool_calls") is not False,
+            must_call=request.get("tool_choice") not in (None, "auto", "none"),
+            caveats=self.caveats(request, served_at, tool_caveats, (ITEM + kind for kind in parts - _HARMLESS_PARTS)),
         )
 
     def parse_reply(self, body: Json) -> Reply:
@@ -171,6 +177,8 @@ def _message(raw: Json) -> Message:
         return Message(role, text)
     if role in ("tool", "function"):
         return Message("tool", text, (), str(raw.get("tool_call_id") or ""))
+    if role in ("system", "developer"):
+        return Message("system", text)
     raise WireError(f"a message has the role {role!r}; expected system, user, assistant or tool")
 
 

@@ -12,7 +12,8 @@ import orjson
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Tool, Toolset, digest, new_local_id
 from jevharness.errors import WireError
-from jevharness.formats.rules import Repair
+from jevharness.formats.caveats import REFUSED_FORCED_TOOL, field_caveats, tool_caveats
+from jevharness.formats.rules import Demands, Repair, demands
 from jevharness.runtime.pacing import paced
 
 FormatName = Literal["chat", "responses", "anthropic"]
@@ -26,7 +27,20 @@ class Format(ABC):
     stream_end = b""
 
     @abstractmethod
-    def parse(self, request: Mapping[str, Any]) -> Conversation: ...
+    def parse(self, request: Mapping[str, Any], served_at: str = "") -> Conversation:
+        """`served_at` is the provider's URL, for its rules."""
+
+    def demands(self, request: Mapping[str, Any], served_at: str) -> Demands:
+        return demands(request, f"{served_at} {self.name}")
+
+    def caveats(self, request: Mapping[str, Any], served_at: str, *found: Iterable[str]) -> frozenset[str]:
+        """Those of the request's fields and the provider's rules, with those `found` in its tools and history."""
+        demanded = self.demands(request, served_at)
+        names = demanded.opt_ins.union(field_caveats(request), *found)
+        # The caller should meet the provider's refusal at once, not only on the steps that we pass on.
+        if demanded.refuses_forced_tool and self.forces_tool(request):
+            return names | {REFUSED_FORCED_TOOL}
+        return names
 
     @abstractmethod
     def parse_reply(self, body: Json) -> Reply: ...
@@ -155,12 +169,24 @@ def parse_tool(definition: Any) -> Tool | None:
 
 
 def parse_tools(definitions: Any) -> Toolset:
+    return read_tools(definitions)[0]
+
+
+def read_tools(definitions: Any) -> tuple[Toolset, frozenset[str]]:
+    """The function tools, and the caveats of all."""
     # In pieces, since one call into C would hold the interpreter for as long as the catalogue is large.
     given = listed(definitions, "tools")
     starts = paced(range(0, len(given), PIECE))
-    return _parse_tools(tuple(orjson.dumps(given[start : start + PIECE], default=plain) for start in starts))
+    return _read_tools(tuple(orjson.dumps(given[start : start + PIECE], default=plain) for start in starts))
 
 
 @lru_cache(maxsize=32)
-def _parse_tools(pieces: tuple[bytes, ...]) -> Toolset:
-    return Toolset(tool for piece in paced(pieces) for each in orjson.loads(piece) if (tool := parse_tool(each)))
+def _read_tools(pieces: tuple[bytes, ...]) -> tuple[Toolset, frozenset[str]]:
+    tools = []
+    caveats: set[str] = set()
+    for piece in paced(pieces):
+        for definition in orjson.loads(piece):
+            if tool := parse_tool(definition):
+                tools.append(tool)
+            caveats.update(tool_caveats(definition))
+    return Toolset(tools), frozenset(caveats)

@@ -8,13 +8,14 @@ from typing import Any
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical, is_local_id
 from jevharness.errors import WireError
+from jevharness.formats.caveats import ItemCaveats
 from jevharness.formats.format import (
     Format,
     fingerprint,
     listed,
     output_of,
-    parse_tools,
     plain,
+    read_tools,
     reply_id,
     retold,
     text_of,
@@ -22,8 +23,6 @@ from jevharness.formats.format import (
 
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
-# With these the provider holds state that a local step would be missing from, or the caller polls it for the reply.
-_LLM_ONLY = ("conversation", "background", "top_logprobs")
 _SILENCE = Message("assistant")
 
 
@@ -40,56 +39,68 @@ def local_id_in(item: Json) -> str | None:
     return name if is_local_id(name) else None
 
 
-def read_items(items: Iterable[Json]) -> tuple[list[str], list[Message], bool]:
-    """System texts, messages, and whether any item is only a reference to what the provider holds."""
+def read_items(items: Iterable[Json], begun: bool = False) -> tuple[list[str], list[Message], set[str]]:
+    """The opening system texts, the messages, and their caveats. `begun` says that other items came before."""
     system: list[str] = []
     messages: list[Message] = []
-    opaque = False
+    caveats = ItemCaveats()
+    references = set()
     for item in items:
-        kind, role = item.get("type"), item.get("role")
+        kind = item.get("type")
+        role = item.get("role") if kind in ("message", None) else None
         if kind in _OUTPUTS:
             messages.append(Message("tool", text_of(item.get("output")), (), str(item.get("call_id") or "")))
         elif kind in _CALLS or role == "assistant":
             # One reply is several items.
             last = messages.pop() if messages and messages[-1].role == "assistant" else _SILENCE
-            if kind in _CALLS:
-                call = Call(
-                    str(item["call_id"]), str(item["name"]), canonical(item.get("arguments", item.get("input")))
-                )
-                messages.append(Message("assistant", last.text, (*last.calls, call)))
-            else:
-                text = "\n".join(filter(None, (last.text, text_of(item.get("content")))))
-                messages.append(Message("assistant", text, last.calls))
+            messages.append(_extended(last, item))
+            caveats.settle()
         elif role == "user":
             messages.append(Message("user", text_of(item.get("content"))))
+        elif role in ("system", "developer") and (messages or begun):
+            messages.append(Message("system", text_of(item.get("content"))))
         elif role in ("system", "developer"):
             system.append(text_of(item.get("content")))
         elif role:
             raise WireError(f"an item has the role {role!r}; expected system, user or assistant")
         elif kind in ("item_reference", None):
-            opaque = opaque or not str(item.get("id")).startswith("rs_")
-    return system, messages, opaque
+            if not str(item.get("id")).startswith("rs_"):
+                references.add("item_reference")
+        elif kind != "reasoning":
+            caveats.add(kind)
+    return system, messages, caveats.names | references
+
+
+def _extended(reply: Message, item: Json) -> Message:
+    if item.get("type") in _CALLS:
+        return Message("assistant", reply.text, (*reply.calls, parse_call(item)))
+    text = "\n".join(filter(None, (reply.text, text_of(item.get("content")))))
+    return Message("assistant", text, reply.calls)
+
+
+def parse_call(item: Json) -> Call:
+    return Call(str(item["call_id"]), str(item["name"]), canonical(item.get("arguments", item.get("input"))))
 
 
 class Responses(Format):
     name = "responses"
     path = "/responses"
 
-    def parse(self, request: Mapping[str, Any]) -> Conversation:
+    def parse(self, request: Mapping[str, Any], served_at: str = "") -> Conversation:
         """Only what the request itself holds: `chains` adds what `previous_response_id` stands for."""
-        system, messages, opaque = read_items(items_of(request))
+        system, messages, item_caveats = read_items(items_of(request), bool(request.get("previous_response_id")))
         stored_prompt = request.get("prompt") and f"[prompt {fingerprint(request['prompt'])}]"
-        choices = _choices(request.get("tool_choice"))
+        tools, tool_caveats = read_tools(request.get("tools"))
         return Conversation(
-            tuple(messages),
-            "\n".join(filter(None, (stored_prompt, text_of(request.get("instructions")), *system))),
-            parse_tools(request.get("tools")),
-            str(request.get("model") or ""),
-            output_of((request.get("text") or {}).get("format")),
-            choices,
-            request.get("parallel_tool_calls") is not False,
-            "item_reference" if opaque else next((field for field in _LLM_ONLY if request.get(field)), ""),
-            request.get("tool_choice") not in (None, "auto", "none"),
+            messages=tuple(messages),
+            system="\n".join(filter(None, (stored_prompt, text_of(request.get("instructions")), *system))),
+            tools=tools,
+            llm=str(request.get("model") or ""),
+            output=output_of((request.get("text") or {}).get("format")),
+            choices=_choices(request.get("tool_choice")),
+            parallel=request.get("parallel_tool_calls") is not False,
+            must_call=request.get("tool_choice") not in (None, "auto", "none"),
+            caveats=self.caveats(request, served_at, tool_caveats, item_caveats),
         )
 
     def forces_tool(self, request: Mapping[str, Any]) -> bool:

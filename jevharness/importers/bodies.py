@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from jevharness.conversation import Conversation, Json, Message, Reply
 from jevharness.errors import WireError
 from jevharness.formats import ANTHROPIC, CHAT, RESPONSES, format_of
+from jevharness.formats.caveats import field_caveats
 from jevharness.formats.format import decode_stream, listed, text_of
 from jevharness.formats.responses import items_of, read_items
 from jevharness.importers.dialects import chat_messages
@@ -20,6 +22,11 @@ _ITEMS = frozenset(
 # What says which agent this is. Constraints on one reply, such as tool_choice, are no part of an episode.
 _SETTINGS = ("model", "system", "instructions", "prompt")
 _STRUCTURED = ("tools", "functions", "response_format", "text", "output_config", "output_format")
+_THINKING = ("thinking", "reasoning_effort")
+_RECORD_KEYS = frozenset(
+    """messages input contents system instructions tools id task_id trial agent_model success start assisted caveats
+    output_digest without_tools request_id trace_id session_id response status status_code timestamp""".split()
+)
 _ECHOED = ("model", "instructions", "tools", "text", "previous_response_id")
 
 
@@ -55,7 +62,7 @@ def _are_items(messages: Any) -> bool:
 
 def _parse(logged: Json) -> tuple[Conversation, str]:
     request = {key: logged[key] for key in _SETTINGS if logged.get(key)}
-    request |= {key: decoded(logged[key]) for key in _STRUCTURED if logged.get(key)}
+    request |= {key: decoded(logged[key]) for key in (*_STRUCTURED, *_THINKING) if logged.get(key)}
     request.setdefault("tools", request.get("functions"))
     request["text"] = fields_of(request.get("text"))
     history = decoded(first_of(logged, "messages", "input", "contents"))
@@ -68,11 +75,18 @@ def _parse(logged: Json) -> tuple[Conversation, str]:
         messages = messages[1:]
     if format_of(logged | {"tools": None}) is RESPONSES or logged.get("previous_response_id") or _are_items(messages):
         request["input"] = [each for item in messages for each in _as_items(item)]
-        conversation = RESPONSES.parse(request)
+        conversation = RESPONSES.parse(request | {"previous_response_id": logged.get("previous_response_id")})
         lasting = "\n".join(filter(None, read_items(items_of(request))[0]))
     else:
         conversation, lasting = _parse_messages(request | {"messages": messages}), ""
-    return conversation.with_messages(conversation.messages), lasting
+    caveats = conversation.caveats.union(_field_caveats(logged))
+    return replace(conversation.with_messages(conversation.messages), caveats=caveats), lasting
+
+
+def _field_caveats(logged: Json) -> Iterator[str]:
+    """A record's own keys may stand beside the request's. They do no harm here: they are as usual as the record."""
+    fields = {key: decoded(value) for key, value in logged.items() if key not in _RECORD_KEYS}
+    return field_caveats(fields)
 
 
 def _repeats_system(message: Any, system: Any) -> bool:
@@ -108,7 +122,7 @@ def _parse_messages(request: Json) -> Conversation:
     output = request["text"].get("format") or fields_of(request.get("output_config")).get("format")
     output = request.get("response_format") or output or request.get("output_format")
     conversation = CHAT.parse(request | {"messages": chat, "response_format": output})
-    spoken = [each for each in chat if each["role"] not in ("system", "developer")]
+    spoken = chat[len(chat) - len(conversation.messages) :]
     messages = [
         message._replace(flagged=True) if raw.get("is_error") else message
         for message, raw in zip(conversation.messages, spoken, strict=True)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from jevharness.conversation import Conversation, Episode, Message, Toolset, digest, history_digests
+from jevharness.conversation import Conversation, Episode, Message, Toolset, dialogue_digests, digest, history_digests
 from jevharness.importers.pairing import paired
 from jevharness.importers.source import Exchange, Origin
 
@@ -61,7 +61,7 @@ class Folder:
             self._run("INSERT INTO waiting VALUES (?, ?)", (digest(exchange.previous), self._pack(exchange, origin)))
             return
         conversation, answered = exchange.conversation, exchange.answered
-        chain = ["", *history_digests(conversation.messages)]
+        chain = ["", *dialogue_digests(conversation.messages)]
         ending, asked = chain[-1], chain[-1 - answered]
         prompt = _prompt_digests(conversation.system)[0]
         traced = answered and exchange.trace
@@ -89,12 +89,13 @@ class Folder:
             if not self._one("SELECT 1 FROM agents WHERE key = ?", key):
                 self._run("INSERT INTO agents VALUES (?, ?)", (key, pickle.dumps(value)))
         messages = [*map(tuple, conversation.messages)]
-        return pickle.dumps((messages, keys, conversation.llm, conversation.output, exchange[1:], tuple(origin)))
+        agent = conversation.llm, conversation.output, conversation.caveats
+        return pickle.dumps((messages, keys, agent, exchange[1:], tuple(origin)))
 
     def _unpack(self, body: bytes) -> tuple[Exchange, Origin]:
-        messages, (system, tools), llm, output, rest, origin = pickle.loads(body)
+        messages, (system, tools), (llm, output, caveats), rest, origin = pickle.loads(body)
         history = tuple(map(Message._make, messages))
-        conversation = Conversation(history, self._shared(system), self._shared(tools), llm, output)
+        conversation = Conversation(history, self._shared(system), self._shared(tools), llm, output, caveats=caveats)
         return Exchange(conversation, *rest), Origin(*origin)
 
     def _load_shared(self, key: str) -> Any:
@@ -137,7 +138,7 @@ class Folder:
     def _ending_with(self, last: Exchange) -> Episode | None:
         conversation = last.conversation
         messages = list(conversation.messages)
-        chain = ["", *history_digests(messages)]
+        chain = ["", *dialogue_digests(messages)]
         asked = len(messages) - last.answered
         ends = self._ends(chain)
         # Where each of the episode's logged replies is.
@@ -207,10 +208,7 @@ class Folder:
 
 def _continued(before: Exchange, exchange: Exchange) -> Exchange:
     own = exchange.conversation
-    instructions = own.system.removesuffix(exchange.lasting_system)
-    if exchange.lasting_system:
-        instructions = instructions.removesuffix("\n")
-    lasting = "\n".join(filter(None, (before.lasting_system, exchange.lasting_system)))
-    system = "\n".join(filter(None, (instructions, lasting)))
+    lasting = before.lasting_system
+    system = "\n".join(filter(None, (own.system, lasting)))
     conversation = replace(own, messages=paired(before.conversation.messages + own.messages), system=system)
     return exchange._replace(conversation=conversation, previous="", lasting_system=lasting)

@@ -22,9 +22,12 @@ _TRUTHS = {"true": True, "1": True, "1.0": True, "yes": True, "false": False, "0
 def _read(record: Json, context: Context) -> Iterator[Found]:
     if not record["messages"]:
         raise WireError('"messages" is empty')
-    conversation = parse_conversation(record)
+    # A line holds its whole history, so these only name it.
+    conversation = parse_conversation(record | {"conversation": None, "thread": None})
     if record.get("output_digest"):
         conversation = replace(conversation, output=str(record["output_digest"]))
+    if isinstance(caveats := record.get("caveats"), list):
+        conversation = replace(conversation, caveats=conversation.caveats.union(map(str, caveats)))
     name, task, success = (id_of(record, key) for key in ("id", "task_id", "success"))
     start = record.get("start") or 0
     if type(start) is not int:
@@ -64,6 +67,7 @@ def render_episode(episode: Episode) -> Json:
         "start": episode.start,
         "assisted": episode.assisted,
         "output_digest": conversation.output,
+        "caveats": sorted(conversation.caveats),
         "without_tools": not conversation.tools,
         "tools": [*map(_render_tool, conversation.tools.values())],
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import dropwhile
 from pathlib import PurePath
 
 from jevharness.conversation import Episode, Json
@@ -50,7 +51,7 @@ def _read(record: Json, context: Context) -> Iterator[Episode]:
     config = fields_of(record.get("replay_config"))
     model = fields_of(fields_of(config.get("agent")).get("model")).get("name")
     messages = _with_calls(history, lambda message: message.get("action"))
-    spoken = [message for message in history if message["role"] != "system"]
+    spoken = dropwhile(lambda message: message["role"] == "system", history)
     start = max((index + 1 for index, message in enumerate(spoken) if message.get("is_demo")), default=0)
     path = PurePath(context.path)
     task = id_of(fields_of(config.get("problem_statement")), "id") or (path.stem if path.suffix == ".traj" else "")

@@ -37,7 +37,7 @@ class Profile(BaseModel):
         alike = {
             "LLM": not self.llm or self.llm == conversation.llm or same_llm(self.llm, conversation.llm),
             "tools": conversation.tools.digest in self.toolsets,
-            "system prompt": self.prompt.matches(conversation.system),
+            "system prompt": self.prompt.matches(conversation.system) and not conversation.notes,
             "output format": self.output == conversation.output,
         }
         return [part for part, same in alike.items() if not same]

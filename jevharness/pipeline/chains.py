@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jevharness.conversation import Conversation, Json, Message, Reply
+from jevharness.formats.caveats import HISTORY_AT_PROVIDER
 from jevharness.formats.responses import RESPONSES, items_of, local_id_in, read_items
 from jevharness.runtime.recent import Recent
 from jevharness.storage.journal import Journal
@@ -33,7 +34,7 @@ class Chains:
         self._journal = journal
         self._recent: Recent[Link] = Recent(MAX_REMEMBERED)
 
-    def follow(self, request: Mapping[str, Any]) -> Followed:
+    def follow(self, request: Mapping[str, Any], served_at: str) -> Followed:
         given = items_of(request)
         items = [self._dereferenced(item) if item.get("type") == "item_reference" else item for item in given]
         previous = request.get("previous_response_id")
@@ -44,15 +45,15 @@ class Chains:
         if link.known != (previous or "") or sent != given:
             request = {key: value for key, value in request.items() if key != "previous_response_id"}
             request |= {"input": sent} | ({"previous_response_id": link.known} if link.known else {})
-        # System messages stay in a chain, unlike `instructions`.
-        carried = [{"role": "system", "content": link.system}] if link.system else []
-        conversation = RESPONSES.parse({**request, "input": [*carried, *items]})
-        conversation = replace(conversation, messages=link.messages + conversation.messages)
-        if request.get("store") is False or conversation.needs_llm:
+        own = RESPONSES.parse({**request, "input": items, "previous_response_id": previous}, served_at)
+        # The opening system messages stay in a chain, unlike `instructions`.
+        system = "\n".join(filter(None, (own.system, link.system)))
+        conversation = replace(own, messages=link.messages + own.messages, system=system)
+        if request.get("store") is False or not conversation.caveats.isdisjoint(HISTORY_AT_PROVIDER):
             return Followed(conversation, request)
-        system = read_items(item for item in (*carried, *items) if item.get("role") in ("system", "developer"))[0]
+        lasting = link.system if previous else "\n".join(filter(None, read_items(items)[0]))
         return Followed(
-            conversation, request, Link(conversation.messages, "\n".join(system), link.known, (*link.pending, *items))
+            conversation, request, Link(conversation.messages, lasting, link.known, (*link.pending, *items))
         )
 
     def add_local(self, link: Link, message: Message, body: Json) -> bool:

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import dropwhile
 
-from jevharness.conversation import Conversation, Message, digest, history_digests
+from jevharness.conversation import Conversation, Message, dialogue_digests, digest
 from jevharness.pipeline.episodes import current_name
 from jevharness.storage.journal import Journal
 from jevharness.storage.steps import in_control
@@ -53,7 +53,7 @@ def is_named_control(name: str, share: float) -> bool:
 
 def _until_first_call(messages: Sequence[Message]) -> str:
     history = "0"
-    for message, history in zip(messages, history_digests(messages), strict=True):
+    for message, history in zip(messages, dialogue_digests(messages), strict=True):
         if message.calls:
             return history
     return history

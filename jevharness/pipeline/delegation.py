@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from jevharness.conversation import Call, Conversation, Json, Message, new_local
 from jevharness.deciders import FINISH, Decider, Proposal
 from jevharness.deciders.question import Question
 from jevharness.errors import ConfigError
+from jevharness.formats.caveats import blocker_of
 from jevharness.monitoring.drift import WHOLE, facts_of
 from jevharness.pipeline.control import ControlGroup
 from jevharness.pipeline.hooks import Hooks
@@ -63,7 +64,9 @@ class Delegation:
         brief = brief._replace(policy=replace(brief.policy, demoted=demoted)) if demoted else brief
         licences = {name: licence for name, licence in _licences(brief, config).items() if name not in demoted}
         barred = Reason.SHADOW if shadow or config.shadow else Reason.DEMOTED if WHOLE in demoted else None
-        barred = barred or self._providers.objection(verdict.request, verdict.format, verdict.served_at, config)
+        if not barred and (blocker := blocker_of(conversation, config.providers, usual_caveats(brief))):
+            barred, step.blocked_by = blocker.reason, blocker.name
+        barred = barred or self._providers.objection(conversation.llm)
         # A chain is continued from the stored text, which must be the real one.
         barred = barred or (Reason.REDACTED_CHAIN if verdict.link and self._journal.redact else None)
         step.live = not barred and bool(licences or not brief.withheld)
@@ -103,6 +106,11 @@ class Delegation:
         self._deadline.seconds = installed.config.limits.deadline_ms / 1000
         policy = installed.policy(installed.config.tools.permitted(conversation.tools))
         return Brief(Supervised(self._decider, self._deadline), policy, None)
+
+
+def usual_caveats(brief: Brief) -> Collection[str]:
+    """The caveats that the agent's recorded requests had."""
+    return ()
 
 
 def _licences(brief: Brief, config: Config) -> dict[str, Licence]:

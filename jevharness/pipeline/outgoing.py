@@ -7,6 +7,7 @@ from functools import partial
 
 from jevharness.config import switch
 from jevharness.conversation import Conversation, Reply
+from jevharness.formats.caveats import needs_provider
 from jevharness.pipeline.deciding import Deciding
 from jevharness.pipeline.guarding import Guards, is_guarded
 from jevharness.pipeline.narrowing.narrower import Narrower
@@ -65,7 +66,7 @@ class Outgoing:
             if cheap.answer:
                 step.assisted, step.routed_to = True, switched["model"]
                 verdict.request, verdict.fallback = repaired(switched), verdict.fallback or verdict.request
-            elif cheap.sampled and not verdict.exchange and not conversation.needs_llm:
+            elif cheap.sampled and not verdict.exchange and not any(map(needs_provider, conversation.caveats)):
                 unstreamed = {key: value for key, value in repaired(switched).items() if not key.startswith("stream")}
                 verdict.trial = Trial(cheap.id, unstreamed)
 

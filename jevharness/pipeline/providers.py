@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from jevharness.config import Config
 from jevharness.conversation import Conversation
 from jevharness.formats.format import Format
 from jevharness.formats.rules import demands
@@ -40,15 +39,8 @@ class Providers:
             return format.without_local_steps(request)
         return format.repaired(request, demands(request, f"{served_at} {format.name}").repair)
 
-    def objection(self, request: Mapping[str, Any], format: Format, served_at: str, config: Config) -> Reason | None:
-        """Why this provider gets no local step."""
-        demanded = demands(request, f"{served_at} {format.name}")
-        if not demanded.opt_ins.issubset(config.providers.allow):
-            return Reason.PROVIDER_RULE
-        # The caller should meet the provider's refusal at once, not only on the steps that we pass on.
-        if demanded.refuses_forced_tool and format.forces_tool(request):
-            return Reason.PROVIDER_RULE
-        return Reason.PROVIDER_REFUSED if self._refuses(str(request.get("model") or "")) else None
+    def objection(self, llm: str) -> Reason | None:
+        return Reason.PROVIDER_REFUSED if self._refuses(llm) else None
 
     def note_refusal(self, llm: str) -> None:
         """The provider rejected a history with local steps, and took the same history without them."""

@@ -10,6 +10,7 @@ import orjson
 from jevharness.calibration.prices import CACHED_PRICE, CHARACTERS_PER_TOKEN, OUTPUT_PRICE, cached_price, price_of
 from jevharness.config import Config, Price
 from jevharness.conversation import Conversation
+from jevharness.formats.caveats import needs_provider
 from jevharness.formats.format import parse_tool
 from jevharness.formats.rules import demands
 from jevharness.pipeline.deciding import Deciding
@@ -34,7 +35,12 @@ def steer_tools(
     config, format, request, served_at = installed.config, verdict.format, verdict.request, verdict.served_at
     point = config.points.tool
     wanted = point.mode == "assist" or (point.force and point.mode in ("cascade", "replace"))
-    if not wanted or not conversation.tools or conversation.choices is not None or conversation.needs_llm:
+    if (
+        not wanted
+        or not conversation.tools
+        or conversation.choices is not None
+        or any(map(needs_provider, conversation.caveats))
+    ):
         return False
     options = _options(verdict, conversation)
     if point.mode == "assist":

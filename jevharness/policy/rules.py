@@ -62,9 +62,9 @@ def opted_in(config: Config) -> list[str]:
 def obstacle(conversation: Conversation, policy: Policy) -> Reason | None:
     """What rules out any local reply, so that the decider need not be asked."""
     messages = conversation.messages
-    if conversation.needs_llm or conversation.choices == frozenset() or not conversation.tools:
+    if conversation.choices == frozenset() or not conversation.tools:
         return Reason.REQUEST_FORBIDS
-    if not messages or messages[-1].role == "assistant":
+    if conversation.last < 0 or messages[conversation.last].role == "assistant":
         return Reason.NOT_OUR_TURN
     local_steps = 0
     for index in range(len(messages) - 1, -1, -1):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Iterator
 from functools import lru_cache
@@ -26,16 +27,17 @@ def each_episode(database: Database, most: int = 2**31, where: str = "1 = 1", *v
         return Toolset(Tool(*tool) for tool in load_text(database, key))
 
     rows = database.all(
-        f"""SELECT id, head, prompt, tools, llm, output, episodes.name, success, start, assisted
+        f"""SELECT id, head, prompt, tools, llm, output, episodes.name, success, start, assisted, caveats
             FROM episodes LEFT JOIN outcomes ON outcomes.name = episodes.name
             WHERE {where} ORDER BY started DESC LIMIT ?""",
         *values,
         most,
     )
-    for episode, head, system, tools, llm, output, name, success, start, assisted in reversed(rows):
+    for episode, head, system, tools, llm, output, name, success, start, assisted, caveats in reversed(rows):
         # It may have been pruned meanwhile.
         if messages := load_messages(database, head):
-            conversation = Conversation(messages, prompt(system), toolset(tools), llm, output)
+            names = frozenset(json.loads(caveats))
+            conversation = Conversation(messages, prompt(system), toolset(tools), llm, output, caveats=names)
             yield Episode(
                 conversation, episode, name or "", None if success is None else bool(success), start, bool(assisted)
             )
@@ -50,6 +52,7 @@ def summary(database: Database) -> Json:
         "SELECT count(tools_listed) AS steps, count(missed) AS missed, sum(hidden_calls) AS hidden_calls FROM steps"
     )
     changed = "SELECT changed, count(*) FROM steps WHERE changed IS NOT NULL AND at > ? AND model = ? GROUP BY changed"
+    blocked = "SELECT blocked_by, count(*) FROM steps WHERE blocked_by IS NOT NULL GROUP BY 1 ORDER BY 2 DESC"
     latest = database.one("SELECT model FROM steps ORDER BY at DESC LIMIT 1") or 0
     decisions: Json = {}
     for point, reason, times in database.all(
@@ -63,6 +66,7 @@ def summary(database: Database) -> Json:
         "narrowing": {name: int(total or 0) for name, total in narrowing.items()},
         "refused_by": sorted(find_setbacks(database).refusing),
         "changed": dict(database.all(changed, time.time() - RECENT_SECONDS, latest)),
+        "blocked_by": dict(database.all(blocked)),
         "reasons": dict(database.all("SELECT reason, count(*) FROM steps GROUP BY reason ORDER BY 2 DESC")),
         "decisions": decisions,
     }

@@ -62,4 +62,13 @@ MIGRATIONS = (
         "CREATE TABLE refusals (llm TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)",
         "CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     ),
+    (
+        "ALTER TABLE episodes ADD COLUMN caveats TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE steps ADD COLUMN blocked_by TEXT",
+        # `dialogue` is the digest of `head` or `reply` without the notes, where there are any.
+        "ALTER TABLE episodes ADD COLUMN dialogue TEXT",
+        "ALTER TABLE steps ADD COLUMN dialogue TEXT",
+        "CREATE INDEX episodes_by_dialogue ON episodes (dialogue) WHERE dialogue IS NOT NULL",
+        "CREATE INDEX steps_by_dialogue ON steps (dialogue) WHERE dialogue IS NOT NULL",
+    ),
 )

@@ -7,7 +7,8 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from jevharness.conversation import Conversation, Json, Reply, Usage, history_digests, is_local_id
+from jevharness.conversation import Conversation, Json, Reply, Usage, dialogue_digests, history_digests, is_local_id
+from jevharness.formats.caveats import merged_caveats
 from jevharness.reasons import Reason
 from jevharness.storage.database import Database
 from jevharness.storage.redaction import Redact, redacted
@@ -44,6 +45,8 @@ class Step:
     assisted: bool = False
     changed: str = ""
     """The parts in which the request differs from the nearest profile."""
+    blocked_by: str | None = None
+    """The caveat that kept it from a local reply."""
     facts: Callable[[], Json] | None = None
     """What `drift` needs to know of it."""
     routed_to: str | None = None
@@ -74,7 +77,7 @@ def add_step(database: Database, step: Step, redact: Redact | None) -> None:
     conversation, usage = step.conversation, step.reply.usage if step.reply else Usage()
     row: Json = {
         **{name: getattr(step, name) for name in ("id", "at", "config", "model", "control", "error")},
-        **{name: getattr(step, name) for name in ("hidden_calls", "decide_ms", "llm_ms")},
+        **{name: getattr(step, name) for name in ("blocked_by", "hidden_calls", "decide_ms", "llm_ms")},
         **{f"{kind}_tokens": count if isinstance(count, int) else 0 for kind, count in usage._asdict().items()},
         "local": step.reason is Reason.ACCEPTED,
         "reason": step.reason.value,
@@ -106,32 +109,49 @@ def _answer(step: Step, redact: Redact | None) -> str | None:
 
 def _place(database: Database, step: Step, conversation: Conversation, redact: Redact | None) -> Json:
     """Store the history, and find or start its episode."""
-    asked, messages = (
-        len(conversation.messages),
-        [*conversation.messages, *([step.reply.message] if step.reply else [])],
-    )
+    asked = len(conversation.messages)
+    messages = [*conversation.messages, step.reply.message] if step.reply else conversation.messages
     chain = ["", *history_digests(messages)]
     for index in unstored(database, chain):
         store_entry(database, chain, index, redacted(messages[index], redact))
-    replies = [chain[index + 1] for index in range(asked) if messages[index].role == "assistant"]
+    dialogue = ["", *dialogue_digests(messages)] if conversation.notes else chain
+    ending = dialogue[-1] if conversation.notes else None
+    replies = [dialogue[index + 1] for index in range(asked) if messages[index].role == "assistant"]
     toolset = conversation.tools.digest
-    # Among episodes that are alike so far, any will do. One that ends in a failed request is being retried.
-    query = "SELECT id FROM episodes WHERE head = ? AND toolset = ? ORDER BY updated DESC LIMIT 1"
-    earlier = next(
-        filter(None, (database.one(query, head, toolset) for head in (chain[asked], *reversed(replies)))), None
-    )
-    later = _written_ahead(database, step, chain[-1], toolset) if step.reply and step.reply.message.calls else None
+    earlier = _continued(database, [dialogue[asked], *reversed(replies)], toolset)
+    later = _written_ahead(database, step, dialogue[-1], toolset) if step.reply and step.reply.message.calls else None
     episode = later or earlier or _start(database, step, conversation, redact)
     if later and earlier and later != earlier:
         _merge(database, earlier, later)
-    flags = ", ".join(f"{name} = {name} | {int(getattr(step, name))}" for name in _FLAGS)
-    database.run(f"UPDATE episodes SET {flags}, name = coalesce(?, name) WHERE id = ?", step.name, episode)
+    _mark(database, episode, step, conversation.caveats)
     if later:
         _extend_back(database, later, step.at, asked)
     else:
-        database.run("UPDATE episodes SET head = ?, updated = ? WHERE id = ?", chain[-1], step.at, episode)
-    places = {"follows": replies[-1] if replies else None, "request": chain[asked]}
-    return places | {"episode": episode, "reply": chain[-1] if step.reply else None}
+        query = "UPDATE episodes SET head = ?, dialogue = ?, updated = ? WHERE id = ?"
+        database.run(query, chain[-1], ending, step.at, episode)
+    return {
+        "episode": episode,
+        "follows": replies[-1] if replies else None,
+        "request": chain[asked],
+        "reply": chain[-1] if step.reply else None,
+        "dialogue": ending if step.reply else None,
+    }
+
+
+def _continued(database: Database, heads: list[str], toolset: str) -> str | None:
+    """Among episodes that are alike so far, any will do. One that ends in a failed request is being retried."""
+    query = "SELECT id FROM episodes WHERE (head = ? OR dialogue = ?) AND toolset = ? ORDER BY updated DESC LIMIT 1"
+    for head in heads:
+        if episode := database.one(query, head, head, toolset):
+            return str(episode)
+    return None
+
+
+def _mark(database: Database, episode: str, step: Step, caveats: frozenset[str]) -> None:
+    known = frozenset(json.loads(database.one("SELECT caveats FROM episodes WHERE id = ?", episode)))
+    flags = ", ".join(f"{name} = {name} | {int(getattr(step, name))}" for name in _FLAGS)
+    query = f"UPDATE episodes SET {flags}, name = coalesce(?, name), caveats = ? WHERE id = ?"
+    database.run(query, step.name, json.dumps(sorted(merged_caveats(known, caveats))), episode)
 
 
 def _written_ahead(database: Database, step: Step, reply: str, toolset: str) -> str | None:
@@ -139,7 +159,8 @@ def _written_ahead(database: Database, step: Step, reply: str, toolset: str) -> 
     query = """SELECT episode FROM steps JOIN episodes ON episodes.id = episode
                WHERE follows = ? AND at > ? AND toolset = ? ORDER BY at LIMIT 1"""
     found: str | None = database.one(query, reply, step.at, toolset)
-    known = found and database.one("SELECT 1 FROM steps WHERE reply = ? AND episode = ?", reply, found)
+    query = "SELECT 1 FROM steps WHERE coalesce(dialogue, reply) = ? AND episode = ?"
+    known = found and database.one(query, reply, found)
     return None if known else found
 
 
@@ -166,9 +187,10 @@ def _start(database: Database, step: Step, conversation: Conversation, redact: R
         database.insert("notes", {"name": f"tools {toolset}", "value": tools}, replacing="name")
     row = {"id": secrets.token_hex(6), "started": step.at, "updated": step.at, "head": "", "llm": conversation.llm}
     row |= {"start": len(conversation.messages), "tools": tools, "toolset": toolset, "output": conversation.output}
+    row["caveats"] = json.dumps(sorted(conversation.caveats))
     database.insert("episodes", row | {"prompt": store_text(database, redacted(conversation.system, redact))})
     return str(row["id"])
 
 
 def in_control(database: Database, history: str) -> bool:
-    return bool(database.one("SELECT 1 FROM steps WHERE reply = ? AND control = 1", history))
+    return bool(database.one("SELECT 1 FROM steps WHERE (reply = ? OR dialogue = ?) AND control = 1", history, history))

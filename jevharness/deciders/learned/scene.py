@@ -98,9 +98,9 @@ class Scene:
         self.answers = conversation.answers
         self.user_turns = [index for index, message in enumerate(messages) if message.role == "user"]
         self.last_user = self.user_turns[-1] if self.user_turns else -1
-        last_call = self.answers.get(len(messages) - 1)
+        last_call = self.answers.get(conversation.last)
         self.last_event = last_call.name if last_call else USER
-        self.failed = last_call is not None and messages[-1].failed
+        self.failed = last_call is not None and messages[conversation.last].failed
 
         self.notes = {index: reader.note(passage) for index, passage in _window(conversation)}
         self.offers: defaultdict[SlotName, dict[str, Offers]] = defaultdict(dict)

@@ -8,7 +8,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from jevharness.config import Retrieval
-from jevharness.conversation import Call, Conversation, Json, Message, Toolset, digest, history_digests
+from jevharness.conversation import (
+    Call,
+    Conversation,
+    Json,
+    Message,
+    Toolset,
+    dialogue_digests,
+    digest,
+    history_digests,
+)
 from jevharness.formats.format import Format, plain
 from jevharness.model.prompts import masked
 from jevharness.pipeline.narrowing.anthropic import AnthropicEditor
@@ -48,7 +57,7 @@ class Narrower:
         """None if the request needs no hidden turns, or cannot have them. A guard needs them without a list."""
         room = min(settings.max_tools or 0, EDITORS[format.name].most_tools)
         narrows = 0 < room < len(conversation.tools)
-        if not (narrows or guarded) or conversation.needs_llm in _UNNARROWABLE:
+        if not (narrows or guarded) or not conversation.caveats.isdisjoint(_UNNARROWABLE):
             return None
         keys = _keys(conversation, conversation.messages)
         stored = self._journal.read(lambda database: find_turns(database, keys)) if keys else None
@@ -123,7 +132,7 @@ class Narrower:
 
 
 def _keys(conversation: Conversation, messages: Sequence[Message]) -> list[str]:
-    digests = history_digests(messages, digest(masked(conversation.system)))
+    digests = dialogue_digests(messages, digest(masked(conversation.system)))
     return [key for key, message in zip(digests, messages, strict=True) if message.role == "assistant"]
 
 

@@ -14,7 +14,7 @@ def opening(conversation: Conversation) -> Conversation:
     """Up to the first reply to the user. The list depends on nothing later, so that it never changes."""
     messages = conversation.messages
     asked = next((index for index, message in enumerate(messages) if message.role == "user"), len(messages))
-    end = next((index for index in range(asked, len(messages)) if messages[index].role != "user"), len(messages))
+    end = next((index for index in range(asked, len(messages)) if messages[index].role == "assistant"), len(messages))
     return conversation.with_messages(messages[:end])
 
 
