@@ -36,7 +36,7 @@ from jevharness.storage.database import Database
 from jevharness.storage.decisions import add_outcome
 from jevharness.storage.installation import Installed
 from jevharness.storage.journal import Journal
-from jevharness.storage.redaction import Redact, load_redact
+from jevharness.storage.redaction import Redact
 from jevharness.storage.steps import Step, add_step, set_answer
 
 MAX_MESSAGES = 10_000
@@ -47,7 +47,7 @@ MAX_CHARACTERS = 20_000_000
 class Harness:
     """Decides, for each request of an agent loop, whether the LLM is needed. Safe to share between threads.
 
-    `config` is a YAML file or a mapping that is used instead of the home's `jevharness.yaml`. A bad one raises
+    `config` is a mapping that overrides keys of the home's `jevharness.yaml`, or another file. A bad one raises
     ConfigError here. `decider` replaces the learned one, and needs numbers for both thresholds. `max_tools` overrides
     `retrieval.max_tools`, and `index` makes the index of a catalogue in place of the default ToolIndex.
     `redact` changes each text before the journal stores it.
@@ -67,7 +67,7 @@ class Harness:
         self._failures = failures = Failures()
         self._installed = installed = Installed(self._home, failures)
         self._upkeep = Upkeep(self._home, installed, failures)
-        self._journal = journal = Journal(self._home, failures, self._upkeep)
+        self._journal = journal = Journal(self._home, failures, self._upkeep, redact)
         self._chains = Chains(journal)
         self._hooks = hooks = Hooks(failures)
         self._providers = providers = Providers(journal, failures)
@@ -78,13 +78,13 @@ class Harness:
         if switch() == "off":
             # Chains that are under way still have to be found.
             with suppress(ConfigError):
-                journal.open(self._home.journal(self._home.config()), redact)
+                journal.open()
             return
         installed.open()
         settings = installed.last.config
         self._delegation.check(settings)
         self._narrower.indexes.check()
-        journal.open(self._home.journal(settings), redact or load_redact(settings.journal.redact))
+        journal.open()
 
     @property
     def failures(self) -> dict[str, int]:
@@ -205,7 +205,7 @@ class Harness:
 
         def record(success: bool) -> None:
             if switch() != "off":
-                self._journal.record(lambda database: add_outcome(database, str(name), bool(success)))
+                self._journal.record(lambda database: add_outcome(database, str(name), bool(success)), size=0)
 
         return NamedEpisode(str(name), record)
 
@@ -268,8 +268,8 @@ class Harness:
             add_step(database, step, self._journal.redact)
             self._upkeep.unproven |= step.unproven
 
-        self._journal.record(write, step.urgent)
+        self._journal.record(write, size=step.size)
 
     def _complete(self, step: Step, work: Callable[[], object]) -> None:
         work()
-        self._journal.record(lambda database: set_answer(database, step, self._journal.redact))
+        self._journal.record(lambda database: set_answer(database, step, self._journal.redact), size=step.size)

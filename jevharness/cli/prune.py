@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from pathlib import Path
 
 import click
@@ -20,21 +19,24 @@ from jevharness.errors import HomeError
 def prune(days: float | None, episode: str | None, home_path: Path | None, as_json: bool) -> None:
     """Delete old episodes, or one, with their text."""
     from jevharness.storage import Home, pruning
+    from jevharness.storage.safeguards import retention_days
 
     if days is not None and episode is not None:
         raise click.UsageError("Give --days or --episode, not both.")
     home = Home(home_path)
-    kept = days if days is not None else home.config().journal.retention_days or float("inf")
     with options.journal_of(home) as database:
-        deleted = (
-            pruning.prune(database, max(0, time.time() - kept * 86_400))
-            if episode is None
-            else pruning.delete(database, episode)
-        )
+        if episode is not None:
+            deleted = pruning.delete(database, episode)
+        elif days is not None:
+            deleted = pruning.prune(database, days)
+        else:
+            deleted = pruning.apply_retention(database, retention_days(database, home.config().journal))
         database.scrub()
     if episode is not None and not deleted:
         raise HomeError(f"The journal has no episode {episode!r}. `jevharness explain` lists the latest.")
     if as_json:
         say_json({"deleted": deleted})
+    elif episode is None:
+        say(f"Deleted {counted(deleted, 'episode')}.")
     else:
-        say(f"Deleted {counted(deleted, 'episode')}." if episode is None else f"Deleted {episode}.")
+        say(f"Deleted {episode}.")

@@ -30,6 +30,7 @@ def report(output: Path, episodes: int, home_path: Path | None, as_json: bool) -
     from jevharness.report.page import write_page
     from jevharness.storage import Home
     from jevharness.storage.episodes import summary
+    from jevharness.storage.unwritten import count_unwritten
 
     home = Home(home_path)
     config, version = home.config(), home.models.current()
@@ -44,7 +45,7 @@ def report(output: Path, episodes: int, home_path: Path | None, as_json: bool) -
                 "comparison": live.compare(database, config),
                 "over_time": live.over_time(database),
                 "alarms": drift.alarms(database, model),
-                "dropped": home.dropped(),
+                "dropped": count_unwritten(home, database),
             }
             shown = stories.recorded(database, episodes)[::-1]
     if as_json:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from jevharness.cli import options
 from jevharness.cli.findings import say_points, say_profile
 from jevharness.cli.terminal import counted, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from jevharness.config import Config
+    from jevharness.storage.database import Database
 
 DEMOTED = 3
 
@@ -54,6 +59,7 @@ def _say_status(found: dict[str, Any]) -> None:
         return
     steps = counted(journal["steps"], "step")
     say(f"Journal: {counted(journal['episodes'], 'episode')}, {steps}, {journal['local_steps']:,} answered locally")
+    _say_retention(journal["retention"])
     compared = journal["comparison"]
     if calls := compared["measures"].get("llm_calls"):
         against = counted(compared["control_episodes"], "control episode")
@@ -72,6 +78,22 @@ def _say_status(found: dict[str, Any]) -> None:
     say_table(["point", "reason", "times"], rows)
 
 
+def _say_retention(retention: dict[str, Any]) -> None:
+    if retention["days"]:
+        say(f"Retention: episodes are deleted after {retention['days']:g} days (journal.retention_days)")
+    if retention["deleted"]:
+        day = datetime.fromtimestamp(retention["deleted_at"], UTC).date()
+        say(f"Retention has deleted {counted(retention['deleted'], 'episode')}, most recently on {day}")
+
+
+def _retention(database: Database, config: Config) -> dict[str, Any]:
+    from jevharness.storage.pruning import retention_summary
+    from jevharness.storage.safeguards import retention_days
+
+    days = retention_days(database, config.journal)
+    return {"days": days if math.isfinite(days) else 0} | retention_summary(database)
+
+
 def _status(home_path: Path | None) -> dict[str, Any]:
     from jevharness.config import switch
     from jevharness.learning.findings import points, profiles
@@ -79,6 +101,7 @@ def _status(home_path: Path | None) -> dict[str, Any]:
     from jevharness.report.live import compare
     from jevharness.storage import Home
     from jevharness.storage.episodes import summary
+    from jevharness.storage.unwritten import count_unwritten
 
     home = Home(home_path)
     config, version = home.config(), home.models.current()
@@ -94,10 +117,11 @@ def _status(home_path: Path | None) -> dict[str, Any]:
         if database and model:
             drift.watch(database, model, config.calibration)
         if database:
-            journal, alarms = (
-                summary(database) | {"comparison": compare(database, config)},
-                drift.alarms(database, model),
-            )
+            journal = summary(database)
+            journal["comparison"] = compare(database, config)
+            journal["retention"] = _retention(database, config)
+            alarms = drift.alarms(database, model)
+        dropped = count_unwritten(home, database)
     modes = (
         (bool(alarms), "demoted", "Drift has put the following in shadow."),
         (switch() == "off", "off", "JEVHARNESS=off is set."),
@@ -120,6 +144,6 @@ def _status(home_path: Path | None) -> dict[str, Any]:
         "profiles": described,
         "points": points(model),
         "alarms": alarms,
-        "dropped": home.dropped(),
+        "dropped": dropped,
         "journal": journal,
     }

@@ -51,8 +51,10 @@ class Section(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _yes_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+    def _is_a_value(cls, value: Any, info: ValidationInfo) -> Any:
         setting = cls.model_fields[str(info.field_name)]
+        if value is None and setting.default is not None:
+            raise ValueError("It is empty. Give it a value, or delete the line")
         if isinstance(value, bool) and not isinstance(setting.default, bool) and setting.annotation != bool | None:
             raise ValueError("This is not a yes-or-no setting")
         return value
@@ -60,10 +62,16 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _blank_is_default(cls, given: Any) -> Any:
-        """A key whose lines are all commented out reads as null."""
+        """A section or list whose lines are all commented out reads as null."""
         if not isinstance(given, Mapping):
             return given
-        return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
+        return {key: value for key, value in given.items() if value is not None or not cls._may_be_blank(key)}
+
+    @classmethod
+    def _may_be_blank(cls, key: str) -> bool:
+        if key not in cls.model_fields:
+            return False
+        return isinstance(cls.model_fields[key].default, BaseModel | list | dict | None)
 
 
 class Tools(Section):

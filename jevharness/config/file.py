@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import difflib
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from jevharness.config import Config, OwnPoint, Points
@@ -31,12 +32,61 @@ control: 0.05   # share of episodes left wholly to the LLM
 """
 
 
+class Layer(NamedTuple):
+    """Settings from one source."""
+
+    settings: Any
+    origin: str = "config"
+
+    def only(self, section: str) -> Layer:
+        if not isinstance(self.settings, Mapping):
+            return self
+        return Layer({section: self.settings.get(section)}, self.origin)
+
+    def depth(self, location: Sequence[object]) -> int:
+        """How many keys of this path it holds."""
+        node = self.settings
+        for depth, key in enumerate(location):
+            if not isinstance(node, Mapping) or key not in node:
+                return depth
+            node = node[key]
+        return len(location)
+
+
+def read_layer(path: Path) -> Layer:
+    return Layer(_read(path), str(path))
+
+
 def load_config(source: Path | Mapping[str, Any]) -> Config:
-    settings, origin = (_read(source), str(source)) if isinstance(source, Path) else (source, "config")
+    return merge_layers([read_layer(source) if isinstance(source, Path) else Layer(source)])
+
+
+def merge_layers(layers: Sequence[Layer]) -> Config:
+    """Each layer overrides only its own keys, at any depth."""
+    settings: Any = {}
+    for layer in layers:
+        if not isinstance(layer.settings, Mapping):
+            raise ConfigError(f"{layer.origin}: the top level must hold `key: value` lines.")
+        settings = _merged(settings, layer.settings)
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
-        raise ConfigError(_explain(error.errors()[0], settings, origin)) from None
+        problem = error.errors()[0]
+        culprit = max(reversed(layers), key=lambda layer: layer.depth(problem["loc"]))
+        raise ConfigError(_explain(problem, culprit)) from None
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if not isinstance(under, Mapping):
+        return over
+    if over is None:
+        return under
+    if not isinstance(over, Mapping):
+        return over
+    merged = dict(under)
+    for key, value in over.items():
+        merged[key] = _merged(under.get(key), value)
+    return merged
 
 
 def with_read_only(path: Path, patterns: list[str]) -> str:
@@ -80,28 +130,50 @@ def _read(path: Path) -> Any:
     return {} if settings is None else settings
 
 
-def _explain(problem: Any, settings: Any, origin: str) -> str:
-    node, line, known = settings, None, []
+def _explain(problem: Any, layer: Layer) -> str:
+    location = problem["loc"]
+    is_own_point = len(location) > 1 and location[0] == "points" and location[1] not in Points.model_fields
+    if is_own_point and problem["type"] == "missing":
+        return _explain_unknown(location[:2], layer) + " A point of your own needs a `question`."
+    if problem["type"] in ("extra_forbidden", "invalid_key"):
+        return _explain_unknown(location, layer)
+    subject = _subject(location, layer)
+    if problem["type"] == "model_type":
+        if keys := _keys_of(location):
+            return f"{subject} must hold `key: value` lines: {', '.join(keys)}."
+        return f"{subject} must hold `key: value` lines."
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input", "It")
+    if isinstance(problem["input"], Mapping | list | None):
+        return f"{subject}: {reason}."
+    return f"{subject}: {problem['input']!r:.60} is not valid. {reason}."
+
+
+def _explain_unknown(location: Sequence[Any], layer: Layer) -> str:
+    known = _keys_of(location[:-1])
+    cure = f"Use {', '.join(known)}."
+    if close := difflib.get_close_matches(str(location[-1]), known, n=1):
+        cure = f"Did you mean {close[0]}?"
+    return f"{_subject(location, layer)} is not a setting. {cure}"
+
+
+def _subject(location: Sequence[Any], layer: Layer) -> str:
+    """The file, the line and the setting's name."""
+    where = layer.origin
+    node = layer.settings
+    for key in location[: layer.depth(location)]:
+        if isinstance(node, CommentedMap) and key in (node.lc.data or {}):
+            where = f"{layer.origin}:{node.lc.data[key][0] + 1}"
+        node = node[key]
+    return f"{where}: {'.'.join(map(str, location))}"
+
+
+def _keys_of(location: Sequence[Any]) -> list[str]:
     section: Any = Config
-    location, kind = problem["loc"], problem["type"]
-    if location[:1] == ("points",) and location[1:2] and location[1] not in Points.model_fields and kind == "missing":
-        location, kind = location[:2], "unknown_point"
     for key in location:
-        known = list(getattr(section, "model_fields", ()))
-        section = section.model_fields[key].annotation if key in known else OwnPoint if section is Points else None
-        if isinstance(node, Mapping) and key in node:
-            position = (getattr(getattr(node, "lc", None), "data", None) or {}).get(key)
-            line, node = position[0] + 1 if position else line, node[key]
-    where = f"{origin}:{line}" if line else origin
-    name = ".".join(map(str, location))
-    if kind in ("extra_forbidden", "invalid_key", "unknown_point"):
-        close = difflib.get_close_matches(str(location[-1]), known, n=1)
-        cure = f"Did you mean {close[0]}?" if close else f"Use {', '.join(known)}."
-        own = " A point of your own needs a `question`." if kind == "unknown_point" else ""
-        return f"{where}: {name} is not a setting. {cure}{own}"
-    if kind == "model_type":
-        keys = ", ".join(getattr(section, "model_fields", ()))
-        return f"{where}: {name or 'the top level'} must hold `key: value` lines{keys and ': '}{keys}."
-    given = problem["input"]
-    shown = "" if isinstance(given, Mapping | list) else f"{given!r:.60} is not valid. "
-    return f"{where}: {name}: {shown}{problem['msg'].removeprefix('Value error, ').replace('Input', 'It')}."
+        if key in getattr(section, "model_fields", ()):
+            section = section.model_fields[key].annotation
+        elif section is Points:
+            section = OwnPoint
+        else:
+            return []
+    return list(getattr(section, "model_fields", ()))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jevharness.calibration.replay import Meter
 from jevharness.config import Retrieval
-from jevharness.conversation import Episode, Json, Message, Toolset, digest, is_local_id
+from jevharness.conversation import Conversation, Episode, Json, Message, Toolset, digest, is_local_id
 from jevharness.learning.findings import percent
 from jevharness.learning.suggestions import tools_in
 from jevharness.pipeline.narrowing.pair import FOUND_AT_ONCE, Pair
@@ -19,27 +19,36 @@ USUAL_LIST = 20
 """Catalogues up to this size are left alone, unless `max_tools` is smaller."""
 FOLDS = 3
 MAX_REPLAYED = 1000
+MIN_TASKS = 3
+"""A model is deployed and shared, so it holds nothing that fewer tasks than this have in common."""
 
 
 def narrowable(episodes: Sequence[Episode], settings: Retrieval) -> list[Episode]:
     most = settings.max_tools or USUAL_LIST
-    return [each for each in episodes if len(each.conversation.tools) > most and not each.conversation.tools.inferred]
+    found = []
+    for episode in episodes:
+        tools = episode.conversation.tools
+        if len(tools) > most and not tools.inferred:
+            found.append(episode)
+    return found
 
 
 def learn_usage(episodes: Sequence[Episode], settings: Retrieval, cache: Path | None) -> Usage | None:
-    examples = []
+    # One example for each task, so that a count of examples is a count of tasks.
+    examples: dict[str, tuple[Conversation, set[str]]] = {}
     for episode in episodes:
-        conversation = episode.conversation
-        used = (
-            call.name for call in conversation.calls if call.name in conversation.tools and not is_local_id(call.id)
-        )
-        if names := list(dict.fromkeys(used)):
-            examples.append((opening(conversation), names))
-    if not examples:
+        if used := _tools_used(episode.conversation):
+            _, names = examples.setdefault(episode.task, (opening(episode.conversation), set()))
+            names |= used
+    if len(examples) < MIN_TASKS:
         return None
     index = ToolIndex(Toolset(tools_in(episodes).values()), embeddings=settings.embeddings, cache=cache)
-    index.learn(examples)
-    return index.usage
+    index.learn([(query, sorted(names)) for query, names in examples.values()])
+    return index.usage and index.usage.without_rare(MIN_TASKS)
+
+
+def _tools_used(conversation: Conversation) -> set[str]:
+    return {call.name for call in conversation.calls if not is_local_id(call.id)} & conversation.tools.keys()
 
 
 def audit_narrowing(episodes: Sequence[Episode], settings: Retrieval, cache: Path | None) -> Json:

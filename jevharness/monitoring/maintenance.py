@@ -2,60 +2,82 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
 
 from jevharness.deciders.registry import InProcess
+from jevharness.errors import JevharnessError
 from jevharness.monitoring import drift
 from jevharness.runtime.background import Background
 from jevharness.runtime.failures import Failures
 from jevharness.storage import Home
 from jevharness.storage.database import Database
-from jevharness.storage.installation import Installed
-from jevharness.storage.pruning import prune
+from jevharness.storage.installation import Installation, Installed
+from jevharness.storage.pruning import apply_retention
+from jevharness.storage.safeguards import retention_days
 from jevharness.storage.state import note, set_note
 
 WATCH_SECONDS = 0.25
 PRUNE_SECONDS = 3600
-DAY = 86_400
 
 
 class Upkeep:
     def __init__(self, home: Home, installed: Installed, failures: Failures) -> None:
-        self._home, self._installed, self._failures = home, installed, failures
-        self._watched = self._pruned = float("-inf")
+        self._home = home
+        self._installed = installed
+        self._failures = failures
+        self._watched_at = -math.inf
+        self._pruned_at = -math.inf
         self._testing: Background[bool] | None = None
         self.unproven = False
         """A step of a profile in shadow was recorded."""
 
     def __call__(self, database: Database) -> None:
-        installed, now = self._installed.last, time.monotonic()
-        if installed.model and now > self._watched + WATCH_SECONDS:
-            self._watched = now
-            if drift.watch(database, installed.model, installed.config.calibration):
-                self._failures.warn_once("drift", "drift put a tool or point in shadow. See `jevharness status`.")
-        if installed.model and self.unproven and not (self._testing and self._testing.peek() is None):
-            from jevharness.monitoring.promotion import due_promotion
+        installed = self._installed.last
+        self._watch_drift(database, installed)
+        self._promote(database, installed)
+        self._prune(database)
 
-            self.unproven = False
-            test = due_promotion(self._home, installed, database, installed.model)
-            if test and any(isinstance(each.answerer, InProcess) for each in installed.deciders.values()):
-                # A language model can take minutes over it, and the journal has to go on writing.
-                self._testing = Background(partial(self._finish, test))
-                self._testing.peek()
-            elif test:
-                test()
-        # A configuration that cannot be read may have asked to keep more.
-        if (
-            not installed.broken
-            and (days := installed.config.journal.retention_days)
-            and now > self._pruned + PRUNE_SECONDS
-        ):
-            self._pruned = now
-            if time.time() > note(database, "pruned") + PRUNE_SECONDS:
-                set_note(database, "pruned", time.time())
-                prune(database, time.time() - days * DAY)
+    def _watch_drift(self, database: Database, installed: Installation) -> None:
+        if not installed.model or time.monotonic() < self._watched_at + WATCH_SECONDS:
+            return
+        self._watched_at = time.monotonic()
+        if drift.watch(database, installed.model, installed.config.calibration):
+            self._failures.warn_once("drift", "drift put a tool or point in shadow. See `jevharness status`.")
+
+    def _promote(self, database: Database, installed: Installation) -> None:
+        is_testing = self._testing and self._testing.peek() is None
+        if not installed.model or not self.unproven or is_testing:
+            return
+        from jevharness.monitoring.promotion import due_promotion
+
+        self.unproven = False
+        test = due_promotion(self._home, installed, database, installed.model)
+        if test is None:
+            return
+        if any(isinstance(decider.answerer, InProcess) for decider in installed.deciders.values()):
+            # A language model can take minutes over it, and a process that is exiting waits for this thread.
+            self._testing = Background(partial(self._finish, test))
+            self._testing.peek()
+        else:
+            test()
+
+    def _prune(self, database: Database) -> None:
+        if time.monotonic() < self._pruned_at + PRUNE_SECONDS:
+            return
+        self._pruned_at = time.monotonic()
+        try:
+            # Read afresh: a process that has had no request since an edit still holds the old settings.
+            settings = self._home.config().journal
+        except JevharnessError:
+            # A configuration that cannot be read may have asked to keep more.
+            return
+        days = retention_days(database, settings)
+        if days < math.inf and time.time() > note(database, "pruned") + PRUNE_SECONDS:
+            set_note(database, "pruned", time.time())
+            apply_retention(database, days)
 
     def _finish(self, test: Callable[[], None]) -> bool:
         with self._failures.caught("promotion"):

@@ -70,7 +70,10 @@ class Deciding:
             decision = self._settled(untouched, answerer, terms)
             decision.reason = held if held and decision.reason is Reason.SHADOW else decision.reason
             row, stored = details | {"ms": (ms := 1000 * (time.perf_counter() - started))}, replace(decision)
-            self._journal.record(lambda database: decisions.add_decision(database, stored, row, self._journal.redact))
+            self._journal.record(
+                lambda database: decisions.add_decision(database, stored, row, self._journal.redact),
+                size=len(str(question)),
+            )
             with self._failures.caught("telemetry"):
                 telemetry.report(name, decision.reason.value, ms, {"jevharness.confidence": decision.confidence})
             return decision
@@ -86,7 +89,8 @@ class Deciding:
         if switch() != "off":
             option = name_of(value)
             self._journal.record(
-                lambda database: decisions.add_label(database, decision, kind, option, self._journal.redact)
+                lambda database: decisions.add_label(database, decision, kind, option, self._journal.redact),
+                size=len(option),
             )
 
     def _settled(self, untouched: Decision, answerer: Answerer | None, terms: Terms) -> Decision:

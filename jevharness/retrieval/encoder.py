@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from hashlib import blake2b
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,6 @@ class Encoder:
             raise FileNotFoundError(f"it needs tokenizer.json and one of {', '.join(_GRAPHS)}")
         with undisturbed():
             import onnxruntime
-            from tokenizers import Tokenizer
 
             options = onnxruntime.SessionOptions()
             # A thread pool would not survive a fork, and would take cores from the agent.
@@ -48,9 +48,7 @@ class Encoder:
             options.log_severity_level = 3
             self._session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
             self._inputs = [each.name for each in self._session.get_inputs()]
-            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-            self._tokenizer.no_padding()
-            self._tokenizer.enable_truncation(MAX_TOKENS)
+            self._tokenizer = _load_tokenizer(folder / "tokenizer.json")
         pooling = json.loads((folder / _POOLING).read_bytes()) if (folder / _POOLING).is_file() else {}
         self._first_token = bool(pooling.get("pooling_mode_cls_token"))
         files = (blake2b(path.read_bytes()).hexdigest() for path in (graph, folder / "tokenizer.json"))
@@ -70,6 +68,18 @@ class Encoder:
 
     def queries(self, texts: Iterable[str]) -> Floats:
         return np.array([self._recent(text[:MAX_CHARACTERS]) for text in texts], np.float32).reshape(-1, self.width)
+
+
+def _load_tokenizer(path: Path) -> Any:
+    from tokenizers import Tokenizer
+
+    # The methods for these two settings differ between releases of the library, and the file's format does not.
+    settings = json.loads(path.read_bytes())
+    settings["padding"] = None
+    settings["truncation"] = {"direction": "Right", "max_length": MAX_TOKENS, "strategy": "LongestFirst", "stride": 0}
+    tokenizer: Any = Tokenizer.from_str(json.dumps(settings))
+    # From 1.0, only a compiled tokenizer encodes.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def load(model: str) -> Encoder:

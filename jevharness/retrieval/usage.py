@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import zlib
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
+
+Key = TypeVar("Key")
 
 
 def hashed(term: str) -> int:
@@ -26,6 +28,12 @@ class ToolUsage(BaseModel, frozen=True):
     embedded: NonNegativeInt = 0
     """How many vectors it is the mean of."""
 
+    def without_rare(self, minimum: int) -> ToolUsage:
+        kept: dict[str, object] = {"terms": _common(self.terms, minimum), "partners": _common(self.partners, minimum)}
+        if self.embedded < minimum:
+            kept |= {"vector": "", "length": 0, "embedded": 0}
+        return self.model_copy(update=kept)
+
 
 class Style(BaseModel, frozen=True):
     """One source's way of asking."""
@@ -39,6 +47,9 @@ class Style(BaseModel, frozen=True):
     """By number of queries, the least `Likeness` to the centroid that is not foreign, once that is known."""
     calibrated_on: NonNegativeInt = 0
 
+    def without_rare(self, minimum: int) -> Style:
+        return self.model_copy(update={"words": _common(self.words, minimum), "tools": _common(self.tools, minimum)})
+
 
 class Usage(BaseModel, frozen=True):
     format: Literal[1] = 1
@@ -47,3 +58,13 @@ class Usage(BaseModel, frozen=True):
     styles: tuple[Style, ...] = ()
     encoder: str = ""
     """The fingerprint of the model that made the vectors. With any other model they are ignored."""
+
+    def without_rare(self, minimum: int) -> Usage:
+        """Only what at least so many examples share. A hashed term can be guessed, and one query's vector inverted."""
+        tools = {name: tool.without_rare(minimum) for name, tool in self.tools.items() if tool.count >= minimum}
+        styles = tuple(style.without_rare(minimum) for style in self.styles if style.examples >= minimum)
+        return self.model_copy(update={"tools": tools, "styles": styles})
+
+
+def _common(counts: dict[Key, int], minimum: int) -> dict[Key, int]:
+    return {key: count for key, count in counts.items() if count >= minimum}

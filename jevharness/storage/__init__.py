@@ -4,30 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from jevharness.config import Config
-from jevharness.config.file import load_config, with_read_only
+from jevharness.config import Config, JournalSettings
+from jevharness.config.file import Layer, load_config, merge_layers, read_layer, with_read_only
 from jevharness.errors import ConfigError, HomeError
 from jevharness.storage.database import Database, Location, opened
-from jevharness.storage.files import write_atomically
+from jevharness.storage.files import DEPLOYABLE, write_atomically
 from jevharness.storage.models import Models
 
 PathLike = str | os.PathLike[str]
 ConfigSource = PathLike | Mapping[str, Any] | None
 
-_OURS = {
-    "jevharness.yaml",
-    ".gitignore",
-    "models",
-    "vectors",
-    "journal.db",
-    "journal.db-wal",
-    "journal.db-shm",
-    "dropped",
-}
+_PRIVATE = ("journal.db", "journal.db-wal", "journal.db-shm", "models", "vectors", "dropped", "unwritten")
 
 
 class Home:
@@ -35,40 +26,57 @@ class Home:
         self.path = Path(path or os.environ.get("JEVHARNESS_HOME") or ".jevharness").expanduser().absolute()
         self.journal_file = self.path / "journal.db"
         self.vectors = self.path / "vectors"
-        self._max_tools = load_config({"retrieval": {"max_tools": max_tools}}).retrieval.max_tools
         self.models = Models(self.path / "models")
-        self._settings = config if isinstance(config, Mapping) else None
-        self._named = config is not None and not isinstance(config, Mapping)
-        self.yaml = self.path / "jevharness.yaml"
-        if config is not None and not isinstance(config, Mapping):
+        self._own_yaml = self.path / "jevharness.yaml"
+        self.yaml = self._own_yaml
+        self._is_yaml_named = False
+        self._overrides: list[Layer] = []
+        if isinstance(config, Mapping):
+            self._overrides.append(Layer(config))
+        elif config is not None:
             self.yaml = Path(config).expanduser().absolute()
+            self._is_yaml_named = True
+        if max_tools is not None:
+            narrowing = {"retrieval": {"max_tools": max_tools}}
+            load_config(narrowing)
+            self._overrides.append(Layer(narrowing))
 
     def create(self) -> None:
+        ignore = self.path / ".gitignore"
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if (ignore := self.path / ".gitignore").exists():
+            if not os.access(self.path, os.W_OK) or ignore.exists():
                 return
-            # A folder with other things in it is the user's own: neither lock it nor hide those from git.
-            if {entry.name for entry in self.path.iterdir() if entry.name[0] != "."} <= _OURS:
-                self.path.chmod(0o700)
+            names = {entry.name for entry in self.path.iterdir() if not entry.name.startswith(".")}
+            if names <= {*_PRIVATE, self._own_yaml.name}:
                 write_atomically(ignore, b"*\n!jevharness.yaml\n")
+                self.path.chmod(0o700)
             else:
-                write_atomically(ignore, b"/journal.db*\n/models/\n/vectors/\n/dropped\n")
+                # A folder with other things in it is the user's own: neither lock it nor hide those from git.
+                write_atomically(ignore, "".join(f"/{name}\n" for name in _PRIVATE).encode())
         except OSError as error:
             raise HomeError(f"Cannot write to {self.path}: {error.strerror}. Choose another home.") from None
 
     def config(self) -> Config:
-        config = self._stored_config()
-        if self._max_tools is None:
-            return config
-        return config.model_copy(
-            update={"retrieval": config.retrieval.model_copy(update={"max_tools": self._max_tools})}
-        )
+        """The home's YAML, or the named file, under whatever overrides it."""
+        own = self._own_layer()
+        if not self._is_yaml_named:
+            return merge_layers([own, *self._overrides])
+        # The journal is the home's, and so are the rules for it.
+        return merge_layers([own.only("journal"), read_layer(self.yaml), *self._overrides])
 
-    def _stored_config(self) -> Config:
-        if self._settings is not None:
-            return load_config(self._settings)
-        return load_config(self.yaml) if self._named or self.yaml.exists() else Config()
+    def journal_settings(self) -> JournalSettings:
+        """As the home's own YAML has them."""
+        return merge_layers([self._own_layer().only("journal")]).journal
+
+    def _own_layer(self) -> Layer:
+        if os.path.isdir(self.path) and not os.access(self.path, os.X_OK):
+            raise HomeError(
+                f"{self.path} is private to another user. Copy its jevharness.yaml and models/ into a new folder."
+            )
+        if os.path.lexists(self._own_yaml):
+            return read_layer(self._own_yaml)
+        return Layer({})
 
     def journal(self, config: Config) -> Location:
         url = os.environ.get("JEVHARNESS_JOURNAL") or config.journal.url
@@ -80,30 +88,29 @@ class Home:
     def open_journal(self) -> Iterator[Database | None]:
         """None if nothing has been recorded here."""
         location = self.journal(self.config())
-        missing = isinstance(location, Path) and not location.exists()
-        with nullcontext() if missing else opened(location) as database:
+        if isinstance(location, Path) and not location.exists():
+            yield None
+            return
+        with opened(location) as database:
             yield database
 
-    def add_dropped(self, count: int) -> None:
-        with (self.path / "dropped").open("a") as file:
-            file.write(f"{count}\n")
-
-    def dropped(self) -> int:
-        """Entries that processes with this home could not write. Delete the file to start the count again."""
-        path = self.path / "dropped"
-        return sum(int(line) for line in path.read_bytes().split() if line.isdigit()) if path.exists() else 0
-
     def set_read_only(self, patterns: list[str]) -> None:
-        write_atomically(self.yaml.resolve(), with_read_only(self.yaml, patterns).encode())
+        write_atomically(self.yaml.resolve(), with_read_only(self.yaml, patterns).encode(), DEPLOYABLE)
+
+    def config_stamp(self) -> tuple[object, ...]:
+        """Changes when the configuration does."""
+        if self._is_yaml_named:
+            return _stamp(self._own_yaml), _stamp(self.yaml)
+        return (_stamp(self.yaml),)
 
     def stamp(self) -> tuple[object, ...]:
         """Changes when the configuration or the current model does."""
-        return _stamp(self.yaml), _stamp(self.models.pointer)
+        return *self.config_stamp(), _stamp(self.models.pointer)
 
 
 def _stamp(path: Path) -> object:
     try:
         status = os.stat(path)
-    except OSError:
-        return None
+    except OSError as error:
+        return error.errno
     return status.st_mtime_ns, status.st_size, status.st_ino

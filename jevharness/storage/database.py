@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import time
 from abc import ABC, abstractmethod
@@ -18,6 +19,10 @@ Location = Path | str
 """An SQLite file, or a PostgreSQL URL."""
 
 SCHEMA = "jevharness"
+POLL_SECONDS = 0.0005
+"""SQLite's own waiting backs off to 100 ms, so that a busy neighbour would keep a request from its turn."""
+FROZEN_SECONDS = 10
+"""PostgreSQL ends the transaction of a process that is silent for so long, since it holds up all other writers."""
 _LOCK = 0x6A6576
 
 
@@ -40,6 +45,15 @@ class Database(ABC):
     @abstractmethod
     def scrub(self) -> None:
         """Have deleted rows leave the files."""
+
+    @property
+    @abstractmethod
+    def is_stale(self) -> bool:
+        """The connection no longer leads to the journal."""
+
+    @abstractmethod
+    def is_unavailable(self, error: Exception) -> bool:
+        """The fault is the database's and may pass, as opposed to the statement's."""
 
     def run(self, query: str, *values: object) -> Any:
         return self._execute(query, [*map(_storable, values)])
@@ -73,6 +87,11 @@ class Database(ABC):
                 self.run("ROLLBACK")
             raise
 
+    def undo(self) -> None:
+        """Discard what the current transaction has done, and leave it open."""
+        self.run("ROLLBACK")
+        self._begin()
+
     def close(self) -> None:
         self.connection.close()
 
@@ -99,27 +118,72 @@ def _storable(value: object) -> object:
     return int(value) if isinstance(value, bool) else value
 
 
+def _inode(path: Path) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
+
+
 class SQLite(Database):
     def __init__(self, path: Path, timeout: float) -> None:
+        self._path = path
+        self._timeout = timeout
+        if not os.access(path.parent, os.W_OK):
+            raise HomeError(f"{path.parent} is read-only. To record, make it writable or set JEVHARNESS_JOURNAL.")
         if not path.exists():
             path.touch(mode=0o600)
+        self._inode = _inode(path)
         self.connection = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
-        deadline = time.monotonic() + timeout
-        while self.one("PRAGMA journal_mode") != "wal" and time.monotonic() < deadline:
+        if self.one("PRAGMA journal_mode") != "wal":
             # SQLite does not wait for the lock that this pragma needs, and processes often start together.
-            try:
-                self.run("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError:
-                time.sleep(0.01)
+            self._when_unlocked("PRAGMA journal_mode = WAL")
         self.run("PRAGMA synchronous = NORMAL")
         self.run("PRAGMA secure_delete = ON")
+        # The first read makes the files that go with the database.
+        self._version()
+        sidecars = (path.with_name(f"{path.name}-wal"), path.with_name(f"{path.name}-shm"))
+        self._sidecars = {sidecar: _inode(sidecar) for sidecar in sidecars}
+
+    @property
+    def is_stale(self) -> bool:
+        return _inode(self._path) != self._inode
+
+    def is_unavailable(self, error: Exception) -> bool:
+        return isinstance(error, sqlite3.DatabaseError) and not isinstance(
+            error, sqlite3.IntegrityError | sqlite3.ProgrammingError | sqlite3.DataError
+        )
+
+    def close(self) -> None:
+        if self.is_stale:
+            # A file that was moved gets its latest rows, and its successor must not inherit them.
+            with suppress(sqlite3.Error, OSError):
+                self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+                for sidecar, inode in self._sidecars.items():
+                    if _inode(sidecar) == inode:
+                        sidecar.unlink()
+        super().close()
 
     def _execute(self, query: str, values: Sequence[object]) -> Any:
         return self.connection.execute(query, values)
 
     def _begin(self) -> None:
-        self.run("BEGIN IMMEDIATE")
+        self.connection.execute("PRAGMA busy_timeout = 0")
+        try:
+            self._when_unlocked("BEGIN IMMEDIATE")
+        finally:
+            self.connection.execute(f"PRAGMA busy_timeout = {round(self._timeout * 1000)}")
+
+    def _when_unlocked(self, statement: str) -> None:
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                self.connection.execute(statement)
+                return
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                    raise
+            time.sleep(POLL_SECONDS)
 
     def _version(self) -> int:
         return int(self.one("PRAGMA user_version"))
@@ -133,6 +197,8 @@ class SQLite(Database):
 
 
 class PostgreSQL(Database):
+    """Leaves nothing on the connection, neither a setting nor a prepared statement, since a pooler may lend it on."""
+
     def __init__(self, url: str, timeout: float) -> None:
         try:
             import psycopg
@@ -143,16 +209,39 @@ class PostgreSQL(Database):
         except psycopg.Error:
             # Its message would quote the password.
             raise HomeError("The journal's URL is malformed. Use postgresql://USER:PASSWORD@HOST/DATABASE.") from None
-        self.connection = psycopg.connect(url, autocommit=True, connect_timeout=3, tcp_user_timeout=10_000)
-        self.run(f"SET search_path = {SCHEMA}")
-        self.run(f"SET lock_timeout = {round(timeout * 1000)}")
+        self.connection = psycopg.connect(
+            url,
+            autocommit=True,
+            prepare_threshold=None,
+            cursor_factory=psycopg.ClientCursor,
+            connect_timeout=3,
+            tcp_user_timeout=10_000,
+        )
+        self._settings = f"SET LOCAL search_path = {SCHEMA}; SET LOCAL lock_timeout = {round(timeout * 1000)}"
+
+    @property
+    def is_stale(self) -> bool:
+        return bool(self.connection.closed)
+
+    def is_unavailable(self, error: Exception) -> bool:
+        import psycopg
+
+        return self.is_stale or isinstance(error, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction)
 
     def _execute(self, query: str, values: Sequence[object]) -> Any:
-        return self.connection.execute(query.replace("?", "%s"), values or None)
+        if self.connection.info.transaction_status.name == "IDLE":
+            # Statements that are sent together are one transaction.
+            query = f"{self._settings}; {query}"
+        cursor = self.connection.execute(query.replace("?", "%s"), values or None)
+        while cursor.nextset():
+            pass
+        return cursor
 
     def _begin(self) -> None:
-        self.run("BEGIN")
-        self.run(f"SELECT pg_advisory_xact_lock({_LOCK})")
+        self.connection.execute(
+            f"""BEGIN; {self._settings}; SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s';
+                SELECT pg_advisory_xact_lock({_LOCK})"""
+        )
 
     def _version(self) -> int:
         exists = self.one("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'version'", SCHEMA)
@@ -165,7 +254,9 @@ class PostgreSQL(Database):
         self.run("INSERT INTO version VALUES (?)", version)
 
     def scrub(self) -> None:
-        self.run("VACUUM texts, steps, turns, decisions, labels, episodes, outcomes")
+        tables = ("texts", "steps", "turns", "decisions", "labels", "episodes", "outcomes")
+        # VACUUM cannot run in a transaction, and so not under a search path.
+        self.connection.execute("VACUUM " + ", ".join(f"{SCHEMA}.{table}" for table in tables))
 
 
 def connect(location: Location, timeout: float = 10) -> Database:

@@ -10,6 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+PRIVATE = 0o600
+DEPLOYABLE = 0o644
+"""For what is copied out of a home and read by another user. While it is in the home, the home's mode guards it."""
+
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[IO[bytes]]:
@@ -28,9 +32,11 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
         Path(file.name).unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """A file that is replaced keeps its permissions."""
+def write_atomically(path: Path, content: bytes, mode: int = PRIVATE) -> None:
+    """`mode` is for a new file. One that is replaced keeps its permissions."""
     with whole_file(path) as file:
         file.write(content)
         if path.exists():
             shutil.copymode(path, file.name)
+        else:
+            os.chmod(file.name, mode)

@@ -136,17 +136,17 @@ class Installed:
         self.last = Installation((), Config())
 
     def open(self) -> None:
-        self.last = Installation.load(self._home, self._failures)
         try:
+            self.last = Installation.load(self._home, self._failures)
             self._home.create()
         except HomeError as error:
-            self._failures.note("journal", error)
+            self._failures.note("home", error)
 
     def now(self) -> Installation:
         if (stamp := self._home.stamp()) != self.last.stamp:
             try:
                 self.last = Installation.load(self._home, self._failures)
-            except ConfigError as error:
+            except (ConfigError, HomeError) as error:
                 # The broken edit may have been meant to take a permission away, so nothing is permitted.
                 # Narrowing goes on, since the whole catalogue may be more than the provider takes.
                 self.last = Installation(stamp, Config(retrieval=self.last.config.retrieval), broken=True)

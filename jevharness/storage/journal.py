@@ -1,4 +1,8 @@
-"""A process's way into the journal. Nothing that goes wrong here reaches the agent, or keeps it waiting twice."""
+"""A process's way into the journal. Nothing that goes wrong here reaches the agent, or keeps it waiting twice.
+
+An entry is committed before `record` returns, so a process may be killed or frozen straight after a reply. Only while
+the journal cannot take it does an entry wait in memory, and then it is counted on disk first.
+"""
 
 from __future__ import annotations
 
@@ -7,128 +11,142 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from jevharness.runtime.background import undisturbed
-from jevharness.runtime.deadline import Deadline
+from jevharness.errors import HomeError
 from jevharness.runtime.failures import Failures
 from jevharness.runtime.pacing import give_way
 from jevharness.storage import Home
-from jevharness.storage.database import Database, Location, connect
+from jevharness.storage.connections import ConnectionPool
+from jevharness.storage.database import Database, Location
 from jevharness.storage.redaction import Redact
+from jevharness.storage.safeguards import Safeguards
 from jevharness.storage.state import Setbacks, find_setbacks
+from jevharness.storage.unwritten import UnwrittenCounter, add_unwritten
 
-BATCH_SECONDS = 0.05
-MAX_BATCH = 200
-TURN_SECONDS = 0.1
-"""How long one transaction goes on taking entries, while other processes wait for theirs."""
-BACKLOG = 1000
-MAX_WAITING = 20_000
-MAX_ASIDE = 64
+DIRECT_SECONDS = 0.25
+"""How long a request may wait for the journal."""
 LOCK_SECONDS = 1.0
+SERVER_SECONDS = 10
+CONNECT_SECONDS = 3
+MAINTENANCE_SECONDS = 120
+PAUSE_SECONDS = 0.05
+"""Between two rounds of the background thread."""
+MAX_BATCH = 200
+TURN_SECONDS = 0.02
+"""How long one transaction goes on taking entries, while other processes' requests wait for theirs."""
+MAX_WAITING_BYTES = 32_000_000
+ENTRY_BYTES = 2000
+"""What an entry takes besides its text."""
 RETRY_SECONDS = 30.0
 """How long entries wait for a journal that cannot be written, before they are dropped."""
 EXIT_SECONDS = 3.0
 """How long a process that is exiting waits for such a journal, or for work in shadow."""
-DIRECT_SECONDS = 0.25
-HANDOVER_SECONDS = 0.02
-CONNECT_SECONDS = 3
 FRESH_SECONDS = 1.0
-UPKEEP_SECONDS = 120
+MAX_ASIDE = 64
 
 Found = TypeVar("Found")
 Entry = Callable[[Database], object]
+"""It must do no harm if it is run twice: a write that timed out may have been committed after all."""
 
 _journals: weakref.WeakSet[Journal] = weakref.WeakSet()
 _inherited: list[object] = []
 
 
-class _Connection:
-    """Opened on first use, and given up after any failure."""
-
-    def __init__(self, location: Location, lock_seconds: float, server_seconds: float) -> None:
-        self._location, self._lock_seconds = location, lock_seconds
-        # A server can stop answering in the middle of a statement, and no setting of the driver's covers that.
-        self._deadline = None if isinstance(location, Path) else Deadline(server_seconds)
-        self._idle: list[Database] = []
-
-    @property
-    def is_open(self) -> bool:
-        return bool(self._idle)
-
-    def use(self, work: Callable[[Database], Found], seconds: float | None = None) -> Found:
-        def run() -> Found:
-            try:
-                database = self._idle.pop()
-            except IndexError:
-                database = connect(self._location, self._lock_seconds)
-            try:
-                found = work(database)
-            except BaseException:
-                database.close()
-                self._idle.clear()
-                raise
-            self._idle.append(database) if len(self._idle) < 4 else database.close()
-            return found
-
-        if self._deadline:
-            return self._deadline.run(run, seconds)
-        # A child that was forked in the middle of a transaction would find SQLite locked for ever.
-        with undisturbed():
-            return run()
+class _Waiting(NamedTuple):
+    entry: Entry
+    size: int
 
 
 class Journal:
-    """The writer is an ordinary thread that ends when idle, so that a process writes all it has before it exits."""
+    """Its background thread is no daemon and ends when idle, so that a process writes all it has before it exits."""
 
-    def __init__(self, home: Home, failures: Failures, upkeep: Entry) -> None:
-        self._home, self._failures, self._upkeep = home, failures, upkeep
-        self._location: Location = home.journal_file
-        self.redact: Redact | None = None
-        self._setbacks, self._setbacks_at = Setbacks(), float("-inf")
+    def __init__(self, home: Home, failures: Failures, maintenance: Entry, redact: Redact | None = None) -> None:
+        self._home = home
+        self._failures = failures
+        self._maintenance = maintenance
+        self._safeguards = Safeguards(home, redact)
+        self._setbacks = Setbacks()
+        self._setbacks_at = float("-inf")
         self._start()
         _journals.add(self)
 
     def _start(self) -> None:
-        self._waiting: deque[Entry] = deque()
+        self._waiting: deque[_Waiting] = deque()
+        self._waiting_bytes = 0
+        self._unwritten = UnwrittenCounter(self._home)
         self._aside: set[object] = set()
-        self._lock, self._hurry = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
         self._turn = threading.Lock()
-        """Hands the database over at once. SQLite's own lock is polled for, and a busy writer would keep it."""
-        self._pressing: list[Entry] = []
+        """Hands the database from thread to thread at once, where its own lock would be polled for."""
+        self._hurry = threading.Event()
         self._thread: threading.Thread | None = None
-        self._writer = _Connection(self._location, LOCK_SECONDS, 10)
-        self._direct = _Connection(self._location, DIRECT_SECONDS, DIRECT_SECONDS)
-        self._healthy, self._dropped, self._flushing = True, 0, 0
+        self._background = ConnectionPool(self._home, LOCK_SECONDS, SERVER_SECONDS)
+        self._direct = ConnectionPool(self._home, DIRECT_SECONDS, DIRECT_SECONDS)
+        self._is_healthy = True
+        self._is_maintenance_due = False
+        self._flushing = 0
 
     def _after_fork(self) -> None:
         # Connections must be neither used nor closed in a child process.
-        _inherited.append((self._writer, self._direct))
+        _inherited.append((self._background, self._direct))
         self._start()
 
-    def open(self, location: Location, redact: Redact | None) -> None:
-        self._location, self.redact = location, redact
-        self._start()
-        if not isinstance(location, Path):
+    def open(self) -> None:
+        """Raises ConfigError."""
+        self._safeguards.refresh()
+        error = self._safeguards.error
+        if error and not isinstance(error, HomeError):
+            raise error
+        if isinstance(self._safeguards.location, str):
             # Reaching a server takes longer than a request may wait.
             self._setbacks = self.read(find_setbacks, CONNECT_SECONDS) or self._setbacks
 
-    def record(self, entry: Entry, urgent: bool = False) -> None:
+    @property
+    def redact(self) -> Redact | None:
+        self._safeguards.refresh()
+        return self._safeguards.redact
+
+    def record(self, entry: Entry, *, size: int) -> None:
+        """`size` is about how many bytes of text the entry keeps in memory."""
+        # An entry never overtakes one that waits.
+        errors = None if self._waiting else self._write_directly(entry)
         with self._lock:
-            if len(self._waiting) < MAX_WAITING:
-                self._waiting.append(entry)
+            if errors is None:
+                self._enqueue(_Waiting(entry, size + ENTRY_BYTES))
             else:
-                self._drop(1, "entries arrive faster than they can be written")
-            if urgent:
-                self._hurry.set()
+                self._drop_failed(errors)
+            if errors != []:
+                self._unwritten.save(len(self._waiting))
+            self._is_maintenance_due = True
             self._wake()
-        if len(self._waiting) > BACKLOG and self._healthy:
-            # A loop that never waits for I/O keeps the interpreter's lock from the writer, which falls behind.
-            time.sleep(0.001)
+
+    def write_now(self, entry: Entry) -> bool:
+        """Write what the caller's next request depends on, or say that it could not be done."""
+        errors = self._write_directly(entry)
+        for error in errors or ():
+            self._failures.note("journal", error)
+        return errors == []
+
+    def read(self, query: Callable[[Database], Found], seconds: float | None = None) -> Found | None:
+        """Look something up on the request path. None if the journal cannot be read at once."""
+        if self._safeguards.location is None:
+            self._safeguards.refresh()
+        location = self._safeguards.location
+        if location is None or (isinstance(location, Path) and not os.path.exists(location)):
+            return None
+        return self._directly(query, seconds)
+
+    def setbacks(self, refresh: bool = False) -> Setbacks:
+        if refresh or time.monotonic() > self._setbacks_at + FRESH_SECONDS:
+            self._setbacks_at = time.monotonic()
+            self._setbacks = self.read(find_setbacks) or self._setbacks
+        return self._setbacks
 
     def aside(self, work: Callable[[], object]) -> None:
         """Run slow work that ends in a record, such as a remote decider in shadow, off the request path."""
@@ -154,129 +172,144 @@ class Journal:
         finally:
             self._flushing -= 1
 
-    def read(self, query: Callable[[Database], Found], seconds: float | None = None) -> Found | None:
-        """Look something up on the request path. None if the journal cannot be read at once."""
-        missing = isinstance(self._location, Path) and not self._direct.is_open and not self._location.exists()
-        return None if missing else self._directly(query, seconds)
+    def _location(self) -> Location:
+        if self._safeguards.location is None:
+            raise HomeError(str(self._safeguards.error))
+        return self._safeguards.location
 
-    def _directly(self, query: Callable[[Database], Found], seconds: float | None = None) -> Found | None:
-        if not self._healthy:
+    def _directly(self, work: Callable[[Database], Found], seconds: float | None = None) -> Found | None:
+        if not self._is_healthy:
             return None
         try:
-            return self._direct.use(query, seconds)
+            return self._direct.use(self._location(), work, seconds)
         except Exception as error:
-            # The writer finds out when it is back.
-            self._healthy = False
+            # The background thread finds out when it is back.
+            self._is_healthy = False
             self._failures.note("journal", error)
             return None
 
-    def write_now(self, entry: Entry) -> bool:
-        """Write on the request path, for what the caller's next request depends on."""
-
-        def write(database: Database) -> bool:
-            with database.transaction():
-                entry(database)
-            return True
-
-        if not self._healthy:
-            return False
-        self._pressing.append(entry)
-        mine = self._turn.acquire(timeout=HANDOVER_SECONDS)
+    def _write_directly(self, entry: Entry) -> list[str] | None:
+        """The entry's own errors. None if the journal could not take it."""
+        self._safeguards.refresh()
+        if not self._is_healthy or not self._turn.acquire(timeout=DIRECT_SECONDS):
+            return None
         try:
-            return bool(self._directly(write))
+            written = self._directly(partial(self._commit, [entry]))
         finally:
-            self._pressing.remove(entry)
-            if mine:
-                self._turn.release()
+            self._turn.release()
+        return None if written is None else written[1]
 
-    def setbacks(self, refresh: bool = False) -> Setbacks:
-        if refresh or time.monotonic() > self._setbacks_at + FRESH_SECONDS:
-            self._setbacks_at = time.monotonic()
-            self._setbacks = self.read(find_setbacks) or self._setbacks
-        return self._setbacks
+    def _commit(self, entries: Sequence[Entry], database: Database) -> tuple[int, list[str]]:
+        """How many of the entries were dealt with, and an error for each of those that was not stored."""
+        done = 0
+        errors = []
+        with database.transaction():
+            if refusal := self._safeguards.refusal(database):
+                return len(entries), [str(refusal)] * len(entries)
+            ends = time.monotonic() + TURN_SECONDS
+            for entry in entries:
+                done += 1
+                try:
+                    entry(database)
+                except Exception as error:
+                    if database.is_unavailable(error):
+                        raise
+                    # A redaction hook's error may quote what it was given.
+                    errors.append(type(error).__name__)
+                    database.undo()
+                    break
+                if time.monotonic() > ends:
+                    break
+        if errors and done > 1:
+            # The entries before the bad one were undone with it.
+            return self._commit(entries[: done - 1], database)
+        return done, errors
+
+    def _enqueue(self, waiting: _Waiting) -> None:
+        if self._waiting and self._waiting_bytes + waiting.size > MAX_WAITING_BYTES:
+            self._drop(1, "too many entries are waiting to be written")
+            return
+        self._waiting.append(waiting)
+        self._waiting_bytes += waiting.size
+
+    def _dequeue(self, count: int) -> None:
+        for _ in range(count):
+            self._waiting_bytes -= self._waiting.popleft().size
+
+    def _drop_failed(self, errors: list[str]) -> None:
+        for error in errors:
+            self._drop(1, error)
+
+    def _drop(self, count: int, cause: Exception | str) -> None:
+        self._unwritten.dropped += count
+        self._failures.note("journal", cause, count)
 
     def _wake(self) -> None:
         if self._thread is None:
-            thread = threading.Thread(target=self._drain, name="jevharness-journal", daemon=False)
+            thread = threading.Thread(target=self._work, name="jevharness-journal", daemon=False)
             with self._failures.caught("journal"):
                 thread.start()
                 self._thread = thread
 
-    def _drain(self) -> None:
+    def _work(self) -> None:
         give_way()
         progressed = time.monotonic()
         while True:
-            if len(self._waiting) < MAX_BATCH // 4 or not self._healthy:
-                self._hurry.wait(BATCH_SECONDS if self._healthy else 5 * BATCH_SECONDS)
+            if not self._waiting or not self._is_healthy:
+                self._hurry.wait(PAUSE_SECONDS)
                 self._hurry.clear()
             exiting = not threading.main_thread().is_alive()
             stalled = time.monotonic() - progressed
+            if self._waiting:
+                patience = EXIT_SECONDS if exiting or self._flushing else RETRY_SECONDS
+                if self._write_waiting(give_up=stalled > patience):
+                    progressed = time.monotonic()
+            elif self._is_maintenance_due:
+                self._maintain()
+                progressed = time.monotonic()
             with self._lock:
-                batch = [self._waiting.popleft() for _ in range(min(MAX_BATCH, len(self._waiting)))]
-                if not batch and (not self._aside or (exiting and stalled > EXIT_SECONDS)):
+                awaits_shadow = self._aside and not (exiting and stalled > EXIT_SECONDS)
+                if not (self._waiting or self._is_maintenance_due or awaits_shadow):
                     self._thread = None
                     return
-            if not batch:
-                continue
-            if (error := self._write(batch)) is None:
-                progressed = time.monotonic()
-            elif stalled < (EXIT_SECONDS if exiting or self._flushing else RETRY_SECONDS):
-                self._waiting.extendleft(reversed(batch))
-            else:
-                with self._lock:
-                    self._drop(len(batch) + len(self._waiting), error)
-                    self._waiting.clear()
-            self._report_drops()
 
-    def _write(self, batch: list[Entry]) -> Exception | None:
-        def write(database: Database) -> tuple[int, list[Exception]]:
-            done, errors = 0, []
-            with database.transaction():
-                ends = time.monotonic() + TURN_SECONDS
-                for entry in batch:
-                    done += 1
-                    database.run("SAVEPOINT entry")
-                    try:
-                        entry(database)
-                    except Exception as error:
-                        # If the fault is the database's own, this fails too, and the batch is tried again.
-                        database.run("ROLLBACK TO entry")
-                        errors.append(error)
-                    database.run("RELEASE entry")
-                    if self._pressing or time.monotonic() > ends:
-                        break
-            return done, errors
-
-        try:
-            self._home.create()
-            with self._turn:
-                done, errors = self._writer.use(write)
-        except Exception as error:
-            self._healthy = False
-            return error
-        self._healthy = True
+    def _write_waiting(self, give_up: bool) -> bool:
+        """Whether the journal took any."""
         with self._lock:
-            self._waiting.extendleft(reversed(batch[done:]))
-            for problem in errors:
-                # A redaction hook's error may quote what it was given.
-                self._drop(1, type(problem).__name__)
-        with self._failures.caught("upkeep of the journal"):
-            self._writer.use(self._upkeep, UPKEEP_SECONDS)
-            self._setbacks = self._writer.use(find_setbacks)
-            self._setbacks_at = time.monotonic()
-        return None
-
-    def _drop(self, count: int, cause: Exception | str) -> None:
-        self._dropped += count
-        self._failures.note("journal", cause, count)
-
-    def _report_drops(self) -> None:
-        """In a file, since the journal itself is what failed. On a full disk, once there is room."""
-        if count := self._dropped:
-            with suppress(OSError):
-                self._home.add_dropped(count)
+            entries = [waiting.entry for waiting in islice(self._waiting, MAX_BATCH)]
+        self._safeguards.refresh()
+        try:
+            done, errors = self._background.use(self._location(), partial(self._commit, entries))
+        except Exception as error:
+            self._is_healthy = False
+            # Waiting does not mend a home that is read-only, or another user's.
+            if give_up or isinstance(error, HomeError):
                 with self._lock:
-                    self._dropped -= count
+                    self._drop(len(self._waiting), error)
+                    self._dequeue(len(self._waiting))
+                    self._unwritten.save(0)
+                    self._is_maintenance_due = False
+            return False
+        self._is_healthy = True
+        with self._lock:
+            self._dequeue(done)
+            self._drop_failed(errors)
+            self._unwritten.save(len(self._waiting))
+        return True
+
+    def _maintain(self) -> None:
+        self._is_maintenance_due = False
+        with self._failures.caught("journal maintenance"):
+            location = self._location()
+            self._background.use(location, self._maintenance, MAINTENANCE_SECONDS)
+            self._setbacks = self._background.use(location, find_setbacks)
+            self._setbacks_at = time.monotonic()
+            dropped = self._unwritten.dropped
+            if dropped and not self._unwritten.is_saved:
+                self._background.use(location, partial(add_unwritten, count=dropped))
+                with self._lock:
+                    self._unwritten.dropped -= dropped
+                    self._unwritten.save(len(self._waiting))
 
 
 def _after_fork() -> None:

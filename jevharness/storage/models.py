@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import zlib
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 import orjson
 
 from jevharness.errors import HomeError
-from jevharness.storage.files import write_atomically
+from jevharness.storage.files import DEPLOYABLE, write_atomically
 
 if TYPE_CHECKING:
     from jevharness.model.stored import Model
@@ -32,6 +33,8 @@ class Models:
             return int(self.pointer.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except PermissionError:
+            raise HomeError(f"{self.pointer} is private to another user. Run `chmod -R a+rX {self.folder}`.") from None
         except (OSError, ValueError):
             raise HomeError(f"{self.pointer} is damaged: it should hold a model's number. {_CURE}") from None
 
@@ -58,16 +61,20 @@ class Models:
 
     def choose(self, version: int) -> None:
         write_atomically(self.pointer, b"%d\n" % version)
+        self.pointer.chmod(DEPLOYABLE)
 
     def install(self, model: Model) -> int:
         """The previous model stays current until the new one is whole on disk."""
-        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self.folder.mkdir(exist_ok=True)
+        with suppress(PermissionError):
+            self.folder.chmod(0o755)
         for version in count(max(self.versions(), default=0) + 1):
             try:
-                self.path(version).touch(mode=0o600, exist_ok=False)
+                self.path(version).touch(exist_ok=False)
                 break
             except FileExistsError:
                 continue
+        self.path(version).chmod(DEPLOYABLE)
         write_atomically(self.path(version), gzip.compress(model.model_dump_json().encode(), compresslevel=6))
         self.choose(version)
         return version

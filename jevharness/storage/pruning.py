@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
+from typing import Any
 
-from jevharness.storage.database import Database
+from jevharness.storage.database import POLL_SECONDS, Database
+from jevharness.storage.state import note, set_note
 
-BATCH = 50
+DAY = 86_400
+BATCH = 10
 """Episodes in one transaction, so that running agents get their turns at the journal."""
 
 _HISTORY_USES = (
@@ -25,20 +29,37 @@ _TEXT_USES = (
 )
 
 
-def prune(database: Database, before: float) -> int:
-    """Everything last touched before this time. Returns the number of episodes."""
+def apply_retention(database: Database, days: float) -> int:
+    """As `prune`, and `retention_summary` will show it."""
+    deleted = prune(database, days)
+    if deleted:
+        with database.transaction():
+            set_note(database, "retention_deleted", note(database, "retention_deleted") + deleted)
+            set_note(database, "retention_deleted_at", time.time())
+    return deleted
+
+
+def retention_summary(database: Database) -> dict[str, Any]:
+    return {
+        "deleted": int(note(database, "retention_deleted")),
+        "deleted_at": note(database, "retention_deleted_at") or None,
+    }
+
+
+def prune(database: Database, days: float) -> int:
+    """Everything that has not been touched for so long. Returns the number of episodes."""
+    before = max(0, time.time() - days * DAY)
     deleted = 0
     while True:
         with database.transaction():
-            doomed = [
-                each for (each,) in database.all("SELECT id FROM episodes WHERE updated < ? LIMIT ?", before, BATCH)
-            ]
-            for episode in doomed:
+            expired = database.all("SELECT id FROM episodes WHERE updated < ? LIMIT ?", before, BATCH)
+            for (episode,) in expired:
                 _delete_episode(database, episode)
-            decisions = _delete_decisions(database, "id IN (SELECT id FROM decisions WHERE at < ? LIMIT 1000)", before)
-        deleted += len(doomed)
-        if not doomed and not decisions:
+            decisions = _delete_decisions(database, "id IN (SELECT id FROM decisions WHERE at < ? LIMIT 200)", before)
+        deleted += len(expired)
+        if not expired and not decisions:
             break
+        time.sleep(4 * POLL_SECONDS)
     with database.transaction():
         _delete_links(database, "at < ? AND NOT EXISTS (SELECT 1 FROM steps WHERE reply = history)", before)
         database.run(
@@ -57,9 +78,9 @@ def delete(database: Database, name: str) -> int:
         for episode, _ in rows:
             _delete_episode(database, episode)
         decisions = 0
-        for each in {name, *(given for _, given in rows if given)}:
-            decisions += _delete_decisions(database, "name = ?", each)
-            database.run("DELETE FROM outcomes WHERE name = ?", each)
+        for episode_name in {name, *(given for _, given in rows if given)}:
+            decisions += _delete_decisions(database, "name = ?", episode_name)
+            database.run("DELETE FROM outcomes WHERE name = ?", episode_name)
     return len(rows) + decisions
 
 

@@ -64,9 +64,10 @@ class Step:
         return sorted({call.name for call in self.reply.message.calls} - known)
 
     @property
-    def urgent(self) -> bool:
-        """Another replica may need this for the conversation's next request."""
-        return self.control or self.link is not None
+    def size(self) -> int:
+        """About how much text it keeps in memory."""
+        asked = self.conversation.size if self.conversation else 0
+        return asked + (self.reply.message.size if self.reply else 0)
 
 
 def add_step(database: Database, step: Step, redact: Redact | None) -> None:

@@ -15,6 +15,9 @@ from tests.support import episode, request, run, run_json, write_logs
         ("tools:\n  read_only: [*_get]\n", "yaml:2: .* in quotes"),
         ("tools:\n\tread_only: []\n", "yaml:2: "),
         ("tools: [get_x]\n", "yaml:1: tools must hold `key: value` lines: read_only"),
+        ("journal:\n  retention_days:\n", "yaml:2: journal.retention_days: It is empty"),
+        ("journal:\n  redact: # to do\n", "yaml:2: journal.redact: It is empty"),
+        ("points:\n  tool: {mode: ~}\n", "yaml:2: points.tool.mode: It is empty"),
         ("- a\n", "the top level must hold"),
         ("[" * 5000, "yaml"),
     ],
@@ -38,6 +41,22 @@ def test_a_bad_setting_is_named_with_its_line_and_cure(tmp_path, text, message):
 def test_a_file_as_people_save_it_is_understood(home, content):
     (home / "jevharness.yaml").write_bytes(content)
     assert Harness(home).before_llm(request()).local
+
+
+def test_a_mapping_overrides_only_its_own_keys(home):
+    (home / "jevharness.yaml").write_text(
+        "tools: {read_only: ['get_*']}\ncontrol: 0\npoints: {tool: {mode: shadow}, argument: {mode: cascade}}"
+    )
+    assert Harness(home, {"points": {"tool": {"threshold": "auto"}}}).before_llm(request()).reason == "shadow"
+    assert Harness(home, {"points": {"tool": {"mode": "cascade"}}, "tools": None}).before_llm(request()).local
+
+
+def test_a_mistake_is_blamed_on_the_source_that_holds_it(home):
+    (home / "jevharness.yaml").write_text("limits:\n  retries: 9\n")
+    with pytest.raises(ConfigError, match=r"yaml:2: limits\.retries"):
+        Harness(home, {"limits": {"local_steps": 1}})
+    with pytest.raises(ConfigError, match=r"^config: limits\.retries"):
+        Harness(home, {"limits": {"retries": 8}})
 
 
 def test_a_named_file_must_exist(tmp_path):

@@ -271,7 +271,7 @@ def test_nothing_final_is_done_in_a_state_unlike_those_learned(writer, messages)
 
 
 def test_writes_need_the_opt_in_and_far_more_evidence_than_reads(writer, tmp_path):
-    settings = {"tools": {"read_only": ["get_*"]}, "control": 0}
+    settings = {"tools": {"local_writes": []}, "points": {"terminate": {"mode": "shadow"}}}
     few = learn(tmp_path, map(drafts, range(1000, 1100)), "get_*", OPTED_IN, tools=DRAFT_TOOLS)
     for harness in (Harness(writer, settings), Harness(few)):
         assert [verdict.local for verdict in play(harness, drafts(7777), tools=DRAFT_TOOLS)] == [True, False, False]

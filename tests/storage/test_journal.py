@@ -96,7 +96,7 @@ def test_the_control_group_takes_whole_episodes_even_if_all_open_alike(home):
 
 
 def test_another_replica_keeps_an_episode_in_the_control_group(home):
-    settings = {"tools": {"read_only": ["get_*", "find_*"]}}
+    settings = {"tools": {"read_only": ["get_*", "find_*"]}, "control": 0.05}
     first = Harness(home, settings | {"control": 1.0})
     first.after_llm(first.before_llm(request(2)), completion(episode(900)[2]))
     first.flush()

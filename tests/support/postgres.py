@@ -5,7 +5,9 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 import uuid
+from contextlib import contextmanager
 from glob import glob
 from pathlib import Path
 
@@ -49,3 +51,32 @@ class Postgres:
     def remove(self):
         self.stop()
         shutil.rmtree(self.folder)
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+@contextmanager
+def pooled(server, url):
+    """The same database through PgBouncer in transaction mode, where all clients take turns on one connection."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (users := server.folder / "users").write_text('"tester" ""\n')
+    (settings := server.folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        f"auth_type = trust\nauth_file = {users}\npool_mode = transaction\ndefault_pool_size = 1\n"
+    )
+    with subprocess.Popen([find_pgbouncer(), "-q", settings], user=server.user) as pooler:
+        try:
+            while pooler.poll() is None and not _is_listening(port):
+                time.sleep(0.02)
+            yield url.replace(f":{server.port}/", f":{port}/")
+        finally:
+            pooler.kill()
+
+
+def _is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
