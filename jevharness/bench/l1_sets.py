@@ -17,7 +17,8 @@ from sklearn.neighbors import radius_neighbors_graph
 from jevharness.conversation import Conversation, Json
 from jevharness.errors import LogError, WireError
 from jevharness.formats.chat import CHAT
-from jevharness.importers.files import files_in, open_log
+from jevharness.importers.files import files_in
+from jevharness.runtime.json_files import open_file
 
 NEAR = 0.8
 """The cosine of two requests' weighted words from which they count as one."""
@@ -54,7 +55,7 @@ def _read(file: Path) -> Iterator[Case]:
     stem = file.name.removesuffix(".gz").removesuffix(".jsonl")
     source = file.parent.name if stem == "test" else stem
     try:
-        with open_log(file) as stream:
+        with open_file(file) as stream:
             lines = list(stream)
     except (OSError, EOFError, zlib.error) as error:
         raise LogError(f"{file} cannot be read: {getattr(error, 'strerror', None) or error}.") from None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from jevharness.cli import options
+from jevharness.cli import bench_levels, options
 from jevharness.cli.terminal import progress, say, say_json, say_table
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _COLUMNS = {
 def _shared(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         options.as_json,
-        click.option("--html", type=Path, metavar="FILE", help="Also write one HTML page."),
+        bench_levels.html,
         click.option(
             "--config", type=Path, metavar="FILE", help="A jevharness.yaml with other deciders, bounds or prices."
         ),
@@ -132,9 +132,8 @@ def choose(output: Path, tasks: int, train: int | None, **given: Any) -> None:
 
     Each is tried alone. Those that pass are confirmed together on new tasks, and written as YAML.
     """
-    import yaml
-
     from jevharness.bench import choice
+    from jevharness.config.file import write_settings
 
     if output.exists():
         raise click.ClickException(f"{output} exists. Name another file with -o.")
@@ -142,6 +141,6 @@ def choose(output: Path, tasks: int, train: int | None, **given: Any) -> None:
         found = choice.choose(opened, TRAIN_FOR_WRITES if train is None else train, tasks)
     note = "Nothing passed both stages, so no file was written."
     if found["config"]:
-        output.write_text(yaml.safe_dump({key: value for key, value in found["config"].items() if value}))
+        write_settings(output, {key: value for key, value in found["config"].items() if value})
         note = f"Wrote {output}, with: {', '.join(found['chosen'])}."
     _show(given, found, found["alone"] | ({"together": found["together"]} if found["together"] else {}), [note])

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
-from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -12,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from jevharness.cli import options
+from jevharness.cli import options, train_options
 from jevharness.cli.terminal import counted, progress, say, say_json, say_table
+from jevharness.cli.train_options import COUNT, SEED, interruptible, report, setting
 from jevharness.deciders.transformer.prompt import MAX_TOKENS, MIN_TOKENS
 from jevharness.runtime.extras import require_extra
 from jevharness.runtime.pretrained import DEFAULT_BASE
@@ -24,53 +23,35 @@ if TYPE_CHECKING:
     from jevharness.training.decider.lessons import Course
 
 
-def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
-    if math.isnan(value):
-        raise click.BadParameter("nan is not a number.")
-    return value
-
-
-def _number(name: str, default: float, least: float, words: str, most: float | None = None) -> Callable[[Any], Any]:
-    kind: Any = click.IntRange if isinstance(default, int) else click.FloatRange
-    return click.option(
-        name,
-        type=kind(least, most),
-        default=default,
-        metavar="N",
-        callback=_a_number,
-        help=f"{words} Default: {default:g}.",
-    )
-
-
 @click.command()
 @click.argument("logs", nargs=-1, type=Path)
 @click.option("--out", type=Path, required=True, metavar="DIR", help="A new folder for the adapter.")
 @click.option("--base", default=DEFAULT_BASE, metavar="MODEL", help=f"A hub name or folder. Default: {DEFAULT_BASE}.")
-@click.option("--resume", is_flag=True, help="Go on from the last checkpoint in --out.")
-@_number("--gym", 0, 0, "Also train on this many DecisionGym tasks.", 100_000)
-@_number("--mistakes", 0.3, 0, "The share of questions that follow an injected mistake.", 0.9)
+@train_options.resume
+@setting("gym", click.IntRange(0, 100_000), 0, "Also train on this many DecisionGym tasks.")
+@setting("mistakes", click.FloatRange(0, 0.9), 0.3, "The share of questions that follow an injected mistake.")
 @click.option("--teacher", metavar="NAME", help="A decider in jevharness.yaml whose answers soften the targets.")
-@_number("--max-states", 16_000, 1, "The most questions to train on.")
-@_number("--held-out-share", 0.2, 0, "Of tasks. They are also left for `learn` to calibrate on.", 0.9)
-@_number("--held-out", 500, 1, "The most questions of theirs to score.")
-@_number("--rank", 32, 1, "LoRA's rank.", 1024)
-@_number("--epochs", 2, 0, "Of supervised training.")
-@_number("--learning-rate", 1e-4, 0, "Of supervised training.", 1)
-@_number("--batch-size", 16, 1, "Questions for each update, over all processes.")
+@setting("max-states", COUNT, 16_000, "The most questions to train on.")
+@setting("held-out-share", click.FloatRange(0, 0.9), 0.2, "Of tasks. They are also left for `learn` to calibrate on.")
+@setting("held-out", COUNT, 500, "The most questions of theirs to score.")
+@setting("rank", click.IntRange(1, 1024), 32, "LoRA's rank.")
+@setting("epochs", click.IntRange(0), 2, "Of supervised training.")
+@setting("learning-rate", click.FloatRange(0, 1), 1e-4, "Of supervised training.")
+@setting("batch-size", COUNT, 16, "Questions for each update, over all processes.")
 @click.option("--shuffle/--no-shuffle", default=True, help="List the options in random orders. Default: on.")
-@_number("--grpo-steps", 0, 0, "Updates by GRPO in the gym, after supervised training.")
-@_number("--grpo-tasks", 8, 1, "Tasks for each of them.")
-@_number("--grpo-group", 8, 2, "Episodes for each task.")
-@_number("--grpo-learning-rate", 1e-5, 0, "Of GRPO.", 1)
-@_number("--grpo-held-out", 100, 1, "Gym tasks on which the reward is measured.")
-@_number("--kl", 0.02, 0, "The weight of the divergence from the supervised model.", 1000)
-@_number("--seed", 0, 0, "For the data, the adapter and the episodes.", 2**32 - 1)
+@setting("grpo-steps", click.IntRange(0), 0, "Updates by GRPO in the gym, after supervised training.")
+@setting("grpo-tasks", COUNT, 8, "Tasks for each of them.")
+@setting("grpo-group", click.IntRange(2), 8, "Episodes for each task.")
+@setting("grpo-learning-rate", click.FloatRange(0, 1), 1e-5, "Of GRPO.")
+@setting("grpo-held-out", COUNT, 100, "Gym tasks on which the reward is measured.")
+@setting("kl", click.FloatRange(0, 1000), 0.02, "The weight of the divergence from the supervised model.")
+@setting("seed", SEED, 0, "For the data, the adapter and the episodes.")
 @click.option("--device", default="auto", metavar="NAME", help="cpu, cuda or cuda:N. Default: CUDA if there is one.")
 @click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto", help="Of the base.")
-@_number("--max-tokens", MAX_TOKENS, MIN_TOKENS, "A longer prompt is cut.")
-@_number("--micro-batch", 4, 1, "Questions in memory at once.")
+@setting("max-tokens", click.IntRange(MIN_TOKENS), MAX_TOKENS, "A longer prompt is cut.")
+@setting("micro-batch", COUNT, 4, "Questions in memory at once.")
 @click.option("--recompute/--no-recompute", default=None, help="Trade time for memory. Default: on a GPU.")
-@_number("--checkpoint-every", 50, 1, "Steps.")
+@setting("checkpoint-every", COUNT, 50, "Steps.")
 @options.tools
 @options.home
 @options.as_json
@@ -94,15 +75,12 @@ def decider(
     if not recipe.epochs and not recipe.grpo_steps:
         raise click.UsageError("With --epochs 0 there is nothing to do. Add --grpo-steps.")
     from jevharness.storage import Home
-    from jevharness.training.decider.run import train_decider
+    from jevharness.training.decider.phases import train_decider
 
     home, out = Home(home_path), out.expanduser()
     prepare = partial(_course, recipe, tools, home)
-    try:
-        record = train_decider(recipe, resources, home.config().points, out, resume, prepare, partial(say, error=True))
-    except KeyboardInterrupt:
-        say("Stopped. If training had begun, the same command with --resume goes on with it.", error=True)
-        raise click.exceptions.Exit(130) from None
+    with interruptible():
+        record = train_decider(recipe, resources, home.config().points, out, resume, prepare, report)
     if record and as_json:
         say_json({key: value for key, value in record.items() if key != "trained_on"} | {"model": str(out.absolute())})
     elif record:
@@ -124,7 +102,7 @@ def _course(recipe: Recipe, tools: Path | None, home: Home) -> Course:
 
 
 def _show(record: dict[str, Any], out: Path, home: Home) -> None:
-    from jevharness.training.decider.run import BEFORE_GRPO
+    from jevharness.training.decider.phases import BEFORE_GRPO
 
     def percent(value: float | None) -> str:
         return "-" if value is None else f"{value}%"

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from jevharness.cli import options
+from jevharness.cli import options, train_options
 from jevharness.cli.terminal import counted, say, say_table
+from jevharness.cli.train_options import COUNT, SEED, Command
 from jevharness.runtime.extras import require_extra
 from jevharness.training.retrieval.settings import Settings
 
@@ -19,22 +20,20 @@ if TYPE_CHECKING:
     from jevharness.training.retrieval.examples import Data
 
 Json = dict[str, Any]
-Command = Callable[..., None]
-COUNT, RATE = click.IntRange(1), click.FloatRange(0, min_open=True)
 
 
 def setting(settings: type[Settings], name: str, kind: Any, about: str) -> Callable[[Command], Command]:
     default = getattr(settings, name.replace("-", "_"))
-    return click.option(f"--{name}", type=kind, default=default, show_default=True, help=about)
+    return train_options.setting(name, kind, default, about)
 
 
 def shared(out: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in (
             options.as_json,
-            setting(Settings, "seed", click.IntRange(0, 2**32 - 1), "For the held-out set and for training."),
+            setting(Settings, "seed", SEED, "For the held-out set and for training."),
             setting(Settings, "checkpoint-every", COUNT, "Steps."),
-            click.option("--resume", is_flag=True, help="Go on with the run in --out."),
+            train_options.resume,
             click.option("--out", type=Path, default=out, show_default=True, metavar="DIR", help="A new folder."),
             options.home,
             click.option("--held-out", type=Path, metavar="FILE", help="Examples to score on. Default: a fifth."),
@@ -70,12 +69,8 @@ def load_data(given: Json) -> Data:
     return Data.of(tools, examples, read_examples(held_out, tools) if held_out else None, given["seed"])
 
 
-def report(line: str) -> None:
-    say(line, error=True)
-
-
 def is_first_process() -> bool:
-    from jevharness.training.retrieval.run import processes
+    from jevharness.training.retrieval.stages import processes
 
     return bool(processes().is_main_process)
 

@@ -10,7 +10,7 @@ import click
 
 from jevharness.cli import train_examples
 from jevharness.cli.terminal import say, say_json
-from jevharness.cli.train_examples import COUNT, RATE
+from jevharness.cli.train_options import COUNT, RATE, interruptible, report
 from jevharness.training.retrieval.settings import RetrieverSettings
 
 _setting = partial(train_examples.setting, RetrieverSettings)
@@ -37,7 +37,8 @@ def retriever(out: Path, resume: bool, as_json: bool, **given: Any) -> None:
     data = train_examples.load_data(given)
     from jevharness.training.retrieval.retriever import train_retriever
 
-    found = train_retriever(data, out, RetrieverSettings(**given), resume=resume, report=train_examples.report)
+    with interruptible():
+        found = train_retriever(data, out, RetrieverSettings(**given), resume=resume, report=report)
     if not train_examples.is_first_process():
         return
     if as_json:

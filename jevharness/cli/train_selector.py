@@ -10,7 +10,8 @@ import click
 
 from jevharness.cli import train_examples
 from jevharness.cli.terminal import counted, say, say_json
-from jevharness.cli.train_examples import COUNT, RATE, Json
+from jevharness.cli.train_examples import Json
+from jevharness.cli.train_options import COUNT, RATE, interruptible, report
 from jevharness.training.retrieval.settings import SelectorSettings
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ def selector(out: Path, resume: bool, as_json: bool, keywords: bool, **given: An
 
     teacher = _teacher(*map(given.pop, ("llm", "api_base", "max_cost", "config")))
     settings = SelectorSettings(embeddings=given.pop("embeddings") or not keywords, **given)
-    found = train_selector(data, out, settings, teacher=teacher, resume=resume, report=train_examples.report)
+    with interruptible():
+        found = train_selector(data, out, settings, teacher=teacher, resume=resume, report=report)
     if train_examples.is_first_process():
         say_json(found) if as_json else _say(found, settings)
 

@@ -107,6 +107,10 @@ def with_read_only(path: Path, patterns: list[str]) -> str:
     return text.getvalue()
 
 
+def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
+    _yaml().dump(settings, path)
+
+
 def _yaml() -> YAML:
     yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 4096

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -12,11 +12,10 @@ from pathlib import Path
 from jevharness.conversation import Episode
 from jevharness.errors import LogError, WireError
 from jevharness.importers.claude_code import CLAUDE_CODE
-from jevharness.importers.documents import MAX_RECORD, Broken, Record, read_records
-from jevharness.importers.files import STDIN, open_log
 from jevharness.importers.folding import Folder
 from jevharness.importers.langfuse import LANGFUSE
 from jevharness.importers.langsmith import LANGSMITH
+from jevharness.importers.layout import LogLayout
 from jevharness.importers.litellm import LITELLM
 from jevharness.importers.native import NATIVE
 from jevharness.importers.otel import OTEL
@@ -27,6 +26,7 @@ from jevharness.importers.source import Context, Exchange, Found, Origin, Part
 from jevharness.importers.swe_agent import MINI_SWE_AGENT, SWE_AGENT
 from jevharness.importers.tau_bench import TAU_BENCH
 from jevharness.importers.traffic import TRAFFIC
+from jevharness.runtime.json_files import MAX_RECORD, STDIN, Broken, Record, read_records
 
 # The first to claim a record reads it, so the formats with the plainest marks come last.
 _ORDER = (LITELLM, MINI_SWE_AGENT, SWE_AGENT, TAU_BENCH, LANGFUSE, LANGSMITH, OTEL, PI, CLAUDE_CODE, TRAFFIC, NATIVE)
@@ -66,8 +66,8 @@ class Reading:
         self._files.append(file)
         context = Context(file.name)
         try:
-            with open_log(path) as stream:
-                for record in read_records(stream):
+            with closing(read_records(path, LogLayout())) as records:
+                for record in records:
                     if isinstance(record, Broken):
                         self._problem(file, *record)
                     else:

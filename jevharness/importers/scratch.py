@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from jevharness.conversation import digest
 from jevharness.errors import LogError
-from jevharness.importers.documents import MAX_RECORD
 from jevharness.importers.source import Origin, Part
+from jevharness.runtime.json_files import MAX_RECORD
 
 
 @contextmanager

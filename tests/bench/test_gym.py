@@ -121,3 +121,9 @@ def test_the_two_stage_choice_writes_what_passed():
     assert yaml.safe_load(Path("chosen.yaml").read_text())["tools"]["local_writes"] == []
     Harness(config="chosen.yaml")
     assert run("bench", "choose").exit_code == 1
+
+
+def test_a_page_that_would_overwrite_a_log_is_refused_before_the_run():
+    Path("logs.jsonl").touch()
+    assert "is not an HTML file" in run("bench", "gym", "--html", "logs.jsonl", "--run", "kept").output
+    assert not Path("kept").exists()

@@ -28,6 +28,7 @@ def from_result(render, argument=lambda code: code):
 
 CASES = {
     "json": from_result(lambda code: json.dumps({"hit": {"code": code, "other": "Z1"}})),
+    "yaml in braces": from_result(lambda code: f"{{code: {code}, at: 12:30, link: https://example.test/?a=1}}"),
     "yaml": from_result(lambda code: yaml.dump([{"code": code, "note": "x"}])),
     "python": from_result(lambda code: repr({"code": code})),
     "prose": from_result(lambda code: f"The record is {code}, filed today."),

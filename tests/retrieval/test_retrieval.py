@@ -259,6 +259,13 @@ def test_the_command_shows_plan_candidates_and_scores(tmp_path, spell):
     assert sorted(found["selected"]) == sorted(t["name"] for t in found["ranking"]) == ["cancel_order", "play_music"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_catalogue_is_read_as_editors_save_it(tmp_path, encoding, indent):
+    (tmp_path / "tools").write_text(json.dumps(TOOLS, indent=indent) + "\n", encoding)
+    assert run_json("tools", "search", "tools", "play a song", "--keywords")["selected"] == ["play_music"]
+
+
 def test_the_command_prints_a_catalogues_text_as_text(tmp_path):
     (tmp_path / "tools").write_text(json.dumps([tool("red\x1b[31m", "Paint it.")]))
     assert "Selected: red\\x1b[31m" in run("tools", "search", "tools", "paint", "--keywords").output

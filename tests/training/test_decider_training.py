@@ -9,6 +9,7 @@ import stat
 import subprocess
 import sys
 import time
+from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -73,7 +74,7 @@ def test_held_out_accuracy_rises_and_the_result_makes_calls_through_the_yaml(bas
     out, before, after = trained["model"], trained["held_out"]["before"], trained["held_out"]["after_sft"]
     assert before["accuracy"] < 35 and after["accuracy"] > 70 and after["brier"] < before["brier"] / 2
     assert stat.S_IMODE(os.stat(out).st_mode) == 0o700
-    assert not {"lessons.json", "checkpoint.safetensors"} & set(os.listdir(out))
+    assert not {"data.json", "checkpoint.safetensors"} & set(os.listdir(out))
     points = {name: {"decider": "tiny", "threshold": 0.5} for name in ("tool", "argument")}
     for named in (settings(out), settings(base, adapter=out)):
         harness = ready(Harness(config=trusting("find_*", "get_*") | named | {"points": points | named["points"]}))
@@ -165,6 +166,11 @@ def test_a_run_that_was_stopped_resumes_to_the_same_result(short, share):
         stopped = run(*short, "--out", "out")
     assert stopped.exit_code == 130 and "--resume" in stopped.output
     assert "Go on with --resume" in run(*short, "--out", "out").output
+    # Release 0.1.0 named a run's files otherwise.
+    state = json.loads(Path("out/run.json").read_text())
+    Path("out/recipe.json").write_text(json.dumps(state["settings"]))
+    Path("out/data.json").rename("out/lessons.json")
+    Path("out/run.json").unlink()
     assert "started with --rank 4" in run(*short, "--out", "out", "--resume", "--rank", 8).output
     with passes() as rest:
         resumed = run_json(*short, "--out", "out", "--resume")

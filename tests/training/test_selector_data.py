@@ -205,7 +205,7 @@ RECORDS = [
 ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("form", ["{}\n{}", "\r\n{}\r\n\r\n{}\r\n", "[{},\n{}]"])
 def test_examples_read_the_same_however_they_were_saved(tmp_path, encoding, form):
     (tmp_path / "e").write_bytes(

@@ -129,7 +129,7 @@ def test_sft_on_a_teachers_data_gives_a_planner_and_selector_that_serve(base, pr
 
     calls = len(provider.received)
     assert "--resume" in run(*given).stderr
-    assert "was begun with --seed 0" in run(*given, "--resume", "--seed", "1").stderr
+    assert "was started with --seed 0" in run(*given, "--resume", "--seed", "1").stderr
     assert "jevharness.LocalLLM('selector/model')" in run(*given, "--resume").stdout
     assert len(provider.received) == calls
 

@@ -12,11 +12,11 @@ from jevharness.conversation import Conversation, Episode, Json, Message, Tool, 
 from jevharness.errors import JevharnessError, WireError
 from jevharness.pipeline.narrowing.shortlist import opening
 from jevharness.retrieval.cards import Card, CatalogueError, read_catalogue
-from jevharness.retrieval.files import read_records
 from jevharness.retrieval.keywords import Keywords
 from jevharness.retrieval.learning import Example as Said
 from jevharness.retrieval.learning import check_names, shares
 from jevharness.retrieval.planner import Query, conversation_of, said
+from jevharness.runtime.json_files import read_values
 
 HELD_OUT, MAX_HELD_OUT = 0.2, 500
 MIN_TASKS = 5
@@ -49,7 +49,7 @@ class Example(NamedTuple):
 
 def read_examples(path: Path, tools: Mapping[str, Tool]) -> list[Example]:
     examples = []
-    for where, record in read_records(path, _SHAPE).items():
+    for where, record in read_values(path, _SHAPE):
         names = record.get("tools") if isinstance(record, dict) else None
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names) or "query" not in record:
             raise CatalogueError(f"{where} needs a query and a list of tools' names. {_SHAPE}")

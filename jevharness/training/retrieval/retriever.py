@@ -21,8 +21,9 @@ from jevharness.runtime.extras import require_extra
 from jevharness.runtime.pretrained import enough_memory
 from jevharness.training.retrieval.embedder import GRAPH, export, load_embedder, locate_embedder
 from jevharness.training.retrieval.examples import Clauses, Data, Example
-from jevharness.training.retrieval.run import Report, Run, processes
 from jevharness.training.retrieval.settings import RetrieverSettings
+from jevharness.training.retrieval.stages import StagedRun, processes
+from jevharness.training.run import Report
 
 EPOCHS, MIN_STEPS = 2, 20
 RIVALS = 10
@@ -41,7 +42,7 @@ def train_retriever(
     """Writes the model to `out`/model, and returns the figures. If `settings.base` is such a model, it is continued."""
     require_extra("train", "Training a retriever")
     base = locate_embedder(settings.base)
-    run = Run(Path(out), data, settings, resume, report)
+    run = StagedRun(Path(out), data, settings, resume, report)
     with enough_memory("Lower --batch-size and add --resume."):
         before = run.stage("before", partial(_examine, run, base, "before"))
         training = run.stage("training", partial(_train, run, base, settings))
@@ -68,7 +69,7 @@ def triplets(examples: Sequence[Example], tools: Toolset, seed: int) -> list[dic
     return rows
 
 
-def _train(run: Run, base: Path, settings: RetrieverSettings) -> Json:
+def _train(run: StagedRun, base: Path, settings: RetrieverSettings) -> Json:
     from datasets import Dataset
     from sentence_transformers import SentenceTransformerTrainer, SentenceTransformerTrainingArguments
     from sentence_transformers.sentence_transformer import losses
@@ -104,7 +105,7 @@ def _train(run: Run, base: Path, settings: RetrieverSettings) -> Json:
     return found
 
 
-def _examine(run: Run, model: Path, when: str) -> Json:
+def _examine(run: StagedRun, model: Path, when: str) -> Json:
     """As it is served: by meaning alone, and with keywords in a `ToolIndex` that has learned no usage."""
     if not processes().is_main_process:
         return {}

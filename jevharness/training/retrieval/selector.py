@@ -18,10 +18,11 @@ from jevharness.training.retrieval import selector_trainers as trainers
 from jevharness.training.retrieval.curation import Curated, Curator
 from jevharness.training.retrieval.examples import Data
 from jevharness.training.retrieval.rewards import plan_reward, select_reward
-from jevharness.training.retrieval.run import REPORTS, Report, Run, processes
 from jevharness.training.retrieval.selector_exam import Exam
 from jevharness.training.retrieval.settings import SelectorSettings
+from jevharness.training.retrieval.stages import REPORTS, StagedRun, processes
 from jevharness.training.retrieval.teacher import Teacher
+from jevharness.training.run import Report
 
 
 def train_selector(
@@ -39,7 +40,7 @@ def train_selector(
     if settings.preset:
         preset_of(settings.preset)
     trainers.check_division(settings)
-    run = Run(Path(out), data, settings, resume, report)
+    run = StagedRun(Path(out), data, settings, resume, report)
     index, depth = _index(run.data.tools(), settings)
     curated = _curated(run, index, depth, teacher)
     exam = Exam(index, depth, run.data.held_out, settings)
@@ -88,7 +89,7 @@ def _index(tools: Toolset, settings: SelectorSettings) -> tuple[ToolIndex, int]:
     return ToolIndex(tools, embeddings=False, retriever=retriever), settings.depth or depth
 
 
-def _curated(run: Run, index: ToolIndex, depth: int, teacher: Teacher | None) -> Curated:
+def _curated(run: StagedRun, index: ToolIndex, depth: int, teacher: Teacher | None) -> Curated:
     path, answers, examples = run.folder / "curated.json", run.folder / "teacher.jsonl", run.data.training
     with processes().main_process_first():
         if not path.exists():

@@ -16,8 +16,8 @@ from jevharness.runtime.pretrained import Pretrained, load_pretrained, locate
 from jevharness.training.retrieval.curation import Curator
 from jevharness.training.retrieval.examples import Example
 from jevharness.training.retrieval.rewards import matching, rankings, select_reward
-from jevharness.training.retrieval.run import processes
 from jevharness.training.retrieval.settings import SelectorSettings
+from jevharness.training.retrieval.stages import processes
 
 T = TypeVar("T")
 Answer = Callable[[Sequence[str]], list[str]]

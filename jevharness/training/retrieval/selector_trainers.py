@@ -12,14 +12,14 @@ from jevharness.retrieval.local import TEMPLATE, chat, prompt_tokens
 from jevharness.runtime.pretrained import Pretrained
 from jevharness.training.lora import load_trainable
 from jevharness.training.retrieval.curation import Demonstration
-from jevharness.training.retrieval.run import Run, processes
 from jevharness.training.retrieval.settings import SelectorSettings
+from jevharness.training.retrieval.stages import StagedRun, processes
 
 SFT_RATE, GRPO_RATE = 1e-5, 1e-6
 IGNORED = -100
 
 
-def sft(run: Run, settings: SelectorSettings, demonstrations: Sequence[Demonstration], out: Path) -> Json:
+def sft(run: StagedRun, settings: SelectorSettings, demonstrations: Sequence[Demonstration], out: Path) -> Json:
     from datasets import Dataset
     from trl import SFTConfig, SFTTrainer
 
@@ -41,7 +41,7 @@ def sft(run: Run, settings: SelectorSettings, demonstrations: Sequence[Demonstra
 
 
 def grpo(
-    run: Run,
+    run: StagedRun,
     settings: SelectorSettings,
     name: str,
     demonstrations: Sequence[Demonstration],
@@ -89,7 +89,7 @@ def _load(name: str, settings: SelectorSettings) -> Pretrained:
 
 
 def _fitting(
-    run: Run, settings: SelectorSettings, tokenizer: Any, demonstrations: Sequence[Demonstration]
+    run: StagedRun, settings: SelectorSettings, tokenizer: Any, demonstrations: Sequence[Demonstration]
 ) -> list[tuple[Demonstration, list[int]]]:
     tokenized = ((each, prompt_tokens(tokenizer, each.prompt)) for each in demonstrations)
     fitting = [(each, tokens) for each, tokens in tokenized if len(tokens) <= settings.max_prompt_tokens]
@@ -117,7 +117,7 @@ def _batches(sequences: int, settings: SelectorSettings) -> Json:
     }
 
 
-def _train(run: Run, trainer: Any, figure: str, out: Path) -> Json:
+def _train(run: StagedRun, trainer: Any, figure: str, out: Path) -> Json:
     found = run.train(trainer, figure)
     if processes().is_main_process:
         model = trainer.accelerator.unwrap_model(trainer.model)

@@ -1,4 +1,4 @@
-"""A whole run: its folder, its phases, and going on from a checkpoint."""
+"""The phases of a decider's training run, and going on from a checkpoint."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ from jevharness.training.decider.lessons import Course
 from jevharness.training.decider.recipe import Recipe, Resources
 from jevharness.training.decider.student import Student
 from jevharness.training.decider.supervised import examine, steps_of, supervised_step
-from jevharness.training.folders import check_folder, claim_folder
+from jevharness.training.run import Report, TrainingRun, check_unused, start_run
 
-RECIPE, LESSONS, CHECKPOINT = "recipe.json", "lessons.json", "checkpoint.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
 BEFORE_GRPO = "sft"
 REPORT_SECONDS = 10
 _CURE = "Run it again with --resume and a lower --micro-batch or --max-tokens, or with --recompute."
@@ -41,36 +41,39 @@ def train_decider(
     out: Path,
     resume: bool,
     prepare: Callable[[], Course],
-    report: Callable[[str], None],
+    report: Report,
 ) -> Json | None:
     """None in all processes but the main one."""
     device = choose_device(resources.device)
     with _processes(device.type == "cpu") as accelerator:
-        main = accelerator.is_main_process
-        report = report if main else lambda _: None
-        if main and resume:
-            _check_resumable(out, recipe)
-        elif main:
+        if not accelerator.is_main_process:
+            report = _ignore
+        if accelerator.use_distributed:
+            device = accelerator.device
+        if resume and (out / TRAINING_RECORD).exists():
+            raise JevharnessError(f"The run in {out} has finished. To train its result further, give it as --base.")
+        if accelerator.is_main_process and not resume:
             _start(out, recipe, prepare, report)
         accelerator.wait_for_everyone()
-        try:
-            course = Course.parse((out / LESSONS).read_bytes())
-        except (ValueError, TypeError):
-            raise JevharnessError(f"{out / LESSONS} is damaged. Start again in another folder.") from None
-        student = Student(recipe, resources, accelerator, accelerator.device if accelerator.use_distributed else device)
-        about = {"recipe": asdict(recipe), "processes": accelerator.num_processes, **_sizes(course)}
-        about["trained_on"] = sorted(
-            {task_mark(each.task) for each in course.training} | trained_on(locate(recipe.base))
-        )
-        run = _Run(student, out, about | {"max_tokens": resources.max_tokens}, resources.checkpoint_every, main, report)
+        run = TrainingRun(out, asdict(recipe), Course.parse)
+        tasks = {task_mark(example.task) for example in run.data.training}
+        about = {"recipe": asdict(recipe), "processes": accelerator.num_processes, **_sizes(run.data)}
+        about["trained_on"] = sorted(tasks | trained_on(locate(recipe.base)))
+        about["max_tokens"] = resources.max_tokens
+        student = Student(recipe, resources, accelerator, device)
+        phases = _Phases(student, out, about, resources.checkpoint_every, accelerator.is_main_process, report)
         with enough_memory(_CURE):
-            run.train(recipe, course, points)
-        if not main:
+            phases.train(recipe, run.data, points)
+        if not accelerator.is_main_process:
             return None
-        record = run.publish(out)
-        for name in (LESSONS, CHECKPOINT, RECIPE):
-            (out / name).unlink(missing_ok=True)
+        record = phases.publish(out)
+        run.delete_state()
+        (out / CHECKPOINT).unlink(missing_ok=True)
         return record
+
+
+def _ignore(line: str) -> None:
+    pass
 
 
 @contextmanager
@@ -86,29 +89,12 @@ def _processes(cpu: bool) -> Iterator[Any]:
     accelerator.end_training()
 
 
-def _start(out: Path, recipe: Recipe, prepare: Callable[[], Course], report: Callable[[str], None]) -> None:
-    check_folder(out, "Go on with --resume, or name another with --out." if (out / RECIPE).exists() else None)
+def _start(out: Path, recipe: Recipe, prepare: Callable[[], Course], report: Report) -> None:
+    check_unused(out)
     report(f"Base model: {recipe.base}")
     course = prepare()
     locate(recipe.base)
-    claim_folder(out)
-    write_atomically(out / LESSONS, course.dump())
-    write_atomically(out / RECIPE, json.dumps(asdict(recipe)).encode())
-
-
-def _check_resumable(out: Path, recipe: Recipe) -> None:
-    if (out / TRAINING_RECORD).exists():
-        raise JevharnessError(f"The run in {out} has finished. To train its result further, give it as --base.")
-    try:
-        started = dict(json.loads((out / RECIPE).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        raise JevharnessError(f"{out} holds no run to resume. Leave out --resume to start one.") from None
-    for name, value in asdict(recipe).items():
-        if started.get(name) != value:
-            option = "LOGS" if name == "logs" else f"--{name.replace('_', '-')}"
-            raise JevharnessError(
-                f"The run in {out} was started with {option} {started.get(name)}. Resume it with that."
-            )
+    start_run(out, asdict(recipe), course.dump())
 
 
 def _sizes(course: Course) -> Json:
@@ -121,12 +107,10 @@ def _sizes(course: Course) -> Json:
     }
 
 
-class _Run:
+class _Phases:
     """Each part is skipped if `progress` holds its result, and `progress` is stored with the weights."""
 
-    def __init__(
-        self, student: Student, out: Path, about: Json, every: int, main: bool, report: Callable[[str], None]
-    ) -> None:
+    def __init__(self, student: Student, out: Path, about: Json, every: int, main: bool, report: Report) -> None:
         self._student, self._out, self._about = student, out, about
         self._every, self._main, self._report = every, main, report
         self.progress: Json = {"held_out": {}, "gym": {}, "steps": {"sft": [], "grpo": []}}

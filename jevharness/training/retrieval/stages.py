@@ -1,4 +1,4 @@
-"""A run's folder: its settings, data and finished stages, from which it resumes."""
+"""A training run whose stages are each done by a Hugging Face trainer."""
 
 from __future__ import annotations
 
@@ -13,12 +13,10 @@ from typing import Any
 
 from jevharness.conversation import Json
 from jevharness.errors import JevharnessError
-from jevharness.storage.files import write_atomically
-from jevharness.training.folders import claim_folder
 from jevharness.training.retrieval.examples import Data
 from jevharness.training.retrieval.settings import Settings
+from jevharness.training.run import Report, TrainingRun, has_run, start_run
 
-Report = Callable[[str], None]
 REPORTS = 20
 """Lines of progress for a stage."""
 
@@ -30,46 +28,39 @@ def processes() -> Any:
     return PartialState(cpu=not torch.cuda.is_available())
 
 
-class Run:
+class StagedRun(TrainingRun[Data]):
     """Under `accelerate launch`, every process runs each stage and the first one writes."""
 
     def __init__(self, folder: Path, data: Data, settings: Settings, resume: bool, report: Report) -> None:
         # TRL reports each trainer that is made, unless this is set before it is imported.
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-        self.folder, self.model, self._settings = folder, folder / "model", settings
-        self._log, self._data = folder / "run.json", folder / "data.json"
-        self.report: Report = report if processes().is_main_process else lambda _: None
+        self.model = folder / "model"
+        self._seed = settings.seed
+        self._checkpoint_every = settings.checkpoint_every
+        self._report = report
         fixed = {name: value for name, value in asdict(settings).items() if name not in settings.FREE}
         with processes().main_process_first():
-            if processes().is_main_process and not (resume and self._log.exists()):
-                claim_folder(folder, "Name another with --out, or go on with --resume.")
-                write_atomically(self._data, data.model_dump_json().encode())
-                write_atomically(self._log, json.dumps({"settings": fixed, "stages": {}}).encode())
-            try:
-                self._state = json.loads(self._log.read_bytes())
-                began = self._state["settings"]
-                self.data = Data.model_validate_json(self._data.read_bytes())
-            except (OSError, ValueError, LookupError, TypeError):
-                raise JevharnessError(f"{folder} holds no run of this command. Name another with --out.") from None
-        if began.keys() != fixed.keys():
-            raise JevharnessError(f"{folder} holds another command's run. Name another with --out.")
-        if changed := [f"--{name.replace('_', '-')} {began[name]}" for name in fixed if began[name] != fixed[name]]:
-            raise JevharnessError(f"{folder} was begun with {', '.join(changed)}. Give the same, or another --out.")
+            if processes().is_main_process and not (resume and has_run(folder)):
+                start_run(folder, fixed, data.model_dump_json().encode())
+            super().__init__(folder, fixed, Data.model_validate_json)
         if self.data != data:
             self.report("The examples have changed. The run goes on with those that it began with.")
 
+    def report(self, line: str) -> None:
+        if processes().is_main_process:
+            self._report(line)
+
     def stage(self, name: str, work: Callable[[], Json]) -> Json:
         """What `work` found, now or before the run was interrupted."""
-        stages: dict[str, Json] = self._state["stages"]
-        if name not in stages:
-            stages[name] = work()
+        if name not in self.stages:
+            self.stages[name] = work()
             # A trainer's cycles would keep its model in memory beside the next stage's.
             gc.collect()
             processes().wait_for_everyone()
             if processes().is_main_process:
-                write_atomically(self._log, json.dumps(self._state, indent=1).encode())
+                self.save_stages()
                 shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
-        return stages[name]
+        return self.stages[name]
 
     def arguments(self, name: str) -> Json:
         """For the trainer of one stage."""
@@ -79,11 +70,11 @@ class Run:
         cpu = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
         return {
             "output_dir": str(self.folder / "checkpoints" / name),
-            "seed": self._settings.seed,
+            "seed": self._seed,
             "use_cpu": not on_gpu,
             "bf16": torch.cuda.is_bf16_supported() if on_gpu else bool(cpu.get("avx512_bf16")),
             "dataloader_pin_memory": on_gpu,
-            "save_steps": self._settings.checkpoint_every,
+            "save_steps": self._checkpoint_every,
             "save_total_limit": 2,
             "logging_steps": 1,
             "disable_tqdm": True,

@@ -1,0 +1,285 @@
+"""From a file to its records: JSON Lines, or JSON documents of any size, gzipped or not."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import io
+import json
+import sys
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any, NamedTuple, cast
+
+import ijson  # type: ignore[import-untyped]
+
+from jevharness.errors import JevharnessError
+
+STDIN = Path("-")
+MAX_RECORD = 64_000_000
+MAX_DEPTH = 200
+_READ_WHOLE = 8_000_000
+_CHUNK = 1 << 18
+_GZIP_MAGIC = b"\x1f\x8b"
+_TOO_BIG = f"a record is over the limit of {MAX_RECORD:,} bytes"
+_TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
+
+Fields = dict[str, Any]
+Events = Iterator[tuple[str, Any]]
+Unwrapped = Iterator[tuple[Any, Fields]]
+"""Each record, with the object whose list it stood in."""
+
+
+class Record(NamedTuple):
+    where: str
+    """What follows the file's name in a message."""
+    value: Any
+    envelope: Fields
+
+
+class Broken(NamedTuple):
+    where: str
+    cause: str
+
+
+class Layout:
+    """Where the records stand in a JSON value. Here, each item of a list is one, and so is any other value."""
+
+    salvages = False
+    """Whether to yield the records that a broken document has before its fault."""
+
+    def unwrap(self, value: Any, envelope: Fields) -> Unwrapped:
+        if isinstance(value, list):
+            for item in value:
+                yield item, envelope
+        else:
+            yield value, envelope
+
+    def holds_records(self, key: str, earlier: Fields) -> bool:
+        """Whether the list under this key holds records, given the object's fields before it."""
+        return False
+
+    def is_record(self, fields: Fields) -> bool:
+        """Whether an object is a record, whatever lists it also has."""
+        return True
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        file = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+        stream = io.BufferedReader(cast(io.RawIOBase, file), _CHUNK)
+        # Standard input is not ours to close.
+        stack.callback(stream.detach)
+        if stream.peek(2).startswith(_GZIP_MAGIC):
+            yield cast(IO[bytes], stack.enter_context(gzip.open(stream)))
+        else:
+            yield stream
+
+
+def read_records(path: Path, layout: Layout) -> Generator[Record | Broken, None, None]:
+    """Goes on after a broken line, and holds one record at a time."""
+    with open_file(path) as file:
+        stream = _RewindableStream(file)
+        yield from _records(stream, layout)
+        if stream.damage:
+            yield Broken("", stream.damage)
+
+
+def read_values(path: Path, cure: str) -> list[tuple[str, Any]]:
+    """Each record with its place, from a file that has to be whole."""
+    values = []
+    for record in read_records(path, Layout()):
+        where = f"{path}{record.where}"
+        if isinstance(record, Broken):
+            raise JevharnessError(f"{where} is neither JSON nor JSON Lines: {record.cause}. {cure}")
+        values.append((where, record.value))
+    return values
+
+
+class _PastLimit(Exception):
+    pass
+
+
+class _RewindableStream:
+    """A stream whose opening can be read again, and that ends quietly where a gzip is damaged."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self._opening = io.BytesIO()
+        self.damage = ""
+        self.taken = 0
+        """Bytes that the streaming parser has had since its last record."""
+
+    def _fresh(self, method: str, size: int) -> bytes:
+        if self.damage:
+            return b""
+        try:
+            return cast(bytes, getattr(self._stream, method)(size))
+        except (OSError, EOFError, zlib.error) as error:
+            self.damage = f"the file is cut off or damaged here ({error})"
+            return b""
+
+    def opening(self) -> bytes:
+        """All of a small file. Of a large one, enough to hold its first few lines."""
+        head = bytearray()
+        lines = 0
+        limit = MAX_RECORD
+        # read1 hands over what it has before it meets the damage.
+        while len(head) <= limit and (chunk := self._fresh("read1", _CHUNK)):
+            head += chunk
+            lines += chunk.count(b"\n")
+            if lines > 3:
+                limit = _READ_WHOLE
+        opening = bytes(head).removeprefix(codecs.BOM_UTF8)
+        self._opening = io.BytesIO(opening)
+        return opening
+
+    def readline(self) -> bytes:
+        line = self._opening.readline(MAX_RECORD)
+        if line.endswith(b"\n"):
+            return line
+        return line + self._fresh("readline", MAX_RECORD - len(line))
+
+    def read(self, size: int) -> bytes:
+        chunk = self._opening.read(size) or self._fresh("read1", size)
+        self.taken += len(chunk)
+        if self.taken > MAX_RECORD:
+            raise _PastLimit(_TOO_BIG)
+        return chunk
+
+
+def _records(stream: _RewindableStream, layout: Layout) -> Iterator[Record | Broken]:
+    opening = stream.opening()
+    if not _is_document(opening):
+        return _lines(stream, layout)
+    if len(opening) <= _READ_WHOLE:
+        # Unlike the streaming parser, this one takes Python's NaN and does not mind the order of keys.
+        try:
+            found = layout.unwrap(json.loads(opening), {})
+            return iter([Record(f", record {number}", *pair) for number, pair in enumerate(found, 1)])
+        except json.JSONDecodeError as error:
+            if not layout.salvages and error.msg != "Extra data":
+                return iter([Broken(f":{error.lineno}", error.msg)])
+        except (ValueError, RecursionError):
+            pass
+    return _streamed(stream, layout)
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_document(opening: bytes) -> bool:
+    """Whether the first value goes on past its line. A broken first line does not, as the lines after it show."""
+    lines = list(islice(filter(bytes.strip, io.BytesIO(opening)), 3))
+    if not lines:
+        return False
+    first = lines[0]
+    if first.strip() in (b"[", b"{") or len(first) >= MAX_RECORD:
+        return True
+    try:
+        if _is_json(first):
+            return len(lines) == 1 and first.lstrip().startswith(b"[")
+        if len(opening) <= _READ_WHOLE and _is_json(opening):
+            return True
+        ijson.basic_parse_coro(ijson.sendable_list()).send(b"".join(lines))
+    except (RecursionError, ijson.JSONError, ValueError):
+        return False
+    # A whole record on the second line is the next of JSON Lines, not the rest of the first.
+    return not (len(lines) == 2 and lines[1].rstrip().endswith(b"}"))
+
+
+def _lines(stream: _RewindableStream, layout: Layout) -> Iterator[Record | Broken]:
+    for number, line in enumerate(iter(stream.readline, b""), 1):
+        where = f":{number}"
+        if len(line) >= MAX_RECORD and not line.endswith(b"\n"):
+            yield Broken(where, _TOO_BIG)
+            while line and not line.endswith(b"\n"):
+                line = stream.readline()
+        elif not line.isspace():
+            yield from _in_line(line, where, layout)
+
+
+def _in_line(line: bytes, where: str, layout: Layout) -> list[Record | Broken]:
+    try:
+        return [Record(where, *pair) for pair in layout.unwrap(json.loads(line.decode("utf-8-sig")), {})]
+    except RecursionError:
+        return [Broken(where, _TOO_DEEP)]
+    except UnicodeDecodeError:
+        return [Broken(where, "the line is not UTF-8 text")]
+    except ValueError as error:
+        detail = getattr(error, "msg", error)
+        if line.endswith(b"\n"):
+            return [Broken(where, f"the line is not JSON ({detail})")]
+        return [Broken(where, f"the last line is cut off or not JSON ({detail})")]
+
+
+def _streamed(stream: _RewindableStream, layout: Layout) -> Iterator[Record | Broken]:
+    events = ijson.basic_parse(stream, multiple_values=True, use_float=True, buf_size=1 << 20)
+    number = 1
+    try:
+        for event, value in events:
+            for record, envelope in _walk(event, value, events, layout, {}, 0):
+                stream.taken = 0
+                yield Record(f", record {number}", record, envelope)
+                number += 1
+    except (ijson.JSONError, ValueError, _PastLimit) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")[:100]
+        if not isinstance(error, _PastLimit):
+            cause = f"the JSON is cut off or broken ({cause})"
+        yield Broken(f", from record {number} on", cause)
+
+
+def _walk(event: str, value: Any, events: Events, layout: Layout, envelope: Fields, depth: int) -> Unwrapped:
+    """As `Layout.unwrap`, holding one record at a time."""
+    if depth > MAX_DEPTH:
+        raise _PastLimit(_TOO_DEEP)
+    if event == "start_array":
+        for event, value in events:
+            if event == "end_array":
+                return
+            yield from _walk(event, value, events, layout, envelope, depth + 1)
+    elif event == "start_map":
+        yield from _walk_object(events, layout, envelope, depth)
+    else:
+        yield value, envelope
+
+
+def _walk_object(events: Events, layout: Layout, envelope: Fields, depth: int) -> Unwrapped:
+    fields: Fields = {}
+    had_records = False
+    for event, key in events:
+        if event == "end_map":
+            break
+        event, value = next(events)
+        if event == "start_array" and layout.holds_records(key, fields):
+            had_records = True
+            yield from _walk(event, value, events, layout, fields, depth + 1)
+        else:
+            fields[key] = _build(chain([(event, value)], events), depth + 1)
+    if not had_records or layout.is_record(fields):
+        yield from layout.unwrap(fields, envelope)
+
+
+def _build(events: Events, depth: int) -> Any:
+    builder = ijson.ObjectBuilder()
+    level = depth
+    for event, value in events:
+        builder.event(event, value)
+        if event in ("start_map", "start_array"):
+            level += 1
+            if level > MAX_DEPTH:
+                raise _PastLimit(_TOO_DEEP)
+        elif event in ("end_map", "end_array"):
+            level -= 1
+        if level == depth:
+            break
+    return builder.value
