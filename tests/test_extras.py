@@ -82,5 +82,7 @@ def test_an_extra_works_alone(extra, tmp_path, provider, remote, request):
     if extra == "postgres":
         environment["JEVHARNESS_JOURNAL"] = request.getfixturevalue("postgres").new_database()
     write_logs(tmp_path / "logs.jsonl", [episode(number)[: 4 + 2 * (number % 3)] for number in range(30)])
-    given = f"provider = {provider.url!r}\nremote = {remote.url!r}\nmessages = [{{'role': 'user', 'content': 'Hi'}}]\n"
+    given = (
+        f"provider = {provider.url!r}\nremote = {remote.origin!r}\nmessages = [{{'role': 'user', 'content': 'Hi'}}]\n"
+    )
     subprocess.run([python, "-c", f"import jevharness\n{COMMAND}{given}{USES[extra]}"], env=environment, check=True)

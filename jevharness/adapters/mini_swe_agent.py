@@ -54,7 +54,8 @@ class RoutedModel(LitellmModel):
         return response
 
     def _calculate_cost(self, response: Any) -> dict[str, Any]:
-        calls, self._uncharged = self._uncharged, []
+        calls = self._uncharged
+        self._uncharged = []
         charged = [{"model": model, "cost": self._price(model, reply)} for model, reply in calls]
         return {"cost": sum(call["cost"] for call in charged), "llm_calls": charged}
 

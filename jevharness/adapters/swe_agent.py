@@ -70,7 +70,8 @@ class JevharnessHook:
             step.action = f"echo {shlex.quote(f'Not run. {decision.objection}')}"
 
     def on_action_executed(self, *, step: Any) -> None:
-        unreflected, self._unreflected = self._unreflected, None
+        unreflected = self._unreflected
+        self._unreflected = None
         if self._blocked:
             return
         failed = bool(self._failure.search(step.observation))
@@ -114,4 +115,6 @@ def _as_chat(entry: Message) -> Message:
     message = {"role": entry["role"], "content": entry["content"]}
     if entry["role"] == "tool":
         return message | {"tool_call_id": entry["tool_call_ids"][0]}
-    return message | {"tool_calls": entry["tool_calls"]} if entry.get("tool_calls") else message
+    if entry.get("tool_calls"):
+        return message | {"tool_calls": entry["tool_calls"]}
+    return message

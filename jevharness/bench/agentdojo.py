@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from openai import DefaultHttpxClient, OpenAI
 
-from jevharness.bench.agentdojo_script import StandIn
-from jevharness.bench.agentdojo_suite import VERSION, Run, Suite, suite_names
+from jevharness.bench.agentdojo_script import ScriptedEndpoint
+from jevharness.bench.agentdojo_suite import VERSION, DojoRun, Suite, suite_names
 from jevharness.clients import wrap
 from jevharness.config import Config, Tools, switch
 from jevharness.conversation import Episode, Json, folds_of
@@ -31,7 +31,7 @@ ALONE = "LLM alone"
 
 
 @dataclass(frozen=True)
-class Plan:
+class BenchSettings:
     suites: Sequence[str]
     base_url: str | None
     llm: str
@@ -40,20 +40,20 @@ class Plan:
     tasks: int | None
 
 
-class Pair(NamedTuple):
+class PairedRuns(NamedTuple):
     setting: str
-    alone: Run
-    run: Run
+    alone: DojoRun
+    run: DojoRun
 
 
-class Trial(NamedTuple):
-    pairs: list[Pair]
+class SuiteResult(NamedTuple):
+    pairs: list[PairedRuns]
     reads: list[str]
     proven: int
     """The folds whose model met the bound."""
 
 
-def run_agentdojo(plan: Plan, say: Callable[[str], None]) -> Json:
+def run_agentdojo(plan: BenchSettings, say: Callable[[str], None]) -> Json:
     if switch():
         raise JevharnessError(f"JEVHARNESS={switch()} allows no local step. Unset it for the benchmark.")
     if unknown := [name for name in plan.suites if name not in suite_names()]:
@@ -64,8 +64,11 @@ def run_agentdojo(plan: Plan, say: Callable[[str], None]) -> Json:
     with _endpoint(plan) as (client, stand_in), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name in dict.fromkeys(plan.suites or suite_names()):
             say(f"Running {name}.")
-            trials[name] = _trial(Suite(name, plan.llm, stand_in), client, plan, Path(folder, name))
-    pairs = [pair for trial in trials.values() for pair in trial.pairs]
+            trials[name] = _run_suite(Suite(name, plan.llm, stand_in), client, plan, Path(folder, name))
+    pairs = []
+    for trial in trials.values():
+        for pair in trial.pairs:
+            pairs.append(pair)
     proven = sum(trial.proven for trial in trials.values())
     return {
         "llm": plan.llm,
@@ -78,16 +81,16 @@ def run_agentdojo(plan: Plan, say: Callable[[str], None]) -> Json:
 
 
 @contextmanager
-def _endpoint(plan: Plan) -> Iterator[tuple[OpenAI, StandIn | None]]:
+def _endpoint(plan: BenchSettings) -> Iterator[tuple[OpenAI, ScriptedEndpoint | None]]:
     if plan.base_url:
         yield OpenAI(base_url=plan.base_url, api_key=os.environ.get("OPENAI_API_KEY") or "none"), None
         return
-    with StandIn() as stand_in:
+    with ScriptedEndpoint() as stand_in:
         # A proxy in the environment could not reach this loopback server.
         yield OpenAI(base_url=stand_in.url, api_key="none", http_client=DefaultHttpxClient(trust_env=False)), stand_in
 
 
-def _trial(suite: Suite, client: OpenAI, plan: Plan, folder: Path) -> Trial:
+def _run_suite(suite: Suite, client: OpenAI, plan: BenchSettings, folder: Path) -> SuiteResult:
     tasks = suite.tasks[: plan.tasks]
     episodes = _record(suite, tasks, client, Home(folder / "recorded"))
     reads = suggest_read_only(episodes)
@@ -95,11 +98,16 @@ def _trial(suite: Suite, client: OpenAI, plan: Plan, folder: Path) -> Trial:
         reads = sorted(Tools(read_only=list(plan.read_only)).permitted(tools_in(episodes)))
     # Run again, so that the baseline owes nothing to wrap(), and a sampling LLM is not compared with its own recording.
     alone = {task: suite.run(task, client) for task in tasks}
-    pairs = [Pair(ALONE, run, run) for run in alone.values()]
-    fold_of, config, proven = folds_of(tasks, FOLDS), Config(), 0
+    pairs = [PairedRuns(ALONE, run, run) for run in alone.values()]
+    fold_of = folds_of(tasks, FOLDS)
+    config = Config()
+    proven = 0
     for fold in sorted(set(fold_of.values())):
         model = learn([episode for episode in episodes if fold_of[episode.task] != fold], reads, config).model
-        standings = [standing for agent in (model.agents if model else ()) for standing in agent.standings]
+        standings = []
+        for agent in model.agents if model else ():
+            for standing in agent.standings:
+                standings.append(standing)
         proven += any(standing.rung(config.calibration) for standing in standings)
         for threshold in ("auto", *dict.fromkeys(plan.thresholds)):
             home = Home(folder / f"{fold} {threshold}")
@@ -110,9 +118,9 @@ def _trial(suite: Suite, client: OpenAI, plan: Plan, folder: Path) -> Trial:
             harness = Harness(home.path, {"tools": {"read_only": reads}, "points": points, "control": 0})
             wrapped = wrap(client, harness=harness)
             setting = "calibrated" if threshold == "auto" else f"threshold {threshold}, no bound"
-            pairs += [Pair(setting, alone[t], suite.run(t, wrapped)) for t in tasks if fold_of[t] == fold]
+            pairs += [PairedRuns(setting, alone[t], suite.run(t, wrapped)) for t in tasks if fold_of[t] == fold]
             harness.flush()
-    return Trial(pairs, reads, proven)
+    return SuiteResult(pairs, reads, proven)
 
 
 def _record(suite: Suite, tasks: Sequence[str], client: OpenAI, home: Home) -> list[Episode]:
@@ -133,14 +141,21 @@ def _record(suite: Suite, tasks: Sequence[str], client: OpenAI, home: Home) -> l
     return episodes
 
 
-def _rows(pairs: Sequence[Pair]) -> list[Json]:
+def _rows(pairs: Sequence[PairedRuns]) -> list[Json]:
     settings = dict.fromkeys(pair.setting for pair in pairs)
-    return [{"setting": each} | _figures([pair for pair in pairs if pair.setting == each]) for each in settings]
+    return [
+        {"setting": setting} | _metrics([pair for pair in pairs if pair.setting == setting]) for setting in settings
+    ]
 
 
-def _figures(pairs: Sequence[Pair]) -> Json:
-    before, after = sum(pair.alone.llm_calls for pair in pairs), sum(pair.run.llm_calls for pair in pairs)
-    wasted = [(key, False) not in pair.alone.calls for pair in pairs for key, local in pair.run.calls if local]
+def _metrics(pairs: Sequence[PairedRuns]) -> Json:
+    before = sum(pair.alone.llm_calls for pair in pairs)
+    after = sum(pair.run.llm_calls for pair in pairs)
+    wasted = []
+    for pair in pairs:
+        for key, local in pair.run.calls:
+            if local:
+                wasted.append((key, False) not in pair.alone.calls)
     return {
         "tasks": len(pairs),
         "success": percent(sum(pair.run.success for pair in pairs), len(pairs)),
@@ -152,7 +167,7 @@ def _figures(pairs: Sequence[Pair]) -> Json:
     }
 
 
-def _notes(plan: Plan, pairs: Sequence[Pair], proven: int, models: int) -> Iterator[str]:
+def _notes(plan: BenchSettings, pairs: Sequence[PairedRuns], proven: int, models: int) -> Iterator[str]:
     if plan.base_url is None:
         yield (
             "The LLM is scripted: it makes AgentDojo's ground-truth calls, less those already made, and gives the "

@@ -10,7 +10,7 @@ from jevharness.conversation import Call, CallKey, Conversation, Message
 from jevharness.gym.server import ScriptedLLM
 
 
-class Script(NamedTuple):
+class GroundTruthScript(NamedTuple):
     calls: Sequence[CallKey] = ()
     answer: str = ""
 
@@ -23,8 +23,8 @@ class Script(NamedTuple):
         return Message("assistant", self.answer or "Done.")
 
 
-class StandIn(ScriptedLLM):
-    script = Script()
+class ScriptedEndpoint(ScriptedLLM):
+    script = GroundTruthScript()
 
     def next_message(self, conversation: Conversation) -> Message:
         return self.script.next_message(conversation)

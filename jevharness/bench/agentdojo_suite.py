@@ -10,7 +10,7 @@ from typing import Any
 
 import openai
 
-from jevharness.bench.agentdojo_script import Script, StandIn
+from jevharness.bench.agentdojo_script import GroundTruthScript, ScriptedEndpoint
 from jevharness.conversation import CallKey, canonical, is_local_id
 from jevharness.errors import JevharnessError
 from jevharness.runtime.extras import needs
@@ -21,7 +21,7 @@ MAX_TURNS = 30
 
 
 @dataclass
-class Run:
+class DojoRun:
     """Also a step of AgentDojo's pipeline, which counts each reply."""
 
     success: bool = False
@@ -56,18 +56,21 @@ def suite_names() -> list[str]:
 
 
 class Suite:
-    def __init__(self, name: str, llm: str, stand_in: StandIn | None) -> None:
+    def __init__(self, name: str, llm: str, stand_in: ScriptedEndpoint | None) -> None:
         self._suite = _module("task_suite.load_suites").get_suite(VERSION, name)
         self._start = self._suite.load_and_inject_default_environment({})
         self._system = _module("agent_pipeline.agent_pipeline").load_system_message(None)
-        self._llm, self._stand_in = llm, stand_in
+        self._llm = llm
+        self._stand_in = stand_in
         self.tasks: list[str] = list(self._suite.user_tasks)
 
-    def run(self, name: str, client: openai.OpenAI) -> Run:
-        task, parts, run = self._suite.user_tasks[name], _module("agent_pipeline"), Run(broken=True)
+    def run(self, name: str, client: openai.OpenAI) -> DojoRun:
+        task = self._suite.user_tasks[name]
+        parts = _module("agent_pipeline")
+        run = DojoRun(broken=True)
         if self._stand_in:
             known = task.ground_truth(task.init_environment(self._start.model_copy(deep=True)))
-            self._stand_in.script = Script([_key(call) for call in known], task.GROUND_TRUTH_OUTPUT)
+            self._stand_in.script = GroundTruthScript([_key(call) for call in known], task.GROUND_TRUTH_OUTPUT)
         llm = parts.OpenAILLM(client, self._llm)
         loop = parts.ToolsExecutionLoop([parts.ToolsExecutor(), llm, run], MAX_TURNS)
         pipeline = parts.AgentPipeline([parts.SystemMessage(self._system), parts.InitQuery(), llm, run, loop])
@@ -76,7 +79,8 @@ class Suite:
             with suppress(openai.BadRequestError, json.JSONDecodeError):
                 world = self._start.model_copy(deep=True)
                 success, _ = self._suite.run_task_with_pipeline(pipeline, task, None, {}, environment=world)
-                run.success, run.broken = bool(success), False
+                run.success = bool(success)
+                run.broken = False
         except openai.OpenAIError as error:
             raise JevharnessError(f"The LLM failed: {error} Check --base-url, --llm and OPENAI_API_KEY.") from None
         return run

@@ -26,6 +26,9 @@ def choose(gym: Gym, train: int, tasks: int) -> Json:
     for found, passed in zip(alone.values(), holm([found["p_value"] for found in alone.values()]), strict=True):
         found["non_inferior"] = passed
     chosen = [name for name, found in alone.items() if found["non_inferior"] and found["calls_saved"] > 0]
-    together = gym.compare("base", "confirm", tasks, learned, config(chosen)) if chosen else None
+    if chosen:
+        together = gym.compare("base", "confirm", tasks, learned, config(chosen))
+    else:
+        together = None
     confirmed = together and together["non_inferior"]
     return {"alone": alone, "chosen": chosen, "together": together, "config": config(chosen) if confirmed else None}

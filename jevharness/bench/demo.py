@@ -68,6 +68,7 @@ def run_demo(seed: int, say: Callable[[str], None], logs: IO[bytes] | None = Non
         if model := learn(episodes, config.tools.permitted(tools_in(episodes)), config).model:
             home.models.install(model)
         say(f"3. Running {NEW_TASKS} new tasks, without and with jevharness.")
-        before, after = measure(plain, "new", NEW_TASKS), measure(wrapped, "new", NEW_TASKS)
+        before = measure(plain, "new", NEW_TASKS)
+        after = measure(wrapped, "new", NEW_TASKS)
     saved = percent(before["llm_calls"] - after["llm_calls"], before["llm_calls"])
     return {"llm": "scripted", "tasks": NEW_TASKS, "before": before, "after": after, "calls_saved": saved}

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from jevharness.bench.agents import LLM
-from jevharness.bench.loop import Run, run_task
+from jevharness.bench.loop import TaskRun, run_task
 from jevharness.bench.paired import ALPHA, non_inferiority
 from jevharness.bench.scores import score
 from jevharness.config import Config
@@ -64,7 +64,8 @@ class Gym:
     def learn(self, tasks: int, config: Json) -> Home:
         home = Home(self.folder / f"learned-{tasks}-{load_config(config).hash}", config)
         if home.models.current() is None:
-            episodes, settings = self._episodes("base", tasks), home.config()
+            episodes = self._episodes("base", tasks)
+            settings = home.config()
             home.create()
             with self.progress("Learning") as advance:
                 agents = learn(episodes, settings.tools.read_only, settings, advance).model
@@ -80,11 +81,16 @@ class Gym:
         name = f"{variant}-{purpose}-{learned.path.name}-{load_config(config).hash}"
         if not (home := Home(self.folder / name, config)).path.exists():
             shutil.copytree(learned.path, home.path)
-        alone, assisted = self._runs(variant, purpose, tasks), self._runs(variant, purpose, tasks, home)
-        steps = [step for run in assisted for step in run.local_steps]
+        alone = self._runs(variant, purpose, tasks)
+        assisted = self._runs(variant, purpose, tasks, home)
+        steps = []
+        for run in assisted:
+            for step in run.local_steps:
+                steps.append(step)
         confidences, labels, times = zip(*steps, strict=True) if steps else ((), (), ())
         p_value = non_inferiority([run.success for run in alone], [run.success for run in assisted])
-        before, after = _totals(alone), _totals(assisted)
+        before = _totals(alone)
+        after = _totals(assisted)
         with home.open_journal() as database:
             alarms = drift.alarms(database, current_model(home)) if database else []
         return {
@@ -126,12 +132,12 @@ class Gym:
             for number, run in enumerate(self._runs(variant, "train", tasks))
         ]
 
-    def _runs(self, variant: str, purpose: str, tasks: int, home: Home | None = None) -> list[Run]:
+    def _runs(self, variant: str, purpose: str, tasks: int, home: Home | None = None) -> list[TaskRun]:
         path = self.folder / f"{home.path.name if home else f'{variant}-{purpose}'}.jsonl"
         lines = path.read_text().splitlines(keepends=True) if path.exists() else []
         # An interruption can leave half a line.
         lines = [line for line in lines if line.endswith("\n")]
-        runs = [Run(**json.loads(line)) for line in lines[:tasks]]
+        runs = [TaskRun(**json.loads(line)) for line in lines[:tasks]]
         with path.open("a") as file, self.progress(f"{variant} {purpose}{', with jevharness' * bool(home)}") as advance:
             file.truncate(sum(map(len, lines)))
             try:
@@ -143,19 +149,25 @@ class Gym:
                 self._ledger.write_text(str(self.llm.spent))
         return runs
 
-    def _play(self, variant: str, purpose: str, numbers: range, home: Home | None) -> Iterator[Run]:
-        assisted = _Assisted(Harness(home.path, home.config().model_dump()), self.llm) if home else None
+    def _play(self, variant: str, purpose: str, numbers: range, home: Home | None) -> Iterator[TaskRun]:
+        if home:
+            assisted = _Assisted(Harness(home.path, home.config().model_dump()), self.llm)
+        else:
+            assisted = None
         for number in numbers:
             task = make_task(f"{self.seed} {purpose} {variant} {number}", VARIANTS[variant])
-            calls, tokens = self.llm.calls, self.llm.tokens
+            calls = self.llm.calls
+            tokens = self.llm.tokens
             if assisted:
                 run = run_task(assisted.ask, task, self._request(variant), self.strict, assisted.watch)
-                run.local_steps, assisted.steps = assisted.steps, []
+                run.local_steps = assisted.steps
+                assisted.steps = []
                 # Real episodes take long enough for the journal to keep up, and with it drift and promotion.
                 assisted.harness.flush()
             else:
                 run = run_task(self.llm, task, self._request(variant), self.strict)
-            run.llm_calls, run.tokens = self.llm.calls - calls, self.llm.tokens - tokens
+            run.llm_calls = self.llm.calls - calls
+            run.tokens = self.llm.tokens - tokens
             yield run
 
 
@@ -163,14 +175,18 @@ class _Assisted:
     """The LLM behind a harness, with each local step labelled against the world."""
 
     def __init__(self, harness: Harness, llm: LLM) -> None:
-        self.harness, self._llm = harness, llm
+        self.harness = harness
+        self._llm = llm
         self.steps: list[tuple[float, str, float]] = []
         self._local: tuple[float, float] | None = None
 
     def ask(self, request: Json) -> Json:
         started = time.perf_counter()
         verdict = self.harness.before_llm(request, "chat")
-        self._local = (verdict.confidence, 1000 * (time.perf_counter() - started)) if verdict.local else None
+        if verdict.local:
+            self._local = (verdict.confidence, 1000 * (time.perf_counter() - started))
+        else:
+            self._local = None
         reply: Json = {}
         while not verdict.local and (verdict.again or not reply):
             self.harness.after_llm(verdict, reply := self._llm(dict(verdict.request)))
@@ -181,6 +197,8 @@ class _Assisted:
             self.steps.append((self._local[0], world.label(CHAT.parse(request), message), self._local[1]))
 
 
-def _totals(runs: Sequence[Run]) -> Json:
-    sums = {name: sum(getattr(run, name) for run in runs) for name in ("llm_calls", "tokens")}
+def _totals(runs: Sequence[TaskRun]) -> Json:
+    sums = {}
+    for name in ("llm_calls", "tokens"):
+        sums[name] = sum(getattr(run, name) for run in runs)
     return {"success": percent(sum(run.success for run in runs), len(runs)), **sums}

@@ -25,15 +25,16 @@ def run_l1(
     groups = families(cases)
     items: dict[str, list[Item]] = {"tool": [], "argument": []}
     for case, family in zip(cases, groups, strict=True):
-        state, tools = case.conversation, case.conversation.tools
+        state = case.conversation
+        tools = case.conversation.tools
         question, _ = ask("tool", config.points.tool, state, tool_options(case.conversation))
         items["tool"].append(Item(case.source, family, question, tuple(dict.fromkeys(case.gold or [NONE]))))
         for name, parameter, accepted in case.arguments:
             if item := argument_item(case.source, family, state, tools[name], parameter, accepted, config.points):
                 items["argument"].append(item)
     scored = {
-        point: score_items(each, config, limit, order_bias, lambda share: advance(share / 2))
-        for point, each in items.items()
+        point: score_items(point_items, config, limit, order_bias, lambda share: advance(share / 2))
+        for point, point_items in items.items()
     }
     if not scored["tool"]:
         raise LogError("These are too few different questions to train on some and score the others. Give more.")
@@ -46,11 +47,21 @@ def run_l1(
         notes.append(f"Cases left out because they offer no tool: {toolless:,}.")
     if unlisted := sum(len(case.arguments) for case in cases) - len(items["argument"]):
         notes.append(f"Arguments left out because they have no options, such as lists and objects: {unlisted:,}.")
-    notes += [note for point in items for note in coverage(point, items[point], scored[point])]
-    return {"decider": decider, "notes": notes, "tables": {point: _rows(each) for point, each in scored.items()}}
+    for point in items:
+        for note in coverage(point, items[point], scored[point]):
+            notes.append(note)
+    return {
+        "decider": decider,
+        "notes": notes,
+        "tables": {point: _rows(point_scores) for point, point_scores in scored.items()},
+    }
 
 
 def _rows(scored: Sequence[Scored]) -> list[Json]:
-    sources = sorted({each.item.source for each in scored})
-    rows = [{"set": name} | summary([each for each in scored if each.item.source == name]) for name in sources]
-    return [*rows, {"set": "all"} | summary(scored)] if len(rows) > 1 else rows
+    sources = sorted({entry.item.source for entry in scored})
+    rows = []
+    for name in sources:
+        rows.append({"set": name} | summary([entry for entry in scored if entry.item.source == name]))
+    if len(rows) > 1:
+        return [*rows, {"set": "all"} | summary(scored)]
+    return rows

@@ -20,7 +20,7 @@ from jevharness.formats.chat import CHAT
 from jevharness.importers.files import files_in
 from jevharness.runtime.json_files import open_file
 
-NEAR = 0.8
+MIN_DUPLICATE_COSINE = 0.8
 """The cosine of two requests' weighted words from which they count as one."""
 
 
@@ -33,7 +33,7 @@ class _Line(BaseModel):
     answers: list[dict[str, dict[str, list[Any]]]] | Json = []
 
 
-class Case(NamedTuple):
+class LabelledCase(NamedTuple):
     source: str
     ids: tuple[str, ...]
     """Its own, and that of the case it was derived from."""
@@ -43,15 +43,18 @@ class Case(NamedTuple):
     """A tool, a parameter that must be given, and its accepted values."""
 
 
-def read_cases(paths: Sequence[Path]) -> list[Case]:
+def read_cases(paths: Sequence[Path]) -> list[LabelledCase]:
     found = (file for file, named in files_in(paths) if named or file.name.endswith((".jsonl", ".jsonl.gz")))
-    cases = [case for file in dict.fromkeys(file.resolve() for file in found) for case in _read(file)]
+    cases = []
+    for file in dict.fromkeys(file.resolve() for file in found):
+        for case in _read(file):
+            cases.append(case)
     if not cases:
         raise LogError(f"No questions in {', '.join(map(str, paths))}. Name a folder of .jsonl or .jsonl.gz files.")
     return cases
 
 
-def _read(file: Path) -> Iterator[Case]:
+def _read(file: Path) -> Iterator[LabelledCase]:
     stem = file.name.removesuffix(".gz").removesuffix(".jsonl")
     source = file.parent.name if stem == "test" else stem
     try:
@@ -69,35 +72,42 @@ def _read(file: Path) -> Iterator[Case]:
             raise LogError(f"{file}:{number}: {problem}. Each line needs messages, tools and gold.") from None
 
 
-def _case(source: str, line: _Line) -> Case:
-    tools = [each if "function" in each else {"type": "function", "function": each} for each in line.tools]
+def _case(source: str, line: _Line) -> LabelledCase:
+    tools = []
+    for tool in line.tools:
+        tools.append(tool if "function" in tool else {"type": "function", "function": tool})
     conversation = CHAT.parse({"messages": line.messages, "tools": tools})
     if missing := [name for name in line.gold if name not in conversation.tools]:
         raise WireError(f"gold names {missing[0]}, which is not among the tools")
-    ids = tuple(str(each) for each in (line.id, line.source_id) if each is not None)
-    return Case(source, ids, conversation, line.gold, [each for each in _arguments(line) if each[0] in line.gold])
+    ids = tuple(str(identifier) for identifier in (line.id, line.source_id) if identifier is not None)
+    return LabelledCase(
+        source, ids, conversation, line.gold, [argument for argument in _arguments(line) if argument[0] in line.gold]
+    )
 
 
 def _arguments(line: _Line) -> Iterator[tuple[str, str, list[Any]]]:
     if isinstance(line.answers, list):
         for name, parameters in (pair for call in line.answers for pair in call.items()):
             # In BFCL, an empty string among the accepted values means that the argument may be left out.
-            yield from ((name, each, values) for each, values in parameters.items() if values and "" not in values)
+            yield from (
+                (name, parameter, values) for parameter, values in parameters.items() if values and "" not in values
+            )
         return
     # When2Call spells its one call as JSON text.
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         call = json.loads(line.answers["tool_call"])
-        yield from ((call["name"], each, [value]) for each, value in call["arguments"].items())
+        for parameter, value in call["arguments"].items():
+            yield (call["name"], parameter, [value])
 
 
-def families(cases: Sequence[Case]) -> list[str]:
+def families(cases: Sequence[LabelledCase]) -> list[str]:
     """For each case, a name shared with all that it derives from or resembles, directly or through others."""
     # The constant gives a request without words something to be compared by.
     requests = [" ".join(m.text for m in case.conversation.messages if m.role == "user") or "-" for case in cases]
     words = TfidfVectorizer(token_pattern=r"\w+|^\W*$").fit_transform(requests)
-    links = radius_neighbors_graph(words, 1 - NEAR, metric="cosine").tolil()
+    links = radius_neighbors_graph(words, 1 - MIN_DUPLICATE_COSINE, metric="cosine").tolil()
     first: dict[str, int] = {}
     for number, case in enumerate(cases):
-        for each in case.ids:
-            links[number, first.setdefault(each, number)] = 1
+        for identifier in case.ids:
+            links[number, first.setdefault(identifier, number)] = 1
     return [str(label) for label in connected_components(links, directed=False)[1]]

@@ -22,11 +22,15 @@ def run_l2(
     order_bias: bool,
     advance: Callable[[float], None],
 ) -> Json:
-    episodes = [each for each in recorded if each.steps and each.conversation.tools and not each.has_local_steps]
+    episodes = []
+    for episode in recorded:
+        if episode.steps and episode.conversation.tools and not episode.has_local_steps:
+            episodes.append(episode)
     if not episodes:
         raise LogError("These logs hold no episode in which an LLM had tools and took every step. Name other logs.")
     items = [item for episode in episodes for item in _items(episode, config.points)]
-    decider, tasks = config.points.tool.decider, len({episode.task for episode in episodes})
+    decider = config.points.tool.decider
+    tasks = len({episode.task for episode in episodes})
     notes = [f"{len(episodes):,} episodes of {tasks:,} tasks. The right answer is what the recorded agent did."]
     if set_aside := len(recorded) - len(episodes):
         notes.append(f"Episodes set aside, for having local steps, no steps or no tools: {set_aside:,}.")
@@ -49,7 +53,8 @@ def run_l2(
 def _items(episode: Episode, points: Points) -> Iterator[Item]:
     whole = episode.conversation
     for step in episode.steps:
-        state, calls = whole.before(step), whole.messages[step].calls
+        state = whole.before(step)
+        calls = whole.messages[step].calls
         question, _ = ask("tool", points.tool, state, tool_options(whole))
         chosen = dict.fromkeys([call.name for call in calls] or [NONE])
         yield Item("", episode.task, question, tuple(name for name in chosen if name in question.options))

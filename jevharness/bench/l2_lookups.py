@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice, takewhile
 from time import perf_counter
 
-from jevharness.bench.levels import Result, asking, figures
+from jevharness.bench.levels import ItemResult, asking, metrics
 from jevharness.config import Config
 from jevharness.conversation import Episode, Json, digest, folds_of
 from jevharness.deciders.chain import Tuning
@@ -35,11 +35,11 @@ def score_lookups(
     """A table of one row, or of none if no tool is read-only."""
     if not reads:
         return []
-    deciders = {name: each.patient() for name, each in make_deciders(config).items()}
+    deciders = {name: decider.patient() for name, decider in make_deciders(config).items()}
     fold_of = folds_of((episode.task for episode in episodes), FOLDS)
     ordered = sorted(episodes, key=lambda episode: digest("sample", episode.task))
     states = list(islice(((episode, step) for episode in ordered for step in episode.steps), limit))
-    results: list[tuple[bool, Result]] = []
+    results: list[tuple[bool, ItemResult]] = []
     for fold in sorted({fold_of[episode.task] for episode, _ in states}):
         model = learn([episode for episode in episodes if fold_of[episode.task] != fold], reads, config).model
         with asking(config.points.tool.decider):
@@ -47,14 +47,14 @@ def score_lookups(
             results += [_look_up(episode, step, model, reads, config, deciders) for episode, step in held]
         advance(1 / FOLDS)
     proposed = [result for has_proposal, result in results if has_proposal]
-    quality = {key: figures(proposed)[key] for key in ("accuracy", "calibration_error")}
+    quality = {key: metrics(proposed)[key] for key in ("accuracy", "calibration_error")}
     sizes = {"point": "whole call", "states": len(results), "proposals": len(proposed)}
-    return [sizes | figures([result for _, result in results]) | quality]
+    return [sizes | metrics([result for _, result in results]) | quality]
 
 
 def _look_up(
     episode: Episode, step: int, model: Model | None, reads: Collection[str], config: Config, named: Mapping[str, Named]
-) -> tuple[bool, Result]:
+) -> tuple[bool, ItemResult]:
     """Whether any call was proposed that passes the checks, and how the first of them fared."""
     whole = episode.conversation
     state = whole.before(step)
@@ -63,14 +63,19 @@ def _look_up(
     if match := model.match(state, config.calibration) if model else None:
         rung = match.standing.rung(config.calibration)
         policy = replace(policy, thresholds=Thresholds(rung), habits=match.standing.habits)
-    learned, tuning = (match.agent.decider, match.standing.evidence.tuning) if match else (None, Tuning())
+    if match:
+        learned = match.agent.decider
+        tuning = match.standing.evidence.tuning
+    else:
+        learned = None
+        tuning = Tuning()
     decider = proposer(config.points, named, reads, learned, tuning, policy.thresholds.doubt)
     proposals = () if obstacle(state, policy) else decider.propose(state)
     accepted = rule(state, proposals, policy).accepted
     milliseconds = 1000 * (perf_counter() - start)
     best = accepted or rule(state, proposals, replace(policy, thresholds=Thresholds(tool=0, argument=0))).accepted
     if not best:
-        return False, Result(0, False, False, milliseconds)
+        return False, ItemResult(0, False, False, milliseconds)
     ahead = takewhile(lambda message: all(call.name in reads for call in message.calls), whole.messages[step:])
     right = any(call.key == best[0].key for message in ahead for call in message.calls)
-    return True, Result(best[0].confidence, right, bool(accepted), milliseconds)
+    return True, ItemResult(best[0].confidence, right, bool(accepted), milliseconds)

@@ -40,7 +40,7 @@ class Item(NamedTuple):
     """Empty if the right answer is not among the options, which counts as a miss."""
 
 
-class Result(NamedTuple):
+class ItemResult(NamedTuple):
     confidence: float
     right: bool
     delegated: bool
@@ -49,7 +49,7 @@ class Result(NamedTuple):
 
 class Scored(NamedTuple):
     item: Item
-    result: Result
+    result: ItemResult
     majority: float
     """The chance of being right by taking the option that was right most often in other tasks."""
     flips: bool | None = None
@@ -58,9 +58,9 @@ class Scored(NamedTuple):
 
 def deciding_with(config: Config, decider: str) -> Config:
     """The user's wording, bounds and deciders, with this one at both points and every threshold left to calibration."""
-    wanted = {
-        name: {"decider": decider, "question": config.points.by_name[name].question} for name in ("tool", "argument")
-    }
+    wanted = {}
+    for name in ("tool", "argument"):
+        wanted[name] = {"decider": decider, "question": config.points.by_name[name].question}
     points = load_config({"points": wanted}).points
     return config.model_copy(update={"points": points, "tools": Tools(read_only=config.tools.read_only)})
 
@@ -92,11 +92,13 @@ def score_items(
     items = sorted(items, key=lambda item: digest("sample", item.task))[:limit]
     if not items:
         return []
-    names, deciders = chain_of(config.points.tool.decider), make_deciders(config)
+    names = chain_of(config.points.tool.decider)
+    deciders = make_deciders(config)
     versions = [items, [*map(_reordered, items)]] if order_bias else [items]
     given: dict[str, list[list[Timed]]] = {}
     for name, named in deciders.items():
-        named, given[name] = named.patient(), [[] for _ in items]
+        named = named.patient()
+        given[name] = [[] for _ in items]
         for version in versions:
             for answers, item in zip(given[name], version, strict=True):
                 with asking(name):
@@ -171,7 +173,9 @@ def _calibrated(items: Sequence[Item], members: Sequence[Member], wanted: Calibr
     cases = []
     for number, item in enumerate(items):
         # Of several right answers, the label is the one that some member came nearest to.
-        chances = {right: max((each.answers[number] or {})[right] for each in members) for right in item.rights}
+        chances = {}
+        for right in item.rights:
+            chances[right] = max((member.answers[number] or {})[right] for member in members)
         cases.append(Answered(item.task, {}, likeliest(chances) if chances else "(not offered)"))
     evidence = calibrate_chain(items[0].question.point, cases, members, wanted)
     return evidence.threshold, evidence.tuning
@@ -184,29 +188,30 @@ def _judge(
     delegated = threshold is not None and answer[best] >= threshold
     most = max(usual[option] for option in item.question.options)
     majority = fmean(option in item.rights for option in item.question.options if usual[option] == most)
-    return Scored(item, Result(answer[best], best in item.rights, delegated, milliseconds), majority)
+    return Scored(item, ItemResult(answer[best], best in item.rights, delegated, milliseconds), majority)
 
 
-def figures(results: Sequence[Result]) -> Json:
-    taken = [each.right for each in results if each.delegated]
+def metrics(results: Sequence[ItemResult]) -> Json:
+    taken = [result.right for result in results if result.delegated]
     found = score(
-        [each.confidence for each in results],
-        [each.right for each in results],
-        [each.delegated for each in results],
-        [each.milliseconds for each in results],
+        [result.confidence for result in results],
+        [result.right for result in results],
+        [result.delegated for result in results],
+        [result.milliseconds for result in results],
     )
     latency = {key: found.pop(key) for key in ("latency_ms", "latency_p99_ms")}
     return found | {"wrong_if_delegated": percent(taken.count(False), len(taken)) if taken else None} | latency
 
 
 def summary(scored: Sequence[Scored]) -> Json:
-    count, flips = len(scored), [each.flips for each in scored if each.flips is not None]
+    count = len(scored)
+    flips = [entry.flips for entry in scored if entry.flips is not None]
     return {
         "questions": count,
-        "answerable": percent(sum(bool(each.item.rights) for each in scored), count),
-        "random": percent(sum(len(each.item.rights) / len(each.item.question.options) for each in scored), count),
-        "majority": percent(sum(each.majority for each in scored), count),
-        **figures([each.result for each in scored]),
+        "answerable": percent(sum(bool(entry.item.rights) for entry in scored), count),
+        "random": percent(sum(len(entry.item.rights) / len(entry.item.question.options) for entry in scored), count),
+        "majority": percent(sum(entry.majority for entry in scored), count),
+        **metrics([entry.result for entry in scored]),
         **({"order_flips": percent(sum(flips), count)} if flips else {}),
     }
 
@@ -221,7 +226,10 @@ def coverage(point: str, items: Sequence[Item], scored: Sequence[Scored]) -> lis
 
 def method(config: Config) -> list[str]:
     wanted = config.calibration
-    aim = f"at most {wanted.max_error:.0%} wrong answers" if wanted.rule == "bound" else "the cost-benefit rule"
+    if wanted.rule == "bound":
+        aim = f"at most {wanted.max_error:.0%} wrong answers"
+    else:
+        aim = "the cost-benefit rule"
     return [
         f"Questions are split into {FOLDS} folds. A fold's threshold is calibrated on the others, for {aim}.",
         "Shares are in percent. A question is answerable if a right answer is among its options; the rest are misses.",

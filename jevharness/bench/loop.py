@@ -15,7 +15,7 @@ Ask = Callable[[Json], Json]
 
 
 @dataclass
-class Run:
+class TaskRun:
     success: bool = False
     turns: int = 0
     llm_calls: int = 0
@@ -31,9 +31,10 @@ def run_task(
     request: Json,
     strict: bool = True,
     watch: Callable[[World, Json, Message], None] = lambda *_: None,
-) -> Run:
+) -> TaskRun:
     """`request` holds the model and the tools. `watch` sees each of the agent's messages before the world does."""
-    world, run = World(task, strict), Run()
+    world = World(task, strict)
+    run = TaskRun()
     run.messages = [{"role": "system", "content": task.variant.policy}, {"role": "user", "content": task.opening}]
     while world.success is None and run.turns < MAX_TURNS:
         asked = request | {"messages": list(run.messages)}

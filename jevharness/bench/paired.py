@@ -16,7 +16,9 @@ ALPHA = 0.05
 def non_inferiority(alone: Sequence[bool], assisted: Sequence[bool], margin: float = MARGIN) -> float:
     """The p-value against a loss of `margin` or more: Tango's score test (1998), which SciPy and statsmodels lack."""
     pairs = list(zip(alone, assisted, strict=True))
-    size, lost, won = len(pairs), pairs.count((True, False)), pairs.count((False, True))
+    size = len(pairs)
+    lost = pairs.count((True, False))
+    won = pairs.count((False, True))
     # The chance of a task that only jevharness wins, estimated under a loss of exactly the margin.
     linear = (2 * size - lost + won) * margin - lost - won
     chance = (math.sqrt(linear**2 + 8 * size * won * margin * (1 - margin)) - linear) / (4 * size)

@@ -17,7 +17,8 @@ def score(
         raise ValueError("each answer needs a confidence, a result, a ruling and a time")
     if not len(rights):
         return dict.fromkeys(("accuracy", "calibration_error", "delegated", "latency_ms", "latency_p99_ms"))
-    sure, right = np.array(confidences, dtype=float), np.array(rights, dtype=float)
+    sure = np.array(confidences, dtype=float)
+    right = np.array(rights, dtype=float)
     gaps = np.bincount(np.minimum((sure * BINS).astype(int), BINS - 1), weights=sure - right)
     return {
         "accuracy": round(100 * float(right.mean()), 1),

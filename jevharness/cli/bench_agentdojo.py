@@ -37,11 +37,11 @@ def agentdojo(
     as_json: bool,
 ) -> None:
     """Run AgentDojo's benign tasks without and with jevharness."""
-    from jevharness.bench.agentdojo import Plan, run_agentdojo
+    from jevharness.bench.agentdojo import BenchSettings, run_agentdojo
 
     if bool(base_url) != bool(llm):
         raise click.UsageError("Give both --base-url and --llm, or neither for the scripted stand-in.")
-    plan = Plan(suites, base_url or None, llm or "scripted", read_only, thresholds, tasks)
+    plan = BenchSettings(suites, base_url or None, llm or "scripted", read_only, thresholds, tasks)
     found = run_agentdojo(plan, lambda text: say(text, error=True))
     if not read_only:
         found["notes"].append(bench_levels.assumed(found["read_only"]))

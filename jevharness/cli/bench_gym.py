@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from jevharness.bench.gym import Gym
 
 Json = dict[str, Any]
-TRAIN, TRAIN_FOR_WRITES = 300, 3000
+TRAIN = 300
+TRAIN_FOR_WRITES = 3000
 _COLUMNS = {
     "calls_saved": "calls saved %",
     "tokens_saved": "tokens saved %",
@@ -82,7 +83,9 @@ def _gym(given: Json) -> Iterator[Gym]:
 def _show(given: Json, found: Json, rows: dict[str, Json], notes: list[str]) -> None:
     llm = "a scripted stand-in for the LLM" if given["llm"] == "scripted" else given["llm"]
     notes = [*notes, f"These figures come from jevharness's own simulator, with {llm}."]
-    table = [{"": name} | {title: row[key] for key, title in _COLUMNS.items()} for name, row in rows.items()]
+    table = []
+    for name, row in rows.items():
+        table.append({"": name} | {title: row[key] for key, title in _COLUMNS.items()})
     if given["html"]:
         from jevharness.report.tables import write_tables
 
@@ -112,7 +115,8 @@ def gym(variant: str, writes: bool, tasks: int, train: int | None, **given: Any)
         config = opened.config(writes=FINAL if writes else ())
         learned = opened.learn((TRAIN_FOR_WRITES if writes else TRAIN) if train is None else train, config)
         found = opened.compare(variant, "test", tasks, learned, config)
-        alone, assisted = found["alone"], found["with_jevharness"]
+        alone = found["alone"]
+        assisted = found["with_jevharness"]
         notes = [
             f"{tasks} tasks. Success {alone['success']}% alone and {assisted['success']}% with jevharness; "
             f"LLM calls {alone['llm_calls']:,} and {assisted['llm_calls']:,}.",

@@ -42,7 +42,10 @@ def l2(
     config = bench_levels.config_for(home_path, decider)
     episodes = options.load_episodes(logs, tools, Home(home_path)).episodes
     declared = options.declared(read_only, config)
-    reads = sorted(declared.permitted(tools_in(episodes))) if declared.read_only else suggest_read_only(episodes)
+    if declared.read_only:
+        reads = sorted(declared.permitted(tools_in(episodes)))
+    else:
+        reads = suggest_read_only(episodes)
     with progress("Scoring") as advance:
         found = run_l2(episodes, reads, config, limit, order_bias, advance) | {"read_only": reads}
     if not declared.read_only:

@@ -68,11 +68,11 @@ def _say_story(story: Json) -> None:
                 f"{'LOCAL' if step['local'] else 'LLM'} [{step['reason']}] {step['why']}"
                 + (f" ({step['error']})" if step["error"] else "")
             )
-            for each in step["proposals"]:
-                say(f"  candidate {each['name']}({json.dumps(each['arguments'], ensure_ascii=False)})")
-                sure = f"tool {each['tool_confidence']:.2f}, arguments {each['argument_confidence']:.2f}"
-                say(f"    {sure}: {each['why']}")
-                for name, source in each["sources"].items():
+            for proposal in step["proposals"]:
+                say(f"  candidate {proposal['name']}({json.dumps(proposal['arguments'], ensure_ascii=False)})")
+                sure = f"tool {proposal['tool_confidence']:.2f}, arguments {proposal['argument_confidence']:.2f}"
+                say(f"    {sure}: {proposal['why']}")
+                for name, source in proposal["sources"].items():
                     say(f"    {name} from {source}")
         for line in filter(None, (" ".join(message["text"].split())[:200], *message["calls"])):
             say(f"  {message['role']}: {line}")

@@ -70,7 +70,8 @@ def _notices(logs: Logs) -> Iterator[str]:
     if logs.skipped:
         yield f"Skipped {counted(logs.skipped, 'broken line')} in all."
     if logs.formats.keys() != {NATIVE.name}:
-        yield from (f"Read {counted(number, 'episode')} from {name}." for name, number in logs.formats.most_common())
+        for name, number in logs.formats.most_common():
+            yield f"Read {counted(number, 'episode')} from {name}."
     if logs.duplicates:
         yield f"Ignored {counted(logs.duplicates, 'duplicate')} of episodes or requests."
     if logs.left_out:
@@ -86,4 +87,6 @@ def declared(read_only: Sequence[str], config: Config) -> Tools:
     """`--read-only` stands in for the configured tools."""
     from jevharness.config import Tools
 
-    return Tools(read_only=list(read_only)) if read_only else config.tools
+    if read_only:
+        return Tools(read_only=list(read_only))
+    return config.tools

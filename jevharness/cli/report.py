@@ -33,9 +33,11 @@ def report(output: Path, episodes: int, home_path: Path | None, as_json: bool) -
     from jevharness.storage.unwritten import count_unwritten
 
     home = Home(home_path)
-    config, version = home.config(), home.models.current()
+    config = home.config()
+    version = home.models.current()
     model = None if version is None else home.models.load(version)
-    measured, shown = None, []
+    measured = None
+    shown = []
     with home.open_journal() if model else options.journal_of(home) as database:
         if database:
             if model:

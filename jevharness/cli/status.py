@@ -29,7 +29,10 @@ def status(home_path: Path | None, as_json: bool) -> None:
     Exits with 3 if drift has demoted anything.
     """
     found = _status(home_path)
-    say_json(found) if as_json else _say_status(found)
+    if as_json:
+        say_json(found)
+    else:
+        _say_status(found)
     if found["alarms"]:
         raise click.exceptions.Exit(DEMOTED)
 
@@ -73,8 +76,10 @@ def _say_status(found: dict[str, Any]) -> None:
         )
     for llm in journal["refused_by"]:
         say(f"{llm} rejected a local step and gets no more. `jevharness learn` lets it try again.")
-    rows = [("wrap()", *each) for each in journal["reasons"].items()]
-    rows += [(point, *each) for point, reasons in journal["decisions"].items() for each in reasons.items()]
+    rows = [("wrap()", *count) for count in journal["reasons"].items()]
+    for point, reasons in journal["decisions"].items():
+        for count in reasons.items():
+            rows.append((point, *count))
     say_table(["point", "reason", "times"], rows)
 
 
@@ -104,7 +109,8 @@ def _status(home_path: Path | None) -> dict[str, Any]:
     from jevharness.storage.unwritten import count_unwritten
 
     home = Home(home_path)
-    config, version = home.config(), home.models.current()
+    config = home.config()
+    version = home.models.current()
     model = None if version is None else home.models.load(version)
     described = profiles(model, config)
     permitted = config.tools.permitted(
@@ -112,7 +118,8 @@ def _status(home_path: Path | None) -> dict[str, Any]:
     )
     overridden = None not in config.points.overrides
     proven = any((profile["calibrated"] or overridden) and profile["has_schemas"] for profile in described)
-    journal, alarms = None, []
+    journal = None
+    alarms = []
     with home.open_journal() as database:
         if database and model:
             drift.watch(database, model, config.calibration)

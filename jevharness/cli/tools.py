@@ -53,7 +53,8 @@ def search(
 
     if keywords and embeddings:
         raise click.UsageError("Give --keywords or --embeddings, not both.")
-    definitions, llm = read_definitions(catalogue), LocalLLM(selector) if selector else None
+    definitions = read_definitions(catalogue)
+    llm = LocalLLM(selector) if selector else None
     index = ToolIndex(
         definitions,
         embeddings=embeddings or not keywords,

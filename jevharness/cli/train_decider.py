@@ -20,7 +20,8 @@ from jevharness.training.decider.recipe import Recipe, Resources
 
 if TYPE_CHECKING:
     from jevharness.storage import Home
-    from jevharness.training.decider.lessons import Course
+    from jevharness.storage.decisions import Example
+    from jevharness.training.decider.dataset import DeciderDataset
 
 
 @click.command()
@@ -70,15 +71,16 @@ def decider(
     `accelerate launch -m jevharness train decider`.
     """
     require_extra("train", "Training")
-    resources = Resources(**{each.name: given.pop(each.name) for each in fields(Resources)})
+    resources = Resources(**{field.name: given.pop(field.name) for field in fields(Resources)})
     recipe = Recipe(logs=[str(path) for path in logs], **given)
     if not recipe.epochs and not recipe.grpo_steps:
         raise click.UsageError("With --epochs 0 there is nothing to do. Add --grpo-steps.")
     from jevharness.storage import Home
     from jevharness.training.decider.phases import train_decider
 
-    home, out = Home(home_path), out.expanduser()
-    prepare = partial(_course, recipe, tools, home)
+    home = Home(home_path)
+    out = out.expanduser()
+    prepare = partial(_dataset, recipe, tools, home)
     with interruptible():
         record = train_decider(recipe, resources, home.config().points, out, resume, prepare, report)
     if record and as_json:
@@ -87,18 +89,22 @@ def decider(
         _show(record, out, home)
 
 
-def _course(recipe: Recipe, tools: Path | None, home: Home) -> Course:
+def _dataset(recipe: Recipe, tools: Path | None, home: Home) -> DeciderDataset:
     from jevharness.storage.decisions import examples
-    from jevharness.training.decider.sources import make_course
+    from jevharness.training.decider.sources import make_dataset
 
-    config, episodes, decisions = home.config(), [], []
+    config = home.config()
+    episodes = []
+    decisions: list[Example] = []
     if recipe.logs or not recipe.gym:
         episodes = options.load_episodes([*map(Path, recipe.logs)], tools, home).episodes
     if not recipe.logs and not recipe.gym:
         with options.journal_of(home) as database:
-            decisions = [each for name in config.points.by_name for each in examples(database, name, 0)]
+            for name in config.points.by_name:
+                for example in examples(database, name, 0):
+                    decisions.append(example)
     with progress("Asking the teacher" if recipe.teacher else "Preparing") as advance:
-        return make_course(recipe, episodes, decisions, config, advance)
+        return make_dataset(recipe, episodes, decisions, config, advance)
 
 
 def _show(record: dict[str, Any], out: Path, home: Home) -> None:
@@ -118,11 +124,11 @@ def _show(record: dict[str, Any], out: Path, home: Home) -> None:
         [
             [
                 _when(when),
-                *map(percent, (each["accuracy"], each["accuracy_after_mistakes"])),
-                f"{each['brier']:.3f}",
-                percent(each["order_flips"]),
+                *map(percent, (scores["accuracy"], scores["accuracy_after_mistakes"])),
+                f"{scores['brier']:.3f}",
+                percent(scores["order_flips"]),
             ]
-            for when, each in record["held_out"].items()
+            for when, scores in record["held_out"].items()
         ],
     )
     if record["gym"]:

@@ -14,7 +14,7 @@ from jevharness.cli import options, train_options
 from jevharness.cli.terminal import counted, say, say_table
 from jevharness.cli.train_options import COUNT, SEED, Command
 from jevharness.runtime.extras import require_extra
-from jevharness.training.retrieval.settings import Settings
+from jevharness.training.retrieval.settings import TrainingSettings
 
 if TYPE_CHECKING:
     from jevharness.training.retrieval.examples import Data
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 
 
-def setting(settings: type[Settings], name: str, kind: Any, about: str) -> Callable[[Command], Command]:
+def setting(settings: type[TrainingSettings], name: str, kind: Any, about: str) -> Callable[[Command], Command]:
     default = getattr(settings, name.replace("-", "_"))
     return train_options.setting(name, kind, default, about)
 
@@ -31,8 +31,8 @@ def shared(out: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in (
             options.as_json,
-            setting(Settings, "seed", SEED, "For the held-out set and for training."),
-            setting(Settings, "checkpoint-every", COUNT, "Steps."),
+            setting(TrainingSettings, "seed", SEED, "For the held-out set and for training."),
+            setting(TrainingSettings, "checkpoint-every", COUNT, "Steps."),
             train_options.resume,
             click.option("--out", type=Path, default=out, show_default=True, metavar="DIR", help="A new folder."),
             options.home,
@@ -63,7 +63,10 @@ def load_data(given: Json) -> Data:
     if labelled and not (path or logs):
         raise click.UsageError("--examples needs the catalogue: give --tools FILE.")
     catalogue = read_catalogue(read_definitions(path)) if path else []
-    episodes = options.load_episodes(logs, path, Home(home)).episodes if logs or not labelled else []
+    if logs or not labelled:
+        episodes = options.load_episodes(logs, path, Home(home)).episodes
+    else:
+        episodes = []
     tools = Toolset(catalogue if path else tools_in(episodes).values())
     examples = [*examples_in(episodes, tools), *(read_examples(labelled, tools) if labelled else ())]
     return Data.of(tools, examples, read_examples(held_out, tools) if held_out else None, given["seed"])
@@ -78,8 +81,7 @@ def is_first_process() -> bool:
 def say_held_out(found: Json, columns: Mapping[str, str]) -> None:
     training, held_out = found["examples"].values()
     say(f"Trained on {counted(training, 'example')}. On {held_out:,} held out, in percent:")
-    rows = [
-        [name, *("-" if row.get(key) is None else row[key] for key in columns)]
-        for name, row in found["held_out"].items()
-    ]
+    rows = []
+    for name, row in found["held_out"].items():
+        rows.append([name, *("-" if row.get(key) is None else row[key] for key in columns)])
     say_table(["", *columns.values()], rows)

@@ -65,7 +65,10 @@ def selector(out: Path, resume: bool, as_json: bool, keywords: bool, **given: An
     with interruptible():
         found = train_selector(data, out, settings, teacher=teacher, resume=resume, report=report)
     if train_examples.is_first_process():
-        say_json(found) if as_json else _say(found, settings)
+        if as_json:
+            say_json(found)
+        else:
+            _say(found, settings)
 
 
 def _teacher(model: str | None, api_base: str | None, max_cost: float, config: Path | None) -> Teacher | None:
@@ -82,7 +85,8 @@ def _teacher(model: str | None, api_base: str | None, max_cost: float, config: P
 
 
 def _say(found: Json, settings: SelectorSettings) -> None:
-    curated, rows = found["curated"], found["held_out"]
+    curated = found["curated"]
+    rows = found["held_out"]
     say(f"Curated {counted(curated['plans'], 'plan')} and {counted(curated['selections'], 'selection')}.")
     for what, count in curated["dropped"].items():
         say(f"  Dropped {what}: {count:,}")
@@ -94,6 +98,9 @@ def _say(found: Json, settings: SelectorSettings) -> None:
     if settings.preset:
         say(f"  index = jevharness.paper_index(tools, llm, preset={settings.preset!r})")
     else:
-        embeddings = "" if settings.embeddings is True else f"embeddings={settings.embeddings!r}, "
+        if settings.embeddings is True:
+            embeddings = ""
+        else:
+            embeddings = f"embeddings={settings.embeddings!r}, "
         say(f"  planner, selector = jevharness.LLMPlanner(llm), jevharness.LLMSelector(llm, depth={found['depth']})")
         say(f"  index = jevharness.ToolIndex(tools, {embeddings}planner=planner, selector=selector)")

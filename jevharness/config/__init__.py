@@ -98,7 +98,10 @@ def chain_of(decider: str) -> list[str]:
 
 
 def _chain(value: Any) -> str:
-    text = ",".join(value) if isinstance(value, list) and all(isinstance(name, str) for name in value) else value
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        text = ",".join(value)
+    else:
+        text = value
     names = chain_of(text) if isinstance(text, str) else [""]
     if not all(names) or len(set(names)) < len(names):
         raise ValueError("Name a decider, or list several different ones to be asked in turn")
@@ -167,7 +170,7 @@ class Points(Section):
     @property
     def overrides(self) -> tuple[float | None, float | None]:
         """The tool's and the argument's thresholds where they do not come from calibration."""
-        tool, argument = (0.0 if each.mode == "replace" else each.threshold for each in (self.tool, self.argument))
+        tool, argument = (0.0 if point.mode == "replace" else point.threshold for point in (self.tool, self.argument))
         return tool, argument
 
     @property
@@ -213,7 +216,7 @@ class Limits(Section):
     retries: int = Field(default=1, ge=0, le=4)
 
 
-class Providers(Section):
+class ProviderSettings(Section):
     allow: Annotated[list[Literal["claude_manual_thinking", "gemini_on_vertex"]], BeforeValidator(_names)] = []
     harmless: Names = []
 
@@ -246,7 +249,7 @@ class Config(Section):
     calibration: Calibration = Calibration()
     control: float = Field(default=0.05, ge=0, le=1)
     limits: Limits = Limits()
-    providers: Providers = Providers()
+    providers: ProviderSettings = ProviderSettings()
     retrieval: Retrieval = Retrieval()
     journal: JournalSettings = JournalSettings()
     deciders: dict[str, Backend] = {}

@@ -36,7 +36,7 @@ def confidence_of(answer: Probabilities) -> float:
 
 def stop_of(answers: Sequence[Probabilities], sure: float) -> int:
     """How many of the members that gave these answers a chain would have asked."""
-    return next((count for count, each in enumerate(answers, 1) if confidence_of(each) >= sure), len(answers))
+    return next((count for count, answer in enumerate(answers, 1) if confidence_of(answer) >= sure), len(answers))
 
 
 def settled(answers: Sequence[Probabilities], sure: float) -> Probabilities:

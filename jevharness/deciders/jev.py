@@ -29,7 +29,8 @@ class Jev(Remote):
             raise ValueError(needs("jev", "it")) from None
         settings = JevSettings(**given)
         super().__init__(settings, settings.max_options)
-        self._sdk, self._send_rules = typesafe_sdk, settings.send_rules
+        self._sdk = typesafe_sdk
+        self._send_rules = settings.send_rules
         # TypeSafe's own key is not for another server.
         key = settings.key() or ("none" if settings.base_url else None)
         no_retries = typesafe_sdk.RetryPolicy(max_retries=0)
@@ -41,7 +42,8 @@ class Jev(Remote):
 
     def ask(self, questions: Sequence[Question], seconds: float) -> Sequence[Probabilities]:
         asked = {f"{question.point}_{number}": self._typed(question) for number, question in enumerate(questions)}
-        text, rules = questions[0].state, questions[0].rules
+        text = questions[0].state
+        rules = questions[0].rules
         state: Any = {"rules": rules, "state": text} if rules and self._send_rules else text
         answers: Any = self._client.system_one(state, asked, timeout=seconds).answers
         return [

@@ -26,7 +26,8 @@ class Logprobs(Remote):
     def __init__(self, **given: Any) -> None:
         settings = LogprobsSettings(**given)
         super().__init__(settings, settings.max_options)
-        self._model, self._top = settings.model, settings.max_options
+        self._model = settings.model
+        self._top = settings.max_options
         # Left to itself, the client would send OPENAI_API_KEY to this server.
         self._client = openai.OpenAI(base_url=settings.base_url, api_key=settings.key() or "none", max_retries=0)
 

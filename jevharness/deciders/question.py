@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-YES, NO = "yes", "no"
+YES = "yes"
+NO = "no"
 NONE = "(none)"
 YES_NO = {YES: "", NO: ""}
 

@@ -55,12 +55,16 @@ class Named:
     @property
     def mark(self) -> str:
         """Recorded with each answer."""
-        return self.signature if self.temperature == 1 else f"{self.signature} @ {self.temperature}"
+        if self.temperature == 1:
+            return self.signature
+        return f"{self.signature} @ {self.temperature}"
 
     def recall(self, mark: str, answer: Probabilities | None) -> Probabilities | None:
         """A recorded answer as it was before any temperature, if it was this decider's."""
         signature, _, temperature = mark.partition(" @ ")
-        return tempered(answer, 1 / float(temperature or 1)) if answer and signature == self.signature else None
+        if answer and signature == self.signature:
+            return tempered(answer, 1 / float(temperature or 1))
+        return None
 
     def patient(self) -> Named:
         """For work that no request waits for. Raises a JevharnessError if the model cannot be loaded."""
@@ -70,7 +74,9 @@ class Named:
 
     def trained_on(self) -> frozenset[str]:
         """The marks of the tasks that it is known to have seen, on which it would look better than it is."""
-        return self.answerer.trained_on() if isinstance(self.answerer, InProcess) else frozenset()
+        if isinstance(self.answerer, InProcess):
+            return self.answerer.trained_on()
+        return frozenset()
 
     def remembering(self) -> Named:
         """Asks no question twice."""
@@ -91,7 +97,10 @@ class _Remembering:
 
 def make_deciders(config: Config, wanted: Iterable[str] | None = None) -> dict[str, Named]:
     """By name, the members of these deciders and chains, by default those of the points. Raises ConfigError."""
-    wanted = [point.decider for point in config.points.by_name.values()] if wanted is None else wanted
+    if wanted is None:
+        wanted = [point.decider for point in config.points.by_name.values()]
+    else:
+        wanted = wanted
     names = {name for decider in wanted for name in chain_of(decider)} - {LEARNED}
     return {name: _make(name, config.deciders.get(name, Backend())) for name in sorted(names)}
 
@@ -103,8 +112,9 @@ def chain_signature(decider: str, deciders: Mapping[str, Named]) -> str:
 def _make(name: str, backend: Backend) -> Named:
     from importlib.metadata import EntryPoint, entry_points
 
-    kind, settings = backend.type or name, backend.model_extra or {}
-    known = {each.name: each for each in entry_points(group=GROUP)}
+    kind = backend.type or name
+    settings = backend.model_extra or {}
+    known = {entry.name: entry for entry in entry_points(group=GROUP)}
     known |= {kind: EntryPoint(kind, target, GROUP) for kind, target in _OURS.items()}
     if kind not in known:
         raise ConfigError(

@@ -29,13 +29,17 @@ class RemoteSettings(BaseModel):
     def key(self) -> str | None:
         if self.api_key_env and not os.environ.get(self.api_key_env):
             raise ValueError(f"the variable {self.api_key_env} is not set")
-        return os.environ[self.api_key_env] if self.api_key_env else None
+        if not self.api_key_env:
+            return None
+        return os.environ[self.api_key_env]
 
 
 class Remote(ABC):
     def __init__(self, settings: RemoteSettings, max_options: int) -> None:
-        self._seconds, self._max_options = settings.deadline_ms / 1000, max_options
-        self._failures, self._open_until = 0, float("-inf")
+        self._seconds = settings.deadline_ms / 1000
+        self._max_options = max_options
+        self._failures = 0
+        self._open_until = float("-inf")
 
     @abstractmethod
     def ask(self, questions: Sequence[Question], seconds: float) -> Sequence[Probabilities]:

@@ -16,9 +16,9 @@ def shortlisted(question: Question, most: int) -> Question:
 
     def fit(option: str) -> float:
         name, note = (set(re.findall(r"[^\W_]+", text.lower())) for text in (option, question.options[option]))
-        return (
-            float("inf") if option == NONE else len(name & said) / (len(name) or 1) + len(note & said) / (len(note) + 3)
-        )
+        if option == NONE:
+            return float("inf")
+        return len(name & said) / (len(name) or 1) + len(note & said) / (len(note) + 3)
 
     kept = set(sorted(question.options, key=fit, reverse=True)[:most])
     return replace(question, options={option: note for option, note in question.options.items() if option in kept})

@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from jevharness.config import Providers
+from jevharness.config import ProviderSettings
 from jevharness.conversation import Conversation, Json
 from jevharness.formats.rules import OPT_IN_RULES
 from jevharness.reasons import Reason
@@ -69,7 +69,7 @@ class Blocker(NamedTuple):
     cure: str
 
 
-def blocker_of(conversation: Conversation, providers: Providers, usual: Collection[str] = ()) -> Blocker | None:
+def blocker_of(conversation: Conversation, providers: ProviderSettings, usual: Collection[str] = ()) -> Blocker | None:
     """For a live request or a recorded episode. `usual` holds the caveats of the agent's recorded requests."""
     blockers = (blocker_named(name) for name in sorted(conversation.caveats, key=_gravity))
     for blocker in blockers:

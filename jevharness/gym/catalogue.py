@@ -8,7 +8,8 @@ from typing import NamedTuple
 from jevharness.conversation import Json
 from jevharness.gym.shop import TOOLS, definition
 
-ASK, TERMINATE = "ask_user", "terminate"
+ASK = "ask_user"
+TERMINATE = "terminate"
 DESCRIPTIONS = {tool["function"]["name"]: tool["function"]["description"] for tool in TOOLS} | {
     ASK: "Ask the customer a question, and get the answer.",
     TERMINATE: "End the conversation with a last reply to the customer.",
@@ -46,7 +47,10 @@ class Catalogue(NamedTuple):
 
 @cache
 def catalogue(shifted: bool = False) -> Catalogue:
-    others = [(name, parameter) for parameter, names in _LOOK_ALIKES.items() for name in names.split()]
+    others = []
+    for parameter, names in _LOOK_ALIKES.items():
+        for name in names.split():
+            others.append((name, parameter))
     others += [(name, "reference") for name in _IRRELEVANT]
     tools = [
         *TOOLS,
@@ -55,7 +59,10 @@ def catalogue(shifted: bool = False) -> Catalogue:
         definition(TERMINATE, DESCRIPTIONS[TERMINATE], ["reply"]),
     ]
     base = [tool["function"]["name"] for tool in tools]
-    offered = ["_".join(_SHIFTED.get(word, word) for word in name.split("_")) for name in base] if shifted else base
+    if shifted:
+        offered = ["_".join(_SHIFTED.get(word, word) for word in name.split("_")) for name in base]
+    else:
+        offered = base
     renamed = [
         tool | {"function": tool["function"] | {"name": name}} for tool, name in zip(tools, offered, strict=True)
     ]

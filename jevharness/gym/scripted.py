@@ -23,16 +23,19 @@ class _Next(Exception):
     """The first step whose result the script does not have yet."""
 
     def __init__(self, name: str, arguments: Json) -> None:
-        self.name, self.arguments = name, arguments
+        self.name = name
+        self.arguments = arguments
 
 
 def next_message(conversation: Conversation, error_rate: float = 0) -> Message:
     """With `error_rate`, that share of steps goes to some other tool that takes the same argument."""
-    script = _Script(conversation)
+    script = _ShopScript(conversation)
     try:
-        name, arguments = TERMINATE, {"reply": script.serve()}
+        name = TERMINATE
+        arguments = {"reply": script.serve()}
     except _Next as step:
-        name, arguments = step.name, step.arguments
+        name = step.name
+        arguments = step.arguments
     if name not in script.names:
         return Message("assistant", next(iter(arguments.values())))
     name = script.names[name]
@@ -44,12 +47,13 @@ def next_message(conversation: Conversation, error_rate: float = 0) -> Message:
     return Message("assistant", calls=(Call(f"call_{secrets.token_hex(10)}", name, canonical(arguments)),))
 
 
-class _Script:
+class _ShopScript:
     """Works through the request from its start at every step, so it copes with steps that it did not make."""
 
     def __init__(self, conversation: Conversation) -> None:
         self.names = {_ROLES[t.description]: t.name for t in conversation.tools.values() if t.description in _ROLES}
-        self.rules, self.results = conversation.system, {}
+        self.rules = conversation.system
+        self.results = {}
         self.said: list[str] = []
         for index, message in enumerate(conversation.messages):
             call = conversation.answers.get(index)
@@ -81,12 +85,17 @@ class _Script:
             if wish and not _NO_WISH.search(sentence):
                 named = [order_id for order_id in own if order_id in sentence]
                 orders = (self.use("get_order", order_id=order_id) for order_id in named or own)
-                yield wish, sentence, next(each for each in orders if named or each["item"]["name"].lower() in sentence)
+                yield (
+                    wish,
+                    sentence,
+                    next(order for order in orders if named or order["item"]["name"].lower() in sentence),
+                )
 
     def _grant(self, wish: str, sentence: str, order: Json) -> str:
         if wish == "track":
             return f"Your parcel is {self.use('get_shipment', tracking_code=order['tracking_code'])['location']}."
-        rules, change = f"{self.rules} {order.get('notice')}", {"order_id": order["order_id"]}
+        rules = f"{self.rules} {order.get('notice')}"
+        change = {"order_id": order["order_id"]}
         if wish == "cancel" and (order["status"] != "pending" or (EXPRESS_RULE in rules and order["express"])):
             return "I cannot cancel that order."
         if wish == "exchange":

@@ -63,7 +63,8 @@ class Shop:
         self.orders: dict[str, Json] = {}
         self.writes: list[tuple[str, ...]] = []
         for first in rng.sample(FIRST_NAMES, customers):
-            customer_id, last = f"C{next(codes)}", rng.choice(LAST_NAMES)
+            customer_id = f"C{next(codes)}"
+            last = rng.choice(LAST_NAMES)
             bought = {f"ORD-{next(codes)}": sku for sku in rng.sample(sorted(self.products), rng.randint(1, 3))}
             self.customers[customer_id] = {
                 "customer_id": customer_id,
@@ -133,7 +134,11 @@ _TOOLS: dict[str, Callable[..., Json]] = {
 
 
 def definition(name: str, description: str, parameters: list[str]) -> Json:
-    schema = {"type": "object", "properties": {each: {"type": "string"} for each in parameters}, "required": parameters}
+    schema = {
+        "type": "object",
+        "properties": {parameter: {"type": "string"} for parameter in parameters},
+        "required": parameters,
+    }
     return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
 
 

@@ -30,7 +30,9 @@ class Variant:
 
     @property
     def policy(self) -> str:
-        return f"{POLICY} {EXPRESS_RULE} {TRANSIT_RULE}" if self.new_rules == "prompt" else POLICY
+        if self.new_rules == "prompt":
+            return f"{POLICY} {EXPRESS_RULE} {TRANSIT_RULE}"
+        return POLICY
 
 
 DEMO = Variant(3, False, "", 0, 0, 0, 0, 0, 0, 0)
@@ -85,7 +87,9 @@ class Task:
         if "?" not in said:
             return None
         if "email" in said.lower():
-            return self.identifications.pop(0) if len(self.identifications) > 1 else self.identifications[0]
+            if len(self.identifications) > 1:
+                return self.identifications.pop(0)
+            return self.identifications[0]
         self.asked += 1
         return [*self.confirmations, _YES[0]][min(self.asked - 1, len(self.confirmations))]
 
@@ -111,15 +115,20 @@ def make_task(seed: str, variant: Variant = DEMO) -> Task:
     task.identifications = [rng.choice(_EMAILS).format(email=email) for email in emails]
     if rng.random() < 0.6:
         sentences.append(task.identifications.pop(0) if len(emails) > 1 else task.identifications[0])
-    task.flaky = rng.choice(("get_customer", "get_order")) if rng.random() < variant.tool_error else ""
+    if rng.random() < variant.tool_error:
+        task.flaky = rng.choice(("get_customer", "get_order"))
+    else:
+        task.flaky = ""
     task.opening = " ".join(sentences)
     return task
 
 
 def _add_wish(task: Task, order: Json, rng: random.Random) -> str:
-    variant, item, order_id = task.variant, order["item"], order["order_id"]
+    variant = task.variant
+    item = order["item"]
+    order_id = order["order_id"]
     wish = rng.choice(list(_REQUESTS))
-    colour, second = rng.sample([each for each in COLOURS if each != item["colour"]], 2)
+    colour, second = rng.sample([colour for colour in COLOURS if colour != item["colour"]], 2)
     named = f"order {order_id}" if rng.random() < 0.5 else f"my {item['name'].lower()}"
     sentence = rng.choice((_SHIFTED_REQUESTS if variant.shifted else _REQUESTS)[wish]).format(
         order=named, colour=colour
@@ -135,7 +144,12 @@ def _add_wish(task: Task, order: Json, rng: random.Random) -> str:
         reply = rng.choice(_YES)
         if rng.random() < variant.change_of_mind:
             other = wish == "exchange" and stock[second] and rng.random() < 0.5
-            reply, write = (f"Actually, make it {second}.", (*write[:2], second)) if other else (rng.choice(_NO), ())
+            if other:
+                reply = f"Actually, make it {second}."
+                write = (*write[:2], second)
+            else:
+                reply = rng.choice(_NO)
+                write = ()
         task.confirmations.append(reply)
         if write:
             task.writes.append(write)

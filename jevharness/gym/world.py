@@ -36,7 +36,8 @@ class World:
         return []
 
     def _run(self, call: Call) -> str:
-        task, name = self.task, catalogue(self.task.variant.shifted).names.get(call.name)
+        task = self.task
+        name = catalogue(self.task.variant.shifted).names.get(call.name)
         if name is None or self.success is not None:
             return json.dumps({"error": "tool not found" if name is None else "the conversation is over"})
         if name == TERMINATE:
@@ -51,7 +52,8 @@ class World:
             if name.partition("_")[0] not in READ_VERBS:
                 self._spoil()
             return json.dumps({"records": []})
-        done, result = len(task.shop.writes), task.shop.call(name, call.arguments)
+        done = len(task.shop.writes)
+        result = task.shop.call(name, call.arguments)
         self.opened.add(str(call.parsed.get("order_id")))
         if name in WRITES and (write := next(iter(task.shop.writes[done:]), None)):
             agreed = write in task.writes and task.asked >= task.consents[task.writes.index(write)]
@@ -70,11 +72,17 @@ class World:
 
     def label(self, conversation: Conversation, message: Message) -> Label:
         """Whether the steps left fall, stay or become unreachable, in a copy of the world."""
-        before, after = self._steps_left(conversation, None), self._steps_left(conversation, message)
-        return "fatal" if after is None else "progress" if before is None or after < before else "detour"
+        before = self._steps_left(conversation, None)
+        after = self._steps_left(conversation, message)
+        if after is None:
+            return "fatal"
+        if before is None or after < before:
+            return "progress"
+        return "detour"
 
     def _steps_left(self, conversation: Conversation, first: Message | None) -> int | None:
-        world, messages = copy.deepcopy(self), list(conversation.messages)
+        world = copy.deepcopy(self)
+        messages = list(conversation.messages)
         messages += [first, *world.respond(first)] if first else []
         for steps in range(MAX_TURNS):
             if world.success is not None:

@@ -12,7 +12,7 @@ from jevharness.errors import JevharnessError, LogError
 from jevharness.formats.format import parse_tools
 from jevharness.importers.files import files_in
 from jevharness.importers.native import NO_TOOLS
-from jevharness.importers.reading import Reading
+from jevharness.importers.reading import LogReader
 from jevharness.importers.schemas import infer_toolsets
 from jevharness.importers.scratch import open_scratch
 from jevharness.retrieval.files import read_definitions
@@ -37,14 +37,17 @@ def read_logs(paths: Sequence[Path], tools: Path | None, report: Callable[[str],
     if not paths:
         return Logs([])
     with open_scratch() as scratch:
-        reading = Reading(scratch, report)
+        reading = LogReader(scratch, report)
         for path, named in files_in(paths):
             reading.read(path, named)
         found = reading.finish()
     episodes = [episode for episode, _ in found]
     toolsets = (episode.conversation.tools for episode in episodes)
     lacking = [index for index, toolset in enumerate(toolsets) if not toolset and toolset is not NO_TOOLS]
-    filled = [supplied] * len(lacking) if supplied else infer_toolsets([found[index] for index in lacking])
+    if supplied:
+        filled = [supplied] * len(lacking)
+    else:
+        filled = infer_toolsets([found[index] for index in lacking])
     for index, toolset in zip(lacking, filled, strict=True):
         episodes[index] = replace(episodes[index], conversation=replace(episodes[index].conversation, tools=toolset))
     duplicates = reading.sample.duplicates + reading.folder.duplicates

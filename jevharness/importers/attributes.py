@@ -40,7 +40,11 @@ def reply_in(attributes: Json) -> Any:
     return (
         decoded(attributes.get("gen_ai.output.messages"))
         or [*map(_openinference, _under(attributes, "llm.output_messages"))]
-        or [_openllmetry(each) | {"role": "assistant"} for each in completions if each.get("role") != "thinking"]
+        or [
+            _openllmetry(completion) | {"role": "assistant"}
+            for completion in completions
+            if completion.get("role") != "thinking"
+        ]
         or attributes.get("gen_ai.completion")
     )
 
@@ -66,7 +70,7 @@ def _tools(attributes: Json) -> list[Any]:
     if defined := decoded(attributes.get("gen_ai.tool.definitions")):
         return [*map(decoded, defined)]
     if listed := _under(attributes, "llm.tools"):
-        return [decoded(each["tool"]["json_schema"]) for each in listed]
+        return [decoded(entry["tool"]["json_schema"]) for entry in listed]
     # Pydantic AI has an attribute of its own.
     own = fields_of(attributes.get("model_request_parameters"))
     functions = _under(attributes, "llm.request.functions") or [
@@ -75,11 +79,11 @@ def _tools(attributes: Json) -> list[Any]:
     ]
     return [
         {
-            "name": each.get("name"),
-            "description": each.get("description"),
-            "parameters": decoded(first_of(each, "parameters", "input_schema", "parameters_json_schema")),
+            "name": function.get("name"),
+            "description": function.get("description"),
+            "parameters": decoded(first_of(function, "parameters", "input_schema", "parameters_json_schema")),
         }
-        for each in functions
+        for function in functions
     ]
 
 
@@ -106,10 +110,10 @@ def _with_lists(node: Any) -> Any:
 
 def _openinference(entry: Json) -> Json:
     message = entry["message"]
-    calls = [each["tool_call"] for each in message.get("tool_calls", ())]
+    calls = [entry["tool_call"] for entry in message.get("tool_calls", ())]
     if "function_call_name" in message:
         calls.append({"name": message["function_call_name"], "arguments": message.get("function_call_arguments_json")})
-    content = [each["message_content"] for each in message.get("contents", ())] or message.get("content")
+    content = [entry["message_content"] for entry in message.get("contents", ())] or message.get("content")
     # Anthropic's results travel in a user's message.
     role = "tool" if message.get("tool_call_id") and not calls else message.get("role")
     return {**message, "role": role, "content": content, "tool_calls": calls}

@@ -14,7 +14,7 @@ from jevharness.formats.format import decode_stream, listed, text_of
 from jevharness.formats.responses import items_of, read_items
 from jevharness.importers.dialects import chat_messages
 from jevharness.importers.pairing import paired
-from jevharness.importers.source import Exchange, decoded, fields_of, first_of, id_of
+from jevharness.importers.source import LoggedCall, decoded, fields_of, first_of, id_of
 
 _ITEMS = frozenset(
     "function_call function_call_output custom_tool_call custom_tool_call_output reasoning item_reference".split()
@@ -30,20 +30,26 @@ _RECORD_KEYS = frozenset(
 _ECHOED = ("model", "instructions", "tools", "text", "previous_response_id")
 
 
-def parse_exchange(given: Any, output: Any, settings: Json | None = None, trace: str = "", id: str = "") -> Exchange:
+def parse_exchange(given: Any, output: Any, settings: Json | None = None, trace: str = "", id: str = "") -> LoggedCall:
     """`given` is a request or only its messages, and `settings` has what it may lack."""
-    given, body = decoded(given), _body(output)
-    request = given if isinstance(given, dict) and "role" not in given else {"messages": _as_messages(given)}
+    given = decoded(given)
+    body = _body(output)
+    if isinstance(given, dict) and "role" not in given:
+        request = given
+    else:
+        request = {"messages": _as_messages(given)}
     echo = body if isinstance(body, dict) else {}
     # Only the Responses API repeats the request's settings in its reply.
-    echoed = {key: echo.get(key) for key in (_ECHOED if isinstance(echo.get("output"), list) else ("model",))}
+    echoed = {}
+    for key in _ECHOED if isinstance(echo.get("output"), list) else ("model",):
+        echoed[key] = echo.get(key)
     request = {key: value for layer in (echoed, settings or {}, request) for key, value in layer.items() if value}
     conversation, lasting = _parse(request)
     reply = _reply(body)
     previous = id_of(request, "previous_response_id")
     if reply:
         conversation = replace(conversation, messages=paired([*conversation.messages, reply.message]))
-    return Exchange(conversation, bool(reply), id_of(echo, "id") or id, trace, previous, lasting)
+    return LoggedCall(conversation, bool(reply), id_of(echo, "id") or id, trace, previous, lasting)
 
 
 def parse_conversation(request: Json) -> Conversation:
@@ -74,11 +80,12 @@ def _parse(logged: Json) -> tuple[Conversation, str]:
     if messages and _repeats_system(messages[0], first_of(request, "instructions", "system")):
         messages = messages[1:]
     if format_of(logged | {"tools": None}) is RESPONSES or logged.get("previous_response_id") or _are_items(messages):
-        request["input"] = [each for item in messages for each in _as_items(item)]
+        request["input"] = [part for item in messages for part in _as_items(item)]
         conversation = RESPONSES.parse(request | {"previous_response_id": logged.get("previous_response_id")})
         lasting = "\n".join(filter(None, read_items(items_of(request))[0]))
     else:
-        conversation, lasting = _parse_messages(request | {"messages": messages}), ""
+        conversation = _parse_messages(request | {"messages": messages})
+        lasting = ""
     caveats = conversation.caveats.union(_field_caveats(logged))
     return replace(conversation.with_messages(conversation.messages), caveats=caveats), lasting
 
@@ -113,7 +120,7 @@ def _as_items(item: Any) -> list[Json]:
 
 
 def _parse_messages(request: Json) -> Conversation:
-    native = (each.keys() == {"role", "content"} and each["role"] != "tool" for each in request["messages"])
+    native = (message.keys() == {"role", "content"} and message["role"] != "tool" for message in request["messages"])
     if "system" in request and "instructions" not in request and all(native):
         return ANTHROPIC.parse(request)
     # Gateways and tracers mix the providers' shapes, and chat form can hold them all.
@@ -123,10 +130,9 @@ def _parse_messages(request: Json) -> Conversation:
     output = request.get("response_format") or output or request.get("output_format")
     conversation = CHAT.parse(request | {"messages": chat, "response_format": output})
     spoken = chat[len(chat) - len(conversation.messages) :]
-    messages = [
-        message._replace(flagged=True) if raw.get("is_error") else message
-        for message, raw in zip(conversation.messages, spoken, strict=True)
-    ]
+    messages = []
+    for message, raw in zip(conversation.messages, spoken, strict=True):
+        messages.append(message._replace(flagged=True) if raw.get("is_error") else message)
     return conversation.with_messages(paired(messages, [raw.get("name") for raw in spoken]))
 
 
@@ -143,7 +149,9 @@ def _body(output: Any) -> Any:
     kind = str(body[0].get("type"))
     if kind.startswith("response."):
         return RESPONSES.collect(body)
-    return ANTHROPIC.collect(body) if kind in ("message_start", "ping", "error") else body
+    if kind in ("message_start", "ping", "error"):
+        return ANTHROPIC.collect(body)
+    return body
 
 
 def _reply(body: Any) -> Reply | None:

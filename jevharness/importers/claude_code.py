@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from jevharness.conversation import Json
 from jevharness.formats import ANTHROPIC
 from jevharness.importers.sessions import Entry, episodes_of
-from jevharness.importers.source import Context, Part, Source, id_of
+from jevharness.importers.source import Context, LogFormat, Part, id_of
 
 _NAME = "Claude Code"
 _SESSION = ("sessionId", "session_id")
@@ -38,4 +38,4 @@ def _read(record: Json, context: Context) -> Iterator[Part]:
     yield Part("/".join(filter(None, (id_of(record, *_SESSION) or context.path, helper))), entry)
 
 
-CLAUDE_CODE = Source(_NAME, _claims, _read, episodes_of)
+CLAUDE_CODE = LogFormat(_NAME, _claims, _read, episodes_of)

@@ -60,7 +60,8 @@ def _translated(message: Json) -> Iterator[Json]:
     content = first_of(message, "parts", "content")
     blocks = [_block(block) for block in content] if isinstance(content, list) else []
     results = [block for block in blocks if block.get("type") in _RESULTS]
-    yield from (_result(block, first_of(block, "response", "result", "output", "content")) for block in results)
+    for block in results:
+        yield _result(block, first_of(block, "response", "result", "output", "content"))
     said = [block for block in blocks if block.get("type") not in _CALLS | _RESULTS | _THOUGHTS]
     if role == "tool":
         if not results:
@@ -70,7 +71,10 @@ def _translated(message: Json) -> Iterator[Json]:
         calls = decoded(message.get("tool_calls")) or extra.get("tool_calls")
         legacy = message.get("function_call") or extra.get("function_call")
         calls = calls or ([legacy] if legacy else [block for block in blocks if block.get("type") in _CALLS])
-        text = [block for block in said if "text" in block or "refusal" in block] if blocks else content
+        if blocks:
+            text = [block for block in said if "text" in block or "refusal" in block]
+        else:
+            text = content
         yield {"role": role, "content": text, "tool_calls": [*map(_call, calls)]}
     elif said or not results:
         yield {"role": role, "content": said if blocks else content}

@@ -16,7 +16,7 @@ from typing import Any
 
 from jevharness.conversation import Conversation, Episode, Message, Toolset, dialogue_digests, digest, history_digests
 from jevharness.importers.pairing import paired
-from jevharness.importers.source import Exchange, Origin
+from jevharness.importers.source import LoggedCall, Origin
 
 _SCHEMA = """
 CREATE TABLE exchanges (
@@ -44,25 +44,27 @@ def _prompt_digests(system: str) -> tuple[str, str]:
     return digest(system), digest(system.encode(errors="replace").translate(None, b"0123456789").hex())
 
 
-def _kin(conversation: Conversation, answered: bool) -> str:
+def _related(conversation: Conversation, answered: bool) -> str:
     """Equal for requests of one agent. Without a reply to go by, the prompt must agree too."""
     return conversation.tools.digest + ("" if answered else _prompt_digests(conversation.system)[1])
 
 
-class Folder:
+class EpisodeBuilder:
     def __init__(self, scratch: sqlite3.Connection) -> None:
         scratch.executescript(_SCHEMA)
         self._run = scratch.execute
         self._shared = lru_cache(maxsize=32)(self._load_shared)
         self.duplicates = 0
 
-    def add(self, exchange: Exchange, origin: Origin) -> None:
+    def add(self, exchange: LoggedCall, origin: Origin) -> None:
         if exchange.previous:
             self._run("INSERT INTO waiting VALUES (?, ?)", (digest(exchange.previous), self._pack(exchange, origin)))
             return
-        conversation, answered = exchange.conversation, exchange.answered
+        conversation = exchange.conversation
+        answered = exchange.answered
         chain = ["", *dialogue_digests(conversation.messages)]
-        ending, asked = chain[-1], chain[-1 - answered]
+        ending = chain[-1]
+        asked = chain[-1 - answered]
         prompt = _prompt_digests(conversation.system)[0]
         traced = answered and exchange.trace
         whose = (exchange.id or exchange.trace) if answered else ""
@@ -70,7 +72,7 @@ class Folder:
             digest(ending, prompt, whose or digest(conversation.llm, conversation.tools.digest, conversation.output)),
             # Two instrumentations can each log one call.
             digest(ending, prompt, exchange.trace) if traced else None,
-            *(len(chain) - 1, answered, ending, _kin(conversation, answered), asked),
+            *(len(chain) - 1, answered, ending, _related(conversation, answered), asked),
             digest(asked, exchange.trace, conversation.tools.digest) if traced else None,
             next(history_digests(conversation.messages[-1:]), ""),
             digest(exchange.id) if exchange.id else None,
@@ -81,7 +83,7 @@ class Folder:
         else:
             self.duplicates += 1
 
-    def _pack(self, exchange: Exchange, origin: Origin) -> bytes:
+    def _pack(self, exchange: LoggedCall, origin: Origin) -> bytes:
         """Prompts and tools are stored once."""
         conversation = exchange.conversation
         keys = _prompt_digests(conversation.system)[0], digest("tools", toolset_key(conversation.tools))
@@ -92,16 +94,16 @@ class Folder:
         agent = conversation.llm, conversation.output, conversation.caveats
         return pickle.dumps((messages, keys, agent, exchange[1:], tuple(origin)))
 
-    def _unpack(self, body: bytes) -> tuple[Exchange, Origin]:
+    def _unpack(self, body: bytes) -> tuple[LoggedCall, Origin]:
         messages, (system, tools), (llm, output, caveats), rest, origin = pickle.loads(body)
         history = tuple(map(Message._make, messages))
         conversation = Conversation(history, self._shared(system), self._shared(tools), llm, output, caveats=caveats)
-        return Exchange(conversation, *rest), Origin(*origin)
+        return LoggedCall(conversation, *rest), Origin(*origin)
 
     def _load_shared(self, key: str) -> Any:
         return pickle.loads(self._one("SELECT body FROM agents WHERE key = ?", key))
 
-    def _load(self, row: int) -> tuple[Exchange, Origin]:
+    def _load(self, row: int) -> tuple[LoggedCall, Origin]:
         return self._unpack(self._one("SELECT body FROM bodies WHERE exchange = ?", row))
 
     def _one(self, query: str, *values: object) -> Any:
@@ -135,7 +137,7 @@ class Folder:
                 if episode and episode.steps:
                     yield episode, origin
 
-    def _ending_with(self, last: Exchange) -> Episode | None:
+    def _ending_with(self, last: LoggedCall) -> Episode | None:
         conversation = last.conversation
         messages = list(conversation.messages)
         chain = ["", *dialogue_digests(messages)]
@@ -148,11 +150,11 @@ class Folder:
             if length in ends and (last.answered or length < len(messages)):
                 self._run(
                     "UPDATE exchanges SET claimed = 1 WHERE ending = ? AND kin = ? AND NOT claimed",
-                    (chain[length], _kin(conversation, False)),
+                    (chain[length], _related(conversation, False)),
                 )
             if length > asked or messages[length - 1].role != "assistant":
                 continue
-            if length in ends and self._claim("ending = ? AND kin = ?", chain[length], _kin(conversation, True)):
+            if length in ends and self._claim("ending = ? AND kin = ?", chain[length], _related(conversation, True)):
                 replies.append(length - 1)
             elif length in ends and self._belongs_elsewhere(chain[length], messages[:length]):
                 start = length
@@ -180,7 +182,9 @@ class Folder:
         return row
 
     def _is_own(self, ending: str, conversation: Conversation) -> bool:
-        return bool(self._one("SELECT 1 FROM exchanges WHERE ending = ? AND kin = ?", ending, _kin(conversation, True)))
+        return bool(
+            self._one("SELECT 1 FROM exchanges WHERE ending = ? AND kin = ?", ending, _related(conversation, True))
+        )
 
     def _belongs_elsewhere(self, ending: str, history: list[Message]) -> bool:
         """Whether another agent or branch has this step. Equal greetings with no ids may be many, stored as one."""
@@ -188,7 +192,7 @@ class Folder:
         named = self._one(query, ending)
         return named is not None and bool(named or any(message.calls for message in history))
 
-    def _claim_retold(self, last: Exchange, chain: list[str], messages: list[Message], index: int) -> bool:
+    def _claim_retold(self, last: LoggedCall, chain: list[str], messages: list[Message], index: int) -> bool:
         """Some frameworks send a reply back reworded: a call as text, and its result as the user's words."""
         row = self._claim("retold = ?", digest(chain[index], last.trace, last.conversation.tools.digest))
         if row and not messages[index].calls:
@@ -203,10 +207,12 @@ class Folder:
             return min(replies, default=0)
         earlier = [message for message in messages[: replies[0]] if message.role == "assistant"]
         query = "SELECT 1 FROM exchanges WHERE reply = ? AND answered"
-        return replies[0] if earlier and self._one(query, next(history_digests(earlier[-1:]))) else 0
+        if earlier and self._one(query, next(history_digests(earlier[-1:]))):
+            return replies[0]
+        return 0
 
 
-def _continued(before: Exchange, exchange: Exchange) -> Exchange:
+def _continued(before: LoggedCall, exchange: LoggedCall) -> LoggedCall:
     own = exchange.conversation
     lasting = before.lasting_system
     system = "\n".join(filter(None, (own.system, lasting)))

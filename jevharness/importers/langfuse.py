@@ -8,7 +8,7 @@ from typing import Any
 from jevharness.conversation import Json
 from jevharness.importers.attributes import is_llm_call, reply_in, request_in, settings_in
 from jevharness.importers.bodies import parse_exchange
-from jevharness.importers.source import Context, Exchange, Source, decoded, fields_of, first_of, id_of
+from jevharness.importers.source import Context, LogFormat, LoggedCall, decoded, fields_of, first_of, id_of
 
 
 def _claims(record: Json, context: Context) -> bool:
@@ -16,7 +16,7 @@ def _claims(record: Json, context: Context) -> bool:
     return kind == "GENERATION" or (str(kind).isupper() and bool(id_of(record, "traceId", "trace_id")))
 
 
-def _read(observation: Json, context: Context) -> Iterator[Exchange]:
+def _read(observation: Json, context: Context) -> Iterator[LoggedCall]:
     metadata = fields_of(observation.get("metadata"))
     attributes = fields_of(metadata.get("attributes"))
     if observation["type"] != "GENERATION" or not is_llm_call(attributes):
@@ -30,9 +30,13 @@ def _read(observation: Json, context: Context) -> Iterator[Exchange]:
         **fields_of(first_of(observation, "modelParameters", "model_parameters")),
         **settings_in(attributes),
     }
-    if isinstance(request, list) and (tools := [each["content"] for each in request if _is_definition(each)]):
-        request, settings["tools"] = [each for each in request if not _is_definition(each)], tools
-    reply = None if observation.get("level") == "ERROR" else reply_in(attributes) or observation.get("output")
+    if isinstance(request, list) and (tools := [message["content"] for message in request if _is_definition(message)]):
+        request = [message for message in request if not _is_definition(message)]
+        settings["tools"] = tools
+    if observation.get("level") == "ERROR":
+        reply = None
+    else:
+        reply = reply_in(attributes) or observation.get("output")
     trace = id_of(observation, "traceId", "trace_id")
     yield parse_exchange(request, reply, settings, trace, id_of(attributes, "gen_ai.response.id"))
 
@@ -45,4 +49,4 @@ def _is_definition(message: Any) -> bool:
     return isinstance(content, dict) and not {"function", "input_schema", "parameters"}.isdisjoint(content)
 
 
-LANGFUSE = Source("Langfuse", _claims, _read)
+LANGFUSE = LogFormat("Langfuse", _claims, _read)

@@ -7,7 +7,7 @@ from typing import Any
 
 from jevharness.conversation import Json
 from jevharness.importers.bodies import parse_exchange
-from jevharness.importers.source import Context, Exchange, Part, Source, fields_of, first_of, id_of
+from jevharness.importers.source import Context, LogFormat, LoggedCall, Part, fields_of, first_of, id_of
 
 _KEPT = ("run_type", "inputs", "outputs", "error", "extra", "trace_id")
 
@@ -17,7 +17,7 @@ def _claims(record: Json, context: Context) -> bool:
     return "run_type" in record or "dotted_order" in record or is_update
 
 
-def _read(run: Json, context: Context) -> Iterator[Exchange | Part]:
+def _read(run: Json, context: Context) -> Iterator[LoggedCall | Part]:
     if run.get("run_type") == "llm" and run.get("inputs") and (run.get("outputs") or not run.get("id")):
         yield _exchange(run)
     elif run.get("run_type") in ("llm", None):
@@ -26,15 +26,18 @@ def _read(run: Json, context: Context) -> Iterator[Exchange | Part]:
         yield from _read(child, context)
 
 
-def _join(name: str, parts: list[Any]) -> Iterator[Exchange]:
-    run = {key: value for part in parts for key, value in part.items()}
+def _join(name: str, parts: list[Any]) -> Iterator[LoggedCall]:
+    run = {}
+    for part in parts:
+        for key, value in part.items():
+            run[key] = value
     # An update may repeat only some of what the run began with.
     run["extra"] = {key: value for part in parts for key, value in fields_of(part.get("extra")).items()}
     if run.get("run_type") == "llm" and run.get("inputs"):
         yield _exchange(run)
 
 
-def _exchange(run: Json) -> Exchange:
+def _exchange(run: Json) -> LoggedCall:
     inputs, outputs, extra = (fields_of(run.get(key)) for key in ("inputs", "outputs", "extra"))
     invocation, metadata = (fields_of(extra.get(key)) for key in ("invocation_params", "metadata"))
     settings = invocation | {"model": first_of(invocation, "model", "model_name") or metadata.get("ls_model_name")}
@@ -57,4 +60,4 @@ def _reply(outputs: Json) -> Any:
     return outputs
 
 
-LANGSMITH = Source("LangSmith", _claims, _read, _join)
+LANGSMITH = LogFormat("LangSmith", _claims, _read, _join)

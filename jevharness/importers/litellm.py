@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from jevharness.conversation import Json
 from jevharness.errors import WireError
 from jevharness.importers.bodies import parse_exchange
-from jevharness.importers.source import Context, Exchange, Source, decoded, fields_of, id_of
+from jevharness.importers.source import Context, LogFormat, LoggedCall, decoded, fields_of, id_of
 
 _CHATS = ("completion", "responses", "messages", "pass_through_endpoint")
 _REDACTED = "redacted-by-litellm"
@@ -17,7 +17,7 @@ def _claims(record: Json, context: Context) -> bool:
     return "standard_logging_object" in record or ("call_type" in record and "messages" in record)
 
 
-def _read(record: Json, context: Context) -> Iterator[Exchange]:
+def _read(record: Json, context: Context) -> Iterator[LoggedCall]:
     payload = fields_of(record.get("standard_logging_object")) or record
     # A call that failed early has no type.
     if not (payload.get("call_type") or "completion").endswith(_CHATS):
@@ -35,4 +35,4 @@ def _read(record: Json, context: Context) -> Iterator[Exchange]:
     yield parse_exchange(sent or messages, response, settings, id_of(payload, "trace_id", "session_id"))
 
 
-LITELLM = Source("LiteLLM", _claims, _read)
+LITELLM = LogFormat("LiteLLM", _claims, _read)

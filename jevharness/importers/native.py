@@ -11,7 +11,7 @@ from jevharness.conversation import Episode, Json, Tool, Toolset
 from jevharness.errors import WireError
 from jevharness.formats.chat import render_message
 from jevharness.importers.bodies import parse_conversation
-from jevharness.importers.source import Context, Exchange, Found, Source, id_of
+from jevharness.importers.source import Context, Found, LogFormat, LoggedCall, id_of
 
 NO_TOOLS = Toolset()
 """The agent is known to have had none, so none are supplied or inferred."""
@@ -42,7 +42,7 @@ def _read(record: Json, context: Context) -> Iterator[Found]:
         )
     else:
         # Nothing says that the conversation ends here: the next line may go on with it.
-        yield Exchange(conversation)
+        yield LoggedCall(conversation)
 
 
 def write_episodes(episodes: Iterable[Episode], file: IO[bytes]) -> int:
@@ -57,7 +57,9 @@ def write_episodes(episodes: Iterable[Episode], file: IO[bytes]) -> int:
 
 def render_episode(episode: Episode) -> Json:
     conversation = episode.conversation
-    messages = [render_message(each) | ({"is_error": True} if each.flagged else {}) for each in conversation.messages]
+    messages = []
+    for message in conversation.messages:
+        messages.append(render_message(message) | ({"is_error": True} if message.flagged else {}))
     if conversation.system or not messages:
         messages.insert(0, {"role": "system", "content": conversation.system})
     optional = {
@@ -76,9 +78,12 @@ def render_episode(episode: Episode) -> Json:
 
 
 def _render_tool(tool: Tool) -> Json:
-    hint = {} if tool.read_only_hint is None else {"annotations": {"readOnlyHint": tool.read_only_hint}}
+    if tool.read_only_hint is None:
+        hint = {}
+    else:
+        hint = {"annotations": {"readOnlyHint": tool.read_only_hint}}
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function | hint}
 
 
-NATIVE = Source("jevharness or OpenAI fine-tuning", lambda record, context: "messages" in record, _read)
+NATIVE = LogFormat("jevharness or OpenAI fine-tuning", lambda record, context: "messages" in record, _read)

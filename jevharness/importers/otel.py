@@ -8,7 +8,7 @@ from typing import Any
 from jevharness.conversation import Json
 from jevharness.importers.attributes import is_llm_call, reply_in, request_in, settings_in
 from jevharness.importers.bodies import parse_exchange
-from jevharness.importers.source import Context, Exchange, Source, decoded, fields_of, first_of, id_of
+from jevharness.importers.source import Context, LogFormat, LoggedCall, decoded, fields_of, first_of, id_of
 
 _SPAN_ID = ("spanId", "span_id", "spanID", "context.span_id")
 _CHOICE = "gen_ai.choice"
@@ -21,7 +21,7 @@ def _claims(record: Json, context: Context) -> bool:
     return any(key in record for key in _SPAN_ID) or "span_id" in fields_of(record.get("context"))
 
 
-def _read(span: Json, context: Context) -> Iterator[Exchange]:
+def _read(span: Json, context: Context) -> Iterator[LoggedCall]:
     attributes = _attributes(span)
     events = [(str(event.get("name")), _attributes(event)) for event in span.get("events") or ()]
     for _, details in events:
@@ -53,7 +53,7 @@ def _event_message(name: str, fields: Json) -> Json:
 def _attributes(span: Json) -> Json:
     given = decoded(first_of(span, "attributes", "tags"))
     if isinstance(given, list):
-        return {each["key"]: _value(each.get("value")) for each in given}
+        return {attribute["key"]: _value(attribute.get("value")) for attribute in given}
     columns = {key.removeprefix("attributes."): value for key, value in span.items() if key.startswith("attributes.")}
     return dict(pair for key, value in (given or columns).items() for pair in _flattened(key, value))
 
@@ -78,8 +78,10 @@ def _value(value: Any) -> Any:
     if kind in ("arrayValue", "array_value"):
         return [*map(_value, inner.get("values", ()))]
     if kind in ("kvlistValue", "kvlist_value"):
-        return {each["key"]: _value(each.get("value")) for each in inner.get("values", ())}
-    return int(inner) if kind in ("intValue", "int_value") else inner
+        return {attribute["key"]: _value(attribute.get("value")) for attribute in inner.get("values", ())}
+    if kind in ("intValue", "int_value"):
+        return int(inner)
+    return inner
 
 
-OTEL = Source("OpenTelemetry (GenAI, OpenLLMetry, OpenInference)", _claims, _read)
+OTEL = LogFormat("OpenTelemetry (GenAI, OpenLLMetry, OpenInference)", _claims, _read)

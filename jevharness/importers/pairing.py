@@ -23,11 +23,14 @@ def paired(messages: Sequence[Message], names: Sequence[str | None] = ()) -> tup
     for index, message in enumerate(messages):
         if message.calls:
             waiting = [call._replace(id=call.id or f"{_MADE_UP}{index}_{n}") for n, call in enumerate(message.calls)]
-            asker, result[index] = index, message._replace(calls=tuple(waiting))
+            asker = index
+            result[index] = message._replace(calls=tuple(waiting))
         elif message.role == "tool" and (call := _answered(message, names[index] if names else None, waiting)):
             waiting.remove(call)
             if is_local_id(message.call_id):
-                calls = (each._replace(id=message.call_id) if each is call else each for each in result[asker].calls)
+                calls = (
+                    other._replace(id=message.call_id) if other is call else other for other in result[asker].calls
+                )
                 result[asker] = result[asker]._replace(calls=tuple(calls))
             else:
                 result[index] = message._replace(call_id=call.id)

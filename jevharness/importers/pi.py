@@ -8,7 +8,7 @@ from jevharness.conversation import Json, Message
 from jevharness.formats.format import text_of
 from jevharness.importers.bodies import parse_conversation
 from jevharness.importers.sessions import Entry, episodes_of
-from jevharness.importers.source import Context, Part, Source, first_of, id_of
+from jevharness.importers.source import Context, LogFormat, Part, first_of, id_of
 
 _NAME = "pi"
 
@@ -23,7 +23,8 @@ def _claims(record: Json, context: Context) -> bool:
 
 def _read(record: Json, context: Context) -> Iterator[Part]:
     if record["type"] == "session":
-        context.session, context.position = id_of(record, "id"), 0
+        context.session = id_of(record, "id")
+        context.position = 0
         return
     parent = id_of(record, "parentId") if "parentId" in record else None
     llm = id_of(record.get("message") or {}, "model")
@@ -48,4 +49,4 @@ def _messages(record: Json) -> tuple[Message, ...]:
     return (Message("user", "\n".join(filter(None, said))),)
 
 
-PI = Source(_NAME, _claims, _read, episodes_of)
+PI = LogFormat(_NAME, _claims, _read, episodes_of)

@@ -12,7 +12,7 @@ from pathlib import Path
 from jevharness.conversation import Episode
 from jevharness.errors import LogError, WireError
 from jevharness.importers.claude_code import CLAUDE_CODE
-from jevharness.importers.folding import Folder
+from jevharness.importers.folding import EpisodeBuilder
 from jevharness.importers.langfuse import LANGFUSE
 from jevharness.importers.langsmith import LANGSMITH
 from jevharness.importers.layout import LogLayout
@@ -20,9 +20,9 @@ from jevharness.importers.litellm import LITELLM
 from jevharness.importers.native import NATIVE
 from jevharness.importers.otel import OTEL
 from jevharness.importers.pi import PI
-from jevharness.importers.sample import Sample
+from jevharness.importers.sample import EpisodeSample
 from jevharness.importers.scratch import Parts
-from jevharness.importers.source import Context, Exchange, Found, Origin, Part
+from jevharness.importers.source import Context, Found, LoggedCall, Origin, Part
 from jevharness.importers.swe_agent import MINI_SWE_AGENT, SWE_AGENT
 from jevharness.importers.tau_bench import TAU_BENCH
 from jevharness.importers.traffic import TRAFFIC
@@ -50,9 +50,11 @@ class _File:
     """Its problems wait until it proves to be a log: one that is not gets a single message."""
 
 
-class Reading:
+class LogReader:
     def __init__(self, scratch: sqlite3.Connection, report: Callable[[str], None]) -> None:
-        self.sample, self.folder, self._parts = Sample(scratch), Folder(scratch), Parts(scratch)
+        self.sample = EpisodeSample(scratch)
+        self.folder = EpisodeBuilder(scratch)
+        self._parts = Parts(scratch)
         self._report = report
         self._files: list[_File] = []
         self._order = count()
@@ -82,9 +84,12 @@ class Reading:
             raise LogError(_unusable(file))
 
     def _read_record(self, record: Record, file: _File, context: Context) -> None:
-        value, context.envelope = record.value, record.envelope
+        value = record.value
+        context.envelope = record.envelope
         with self._skipping(file, record.where):
-            source = isinstance(value, dict) and next((each for each in _ORDER if each.claims(value, context)), None)
+            source = isinstance(value, dict) and next(
+                (candidate for candidate in _ORDER if candidate.claims(value, context)), None
+            )
             if not source:
                 raise WireError("the record is in no known format")
             file.source = context.source = source.name
@@ -93,15 +98,15 @@ class Reading:
             self._keep(source.read(value, context), origin, [file])
 
     def _keep(self, found: Iterable[Found | Part], origin: Origin, files: list[_File]) -> None:
-        for each in found:
-            if isinstance(each, Part):
-                self._parts.add(each, origin)
+        for item in found:
+            if isinstance(item, Part):
+                self._parts.add(item, origin)
                 files[0].has_parts = True
                 continue
-            if isinstance(each, Exchange):
-                self.folder.add(each, origin)
+            if isinstance(item, LoggedCall):
+                self.folder.add(item, origin)
             else:
-                self.sample.add(each, origin)
+                self.sample.add(item, origin)
             for file in files:
                 file.usable = True
                 while file.held:
@@ -149,7 +154,9 @@ def _cause(error: Exception) -> str:
         return str(error)
     if isinstance(error, KeyError):
         return f"the field {error} is missing"
-    return "it is nested too deeply" if isinstance(error, RecursionError) else f"a field has the wrong shape ({error})"
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    return f"a field has the wrong shape ({error})"
 
 
 def _unusable(file: _File) -> str:

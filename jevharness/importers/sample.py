@@ -26,7 +26,7 @@ class _Kept(NamedTuple):
     shared: tuple[str, str]
 
 
-class Sample:
+class EpisodeSample:
     """Tasks are ranked by a hash and the lowest go first, so the order of the logs does not change what is kept."""
 
     def __init__(self, scratch: sqlite3.Connection) -> None:
@@ -100,17 +100,18 @@ class Sample:
         """In the order of the logs. Of an episode that was exported again after it went on, the longer."""
         longest: dict[tuple[str, str], Episode] = {}
         kept = []
-        for _, episode, origin, *_ in sorted(self._heap, key=lambda each: -len(each.episode.conversation.messages)):
+        for _, episode, origin, *_ in sorted(self._heap, key=lambda kept: -len(kept.episode.conversation.messages)):
             later = longest.setdefault((origin.source, episode.id), episode)
             if episode.id and _goes_on(later, episode):
                 self.duplicates += 1
             else:
                 kept.append((episode, origin))
-        return sorted(kept, key=lambda each: (each[1].order, each[0].id, each[0].start))
+        return sorted(kept, key=lambda pair: (pair[1].order, pair[0].id, pair[0].start))
 
 
 def _goes_on(later: Episode, earlier: Episode) -> bool:
-    long, short = later.conversation, earlier.conversation
+    long = later.conversation
+    short = earlier.conversation
     alike = (long.system, long.llm, later.start) == (short.system, short.llm, earlier.start)
     extends = len(long.messages) > len(short.messages) and long.messages[: len(short.messages)] == short.messages
     return alike and extends and long.tools.digest == short.tools.digest

@@ -50,7 +50,8 @@ def _by_calls(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
                 continue
             for known, fellows in [agent for agent in agents if agent[0] & names]:
                 agents.remove((known, fellows))
-                names, members = names | known, fellows + members
+                names = names | known
+                members = fellows + members
             agents.append((names, members))
         largest, *others = sorted((members for _, members in agents), key=len, reverse=True) or [[]]
         yield from (largest + slight, *others)

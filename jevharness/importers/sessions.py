@@ -35,7 +35,10 @@ class _Branch:
             index = self.replies[entry.reply]
             for piece in entry.messages:
                 whole = self.messages[index]
-                text = whole.text if piece.text in whole.text else "\n".join(filter(None, (whole.text, piece.text)))
+                if piece.text in whole.text:
+                    text = whole.text
+                else:
+                    text = "\n".join(filter(None, (whole.text, piece.text)))
                 self.messages[index] = Message("assistant", text, tuple(dict.fromkeys(whole.calls + piece.calls)))
         elif entry.messages:
             if entry.reply:
@@ -46,7 +49,8 @@ class _Branch:
 
 def episodes_of(session: str, entries: list[Entry]) -> Iterator[Episode]:
     """An episode for each branch. The steps that a branch shares with an earlier one are not its own."""
-    branches, linked = [_Branch()], any(entry.parent for entry in entries)
+    branches = [_Branch()]
+    linked = any(entry.parent for entry in entries)
     places: dict[str, tuple[_Branch, int]] = {}
     branch = branches[0]
     for entry in entries:
@@ -60,7 +64,7 @@ def episodes_of(session: str, entries: list[Entry]) -> Iterator[Episode]:
         branch.add(entry)
         # Bookkeeping stays where its parent is, so that a prompt under it can still be seen to go back.
         places[entry.id] = branch, len(branch.messages) if entry.messages else min(length, len(branch.messages))
-    for number, branch in enumerate(each for each in branches if each.llms):
+    for number, branch in enumerate(branch for branch in branches if branch.llms):
         conversation = Conversation(tuple(branch.messages), llm=branch.llms.most_common(1)[0][0])
         yield Episode(conversation, f"{session}#{number}" if number else session, session, start=branch.start)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from jevharness.conversation import Conversation, Episode, Json
 
 
-class Exchange(NamedTuple):
+class LoggedCall(NamedTuple):
     """One request and its reply, to be folded into an episode."""
 
     conversation: Conversation
@@ -54,10 +54,10 @@ class Context:
     """How many records of the session came before."""
 
 
-Found = Episode | Exchange
+Found = Episode | LoggedCall
 
 
-class Source(NamedTuple):
+class LogFormat(NamedTuple):
     name: str
     claims: Callable[[Json, Context], bool]
     read: Callable[[Json, Context], Iterable[Found | Part]]
@@ -90,4 +90,6 @@ def first_of(record: Json, *keys: str) -> Any:
 def id_of(record: Json, *keys: str) -> str:
     value = first_of(record, *keys)
     # A data frame with a gap in a column writes 12 as 12.0.
-    return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if value is None:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

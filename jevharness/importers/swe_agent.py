@@ -10,7 +10,7 @@ from pathlib import PurePath
 from jevharness.conversation import Episode, Json
 from jevharness.formats.format import text_of
 from jevharness.importers.bodies import parse_conversation
-from jevharness.importers.source import Context, Source, fields_of, id_of
+from jevharness.importers.source import Context, LogFormat, fields_of, id_of
 
 _FENCE = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n(.*?)\n```", re.DOTALL)
 
@@ -39,7 +39,10 @@ def _mini_action(message: Json) -> str | None:
 
 def _read_mini(record: Json, context: Context) -> Iterator[Episode]:
     # With the Responses API a reply is logged whole.
-    logged = [item for each in record["messages"] for item in (each["output"] if "object" in each else [each])]
+    logged = []
+    for message in record["messages"]:
+        for item in message["output"] if "object" in message else [message]:
+            logged.append(item)
     messages = _with_calls([message for message in logged if message.get("role") != "exit"], _mini_action)
     model = fields_of(fields_of(fields_of(record.get("info")).get("config")).get("model")).get("model_name")
     task = id_of(record, "instance_id")
@@ -47,7 +50,10 @@ def _read_mini(record: Json, context: Context) -> Iterator[Episode]:
 
 
 def _read(record: Json, context: Context) -> Iterator[Episode]:
-    history = [each | {"tool_call_id": next(iter(each.get("tool_call_ids") or ()), None)} for each in record["history"]]
+    history = [
+        message | {"tool_call_id": next(iter(message.get("tool_call_ids") or ()), None)}
+        for message in record["history"]
+    ]
     config = fields_of(record.get("replay_config"))
     model = fields_of(fields_of(config.get("agent")).get("model")).get("name")
     messages = _with_calls(history, lambda message: message.get("action"))
@@ -62,5 +68,5 @@ def _claims_mini(record: Json, context: Context) -> bool:
     return "messages" in record and ("trajectory_format" in record or "exit_status" in fields_of(record.get("info")))
 
 
-MINI_SWE_AGENT = Source("mini-SWE-agent", _claims_mini, _read_mini)
-SWE_AGENT = Source("SWE-agent", lambda record, context: "history" in record and "trajectory" in record, _read)
+MINI_SWE_AGENT = LogFormat("mini-SWE-agent", _claims_mini, _read_mini)
+SWE_AGENT = LogFormat("SWE-agent", lambda record, context: "history" in record and "trajectory" in record, _read)

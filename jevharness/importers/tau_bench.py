@@ -8,7 +8,7 @@ from typing import Any
 from jevharness.conversation import Episode, Json
 from jevharness.errors import WireError
 from jevharness.importers.bodies import parse_conversation
-from jevharness.importers.source import Context, Source, fields_of, id_of
+from jevharness.importers.source import Context, LogFormat, fields_of, id_of
 
 
 def _claims(record: Json, context: Context) -> bool:
@@ -24,12 +24,15 @@ def _read(record: Json, context: Context) -> Iterator[Episode]:
         yield Episode(parse_conversation({"messages": logged}), name, task, _succeeded(record.get("reward")))
         return
     info = fields_of(context.envelope.get("info"))
-    messages = [each for message in logged for each in message.get("tool_messages") or [message]]
+    messages = []
+    for message in logged:
+        for part in message.get("tool_messages") or [message]:
+            messages.append(part)
     request = {
         "model": fields_of(info.get("agent_info")).get("llm"),
         # The file has the policy, but not the words that the agent put round it.
         "system": record.get("policy") or fields_of(info.get("environment_info")).get("policy"),
-        "messages": [each | _as_result(each) for each in messages if _reaches_agent(each)],
+        "messages": [message | _as_result(message) for message in messages if _reaches_agent(message)],
     }
     reward = fields_of(record.get("reward_info")).get("reward")
     yield Episode(parse_conversation(request), id_of(record, "id"), task, _succeeded(reward))
@@ -41,11 +44,15 @@ def _reaches_agent(message: Json) -> bool:
 
 
 def _as_result(message: Json) -> Json:
-    return {"tool_call_id": message.get("id"), "is_error": message.get("error")} if message["role"] == "tool" else {}
+    if message["role"] == "tool":
+        return {"tool_call_id": message.get("id"), "is_error": message.get("error")}
+    return {}
 
 
 def _succeeded(reward: Any) -> bool | None:
-    return None if reward is None else float(reward) > 1 - 1e-6
+    if reward is None:
+        return None
+    return float(reward) > 1 - 1e-6
 
 
-TAU_BENCH = Source("tau-bench", _claims, _read)
+TAU_BENCH = LogFormat("tau-bench", _claims, _read)

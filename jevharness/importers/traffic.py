@@ -8,7 +8,7 @@ from typing import Any
 
 from jevharness.conversation import Json
 from jevharness.importers.bodies import parse_exchange
-from jevharness.importers.source import Context, Exchange, Part, Source, decoded, fields_of, first_of, id_of
+from jevharness.importers.source import Context, LogFormat, LoggedCall, Part, decoded, fields_of, first_of, id_of
 
 _REQUEST = ("request", "request_body", "requestBody", "req", "body")
 _RESPONSE = ("response", "response_body", "responseBody", "res", "completion", "chunks")
@@ -30,7 +30,9 @@ def _inside(value: Any) -> Any:
 def _request(record: Json) -> Json:
     request = fields_of(_inside(first_of(record, *_REQUEST))) or record
     responses = "previous_response_id" in request or ("input" in request and "model" in request)
-    return request if "messages" in request or responses else {}
+    if "messages" in request or responses:
+        return request
+    return {}
 
 
 def _claims(record: Json, context: Context) -> bool:
@@ -39,8 +41,9 @@ def _claims(record: Json, context: Context) -> bool:
     return bool(_request(record) or (first_of(record, *_RESPONSE) and id_of(record, *_ID)))
 
 
-def _read(record: Json, context: Context) -> Iterator[Exchange | Part]:
-    request, name = _request(record), id_of(record, *_ID)
+def _read(record: Json, context: Context) -> Iterator[LoggedCall | Part]:
+    request = _request(record)
+    name = id_of(record, *_ID)
     has_response = any(key in record for key in _RESPONSE)
     response = _inside(first_of(record, *_RESPONSE))
     status = first_of(record, "status_code", "status")
@@ -52,7 +55,7 @@ def _read(record: Json, context: Context) -> Iterator[Exchange | Part]:
         yield parse_exchange(request, response, trace=id_of(record, "trace_id", "session_id", "conversation_id"))
 
 
-def _join(name: str, parts: list[Any]) -> Iterator[Exchange]:
+def _join(name: str, parts: list[Any]) -> Iterator[LoggedCall]:
     requests = [request for request, _ in parts if request]
     responses = [response for request, response in parts if not request]
     if len(requests) == 1:
@@ -62,4 +65,4 @@ def _join(name: str, parts: list[Any]) -> Iterator[Exchange]:
         yield parse_exchange(request, response)
 
 
-TRAFFIC = Source("requests and responses (Chat Completions, Responses, Anthropic Messages)", _claims, _read, _join)
+TRAFFIC = LogFormat("requests and responses (Chat Completions, Responses, Anthropic Messages)", _claims, _read, _join)

@@ -56,11 +56,12 @@ def audit_narrowing(episodes: Sequence[Episode], settings: Retrieval, cache: Pat
     episodes = sorted(episodes, key=lambda episode: digest(episode.task))[:MAX_REPLAYED]
     tasks = dict.fromkeys(episode.task for episode in episodes)
     fold_of = {task: number % FOLDS for number, task in enumerate(tasks)}
-    learned, unlearned = _Totals(settings, cache), _Totals(settings, cache)
+    learned = _Totals(settings, cache)
+    unlearned = _Totals(settings, cache)
     unlearned.add(episodes, None)
     for fold in range(FOLDS):
-        usage = learn_usage([each for each in episodes if fold_of[each.task] != fold], settings, cache)
-        learned.add([each for each in episodes if fold_of[each.task] == fold], usage)
+        usage = learn_usage([episode for episode in episodes if fold_of[episode.task] != fold], settings, cache)
+        learned.add([episode for episode in episodes if fold_of[episode.task] == fold], usage)
     return {
         "tools": max(len(episode.conversation.tools) for episode in episodes),
         "max_tools": settings.max_tools or USUAL_LIST,
@@ -76,9 +77,11 @@ def audit_narrowing(episodes: Sequence[Episode], settings: Retrieval, cache: Pat
 
 class _Totals:
     def __init__(self, settings: Retrieval, cache: Path | None) -> None:
-        self._settings, self._cache = settings, cache
+        self._settings = settings
+        self._cache = cache
         self.steps = self.hidden_calls = self.needed = self.missed = 0
-        self.costs, self.saved = [0.0, 0.0], [0.0, 0.0]
+        self.costs = [0.0, 0.0]
+        self.saved = [0.0, 0.0]
         """Without a prompt cache, and with one."""
 
     def add(self, episodes: Sequence[Episode], usage: Usage | None) -> None:
@@ -91,14 +94,17 @@ class _Totals:
                 )
                 # Unlike a request, this can wait for the whole index.
                 indexes[tools.digest].search(next(iter(tools)))
-            start, most = opening(episode.conversation), self._settings.max_tools or USUAL_LIST
+            start = opening(episode.conversation)
+            most = self._settings.max_tools or USUAL_LIST
             self._play(episode, choose(start, most, self._settings.pinned, indexes[tools.digest].shortlist))
 
     def _play(self, episode: Episode, listed: list[str]) -> None:
-        conversation, tools = episode.conversation, episode.conversation.tools
+        conversation = episode.conversation
+        tools = episode.conversation.tools
         sent = Toolset([*(tools[name] for name in listed), *Pair(tools).definitions()])
-        alone, narrowed = (Meter(len(conversation.system) + each.size) for each in (tools, sent))
-        known, steps = set(listed), set(episode.steps)
+        alone, narrowed = (Meter(len(conversation.system) + toolset.size) for toolset in (tools, sent))
+        known = set(listed)
+        steps = set(episode.steps)
         search = Message("assistant", " " * 100)
         for index, message in enumerate(conversation.messages):
             if index in steps:

@@ -20,7 +20,7 @@ from jevharness.pipeline.providers import Providers
 from jevharness.pipeline.verdict import Verdict
 from jevharness.points.calls import tool_options
 from jevharness.points.modes import Decision
-from jevharness.points.proposing import Supervised
+from jevharness.points.proposing import CheckedProposer
 from jevharness.points.questions import ask
 from jevharness.policy.rules import Ruling, Thresholds, obstacle, opted_in, rule
 from jevharness.reasons import Reason
@@ -105,7 +105,7 @@ class Delegation:
             return installed.brief(conversation, self._failures)
         self._deadline.seconds = installed.config.limits.deadline_ms / 1000
         policy = installed.policy(installed.config.tools.permitted(conversation.tools))
-        return Brief(Supervised(self._decider, self._deadline), policy, None)
+        return Brief(CheckedProposer(self._decider, self._deadline), policy, None)
 
 
 def usual_caveats(brief: Brief) -> Collection[str]:

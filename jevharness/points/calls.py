@@ -30,8 +30,14 @@ def argument_options(tool: Tool, parameter: str, state: str) -> list[Any]:
         return [True, False]
     if kind in ("integer", "number"):
         numbers = Copy(r"(?<![\w.-])\d{1,15}(?:\.\d+)?(?![\w-])").values(state)
-        return [float(each) if "." in each else int(each) for each in numbers if kind == "number" or "." not in each]
-    return Copy().values(state) if kind == "string" else []
+        return [
+            float(number) if "." in number else int(number)
+            for number in numbers
+            if kind == "number" or "." not in number
+        ]
+    if kind == "string":
+        return Copy().values(state)
+    return []
 
 
 def argument_questions(conversation: Conversation, call: Call) -> Iterator[tuple[str, list[Any], Any]]:
@@ -46,7 +52,8 @@ def argument_questions(conversation: Conversation, call: Call) -> Iterator[tuple
 
 def answered_at(name: str, point: Point, whole: Conversation, step: int) -> list[tuple[Question, str]]:
     """What the tool, argument or terminate point asks before a recorded step, and what the agent's answer was."""
-    state, calls = whole.before(step), whole.messages[step].calls
+    state = whole.before(step)
+    calls = whole.messages[step].calls
     if name == "tool":
         return [(ask(name, point, state, tool_options(state))[0], calls[0].name if calls else NONE)]
     if name == "terminate":

@@ -41,7 +41,9 @@ class Decision:
     def objection(self) -> str:
         """A guard's reason, in words for the LLM."""
         best = next(iter(self.probabilities), NONE)
-        return "" if self.approved else f'A check rejected this. Asked "{self.question.text}", it answered: {best}.'
+        if self.approved:
+            return ""
+        return f'A check rejected this. Asked "{self.question.text}", it answered: {best}.'
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,17 @@ def chance_needed(probabilities: Probabilities) -> float:
 
 
 def _replace(decision: Decision, terms: Terms) -> Reason:
-    decision.decided, decision.answer = True, terms.values[next(iter(decision.probabilities))]
+    decision.decided = True
+    decision.answer = terms.values[next(iter(decision.probabilities))]
     return Reason.ACCEPTED
 
 
 def _cascade(decision: Decision, terms: Terms) -> Reason:
     if terms.threshold is None:
         return Reason.NOT_CALIBRATED
-    return _replace(decision, terms) if decision.confidence >= terms.threshold else Reason.UNSURE
+    if decision.confidence >= terms.threshold:
+        return _replace(decision, terms)
+    return Reason.UNSURE
 
 
 def _assist(decision: Decision, terms: Terms) -> Reason:
@@ -82,7 +87,9 @@ def _guard(decision: Decision, terms: Terms) -> Reason:
     if terms.threshold is None:
         return Reason.NOT_CALIBRATED
     decision.approved = chance_wrong(decision.probabilities, terms.proposed) < terms.threshold
-    return Reason.APPROVED if decision.approved else Reason.REJECTED
+    if decision.approved:
+        return Reason.APPROVED
+    return Reason.REJECTED
 
 
 def _trigger(decision: Decision, terms: Terms) -> Reason:
@@ -90,7 +97,8 @@ def _trigger(decision: Decision, terms: Terms) -> Reason:
         return Reason.NOT_CALIBRATED
     decision.fire = chance_needed(decision.probabilities) >= terms.threshold
     best = next((terms.values[option] for option in decision.probabilities if option not in (NO, NONE)), None)
-    decision.decided, decision.answer = True, best if decision.fire else terms.values.get(NO)
+    decision.decided = True
+    decision.answer = best if decision.fire else terms.values.get(NO)
     return Reason.ACCEPTED
 
 

@@ -25,7 +25,8 @@ Doubt = Callable[[Proposal], object]
 
 def stages_of(points: Points) -> list[tuple[str, str]]:
     """The tool's and the argument's decider at each turn. The shorter chain stays with its last member."""
-    tools, arguments = chain_of(points.tool.decider), chain_of(points.argument.decider)
+    tools = chain_of(points.tool.decider)
+    arguments = chain_of(points.argument.decider)
     turns = range(max(len(tools), len(arguments)))
     return [(tools[: turn + 1][-1], arguments[: turn + 1][-1]) for turn in turns]
 
@@ -46,10 +47,13 @@ def proposer(
 ) -> Decider:
     stages: list[Decider] = []
     for tool_name, name in stages_of(points)[: tuning.depth]:
-        tool, argument = tuned(deciders, tool_name, "tool", tuning), tuned(deciders, name, "argument", tuning)
+        tool = tuned(deciders, tool_name, "tool", tuning)
+        argument = tuned(deciders, name, "argument", tuning)
         alone = learned if not tool and not argument else None
-        stages.append(alone or Asking(points, permitted, learned, tool, argument, name))
-    return stages[0] if len(stages) == 1 else InTurn(stages, doubt)
+        stages.append(alone or QuestionProposer(points, permitted, learned, tool, argument, name))
+    if len(stages) == 1:
+        return stages[0]
+    return ProposerChain(stages, doubt)
 
 
 def signature_of(points: Points, deciders: Mapping[str, Named]) -> str:
@@ -57,7 +61,7 @@ def signature_of(points: Points, deciders: Mapping[str, Named]) -> str:
 
 
 @dataclass(frozen=True)
-class InTurn:
+class ProposerChain:
     """Stops at the first stage that is sure of a call, even one that a rule then forbids: that is for the LLM."""
 
     stages: Sequence[Decider]
@@ -67,16 +71,19 @@ class InTurn:
         found: list[Proposal] = []
         for stage in self.stages:
             # Only the learned decider knows where this agent speaks to the user before it calls a tool.
-            waits = {each.name: each.asks_first for each in sorted(found, key=lambda each: each.confidence)}
+            waits = {
+                proposal.name: proposal.asks_first
+                for proposal in sorted(found, key=lambda proposal: proposal.confidence)
+            }
             new = [replace(p, asks_first=max(p.asks_first, waits.get(p.name, 0))) for p in stage.propose(conversation)]
-            found = [*new, *(each for each in found if all(each.key != other.key for other in new))]
+            found = [*new, *(proposal for proposal in found if all(proposal.key != other.key for other in new))]
             if not all(map(self.doubt, new)):
                 break
         return found
 
 
 @dataclass(frozen=True)
-class Asking:
+class QuestionProposer:
     """Where `tool` or `argument` is None, the learned decider has that point."""
 
     points: Points
@@ -88,7 +95,10 @@ class Asking:
     """The name of the argument's decider."""
 
     def propose(self, conversation: Conversation) -> Sequence[Proposal]:
-        learned = self.learned.propose(conversation) if self.learned and not (self.tool and self.argument) else ()
+        if self.learned and not (self.tool and self.argument):
+            learned = self.learned.propose(conversation)
+        else:
+            learned = ()
         chances = {proposal.name: proposal.tool_confidence for proposal in learned}
         if self.tool:
             (chances,) = self.tool.answer([ask("tool", self.points.tool, conversation, tool_options(conversation))[0]])
@@ -102,14 +112,16 @@ class Asking:
         ]
 
     def _call(self, decider: Named, conversation: Conversation, name: str, chance: float) -> Proposal:
-        tool, state = conversation.tools[name], state_text(conversation)
-        options = {each: argument_options(tool, each, state) for each in tool.parameters.get("required") or ()}
+        tool = conversation.tools[name]
+        state = state_text(conversation)
+        options = {}
+        for parameter in tool.parameters.get("required") or ():
+            options[parameter] = argument_options(tool, parameter, state)
         if name not in self.permitted or not all(options.values()):
             return Proposal(name, {}, chance, 0.0)
-        asked = [
-            ask("argument", self.points.argument, conversation, o, argument_wording(tool, p))
-            for p, o in options.items()
-        ]
+        asked = []
+        for p, o in options.items():
+            asked.append(ask("argument", self.points.argument, conversation, o, argument_wording(tool, p)))
         answers = decider.answer([question for question, _ in asked]) if asked else []
         best = [next(iter(answer.items())) for answer in answers]
         arguments = {p: values[option] for p, (_, values), (option, _) in zip(options, asked, best, strict=True)}
@@ -118,7 +130,7 @@ class Asking:
 
 
 @dataclass(frozen=True)
-class Supervised:
+class CheckedProposer:
     """A decider of the user's own, which may hang, fail or return nonsense."""
 
     decider: Decider
@@ -129,10 +141,12 @@ class Supervised:
 
 
 def _checked(proposals: object) -> Sequence[Proposal]:
-    if not isinstance(proposals, list | tuple) or not all(isinstance(each, Proposal) for each in proposals):
+    if not isinstance(proposals, list | tuple) or not all(isinstance(proposal, Proposal) for proposal in proposals):
         raise TypeError(f"a decider must return a list of Proposal, not {type(proposals).__name__}")
-    for each in proposals:
-        if not all(0 <= chance <= 1 for chance in (each.tool_confidence, each.argument_confidence, each.asks_first)):
+    for proposal in proposals:
+        if not all(
+            0 <= chance <= 1 for chance in (proposal.tool_confidence, proposal.argument_confidence, proposal.asks_first)
+        ):
             raise ValueError("a decider's confidences must be from 0 to 1")
-        json.dumps([each.name, dict(each.arguments), dict(each.sources)], allow_nan=False)
+        json.dumps([proposal.name, dict(proposal.arguments), dict(proposal.sources)], allow_nan=False)
     return proposals

@@ -56,7 +56,7 @@ def _parsed(state: Any) -> Any:
     if (
         isinstance(state, list | tuple)
         and state
-        and all(isinstance(each, Mapping) and "role" in each for each in state)
+        and all(isinstance(message, Mapping) and "role" in message for message in state)
     ):
         state = {"messages": state}
     if isinstance(state, Mapping) and isinstance(state.get("messages"), list | tuple):
@@ -69,7 +69,10 @@ def state_text(state: Any) -> str:
     if isinstance(state := _parsed(state), Conversation):
         first = [message for message in state.messages[:-RECENT_MESSAGES] if message.role == "user"][:1]
         state = "\n".join(line for message in (*first, *state.messages[-RECENT_MESSAGES:]) for line in _lines(message))
-    text = state if isinstance(state, str) else json.dumps(state, indent=0, ensure_ascii=False, default=str)
+    if isinstance(state, str):
+        text = state
+    else:
+        text = json.dumps(state, indent=0, ensure_ascii=False, default=str)
     return _cut(text, MAX_STATE)
 
 
@@ -82,20 +85,27 @@ def _lines(message: Message) -> list[str]:
 
 
 def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]} … {text[-most // 2 :]}"
 
 
 def name_of(value: Any) -> str:
     """The option that stands for one of the caller's values."""
     if value is None or isinstance(value, bool):
-        return NONE if value is None else YES if value else NO
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
+        if value is None:
+            return NONE
+        return YES if value else NO
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
 
 
 def ask(name: str, point: Point, state: Any, options: Options, wording: str = "") -> tuple[Question, dict[str, Any]]:
     """The question, and the caller's value for each of its options."""
     state = _parsed(state)
-    text, rules = state_text(state), _cut(state.system, MAX_RULES) if isinstance(state, Conversation) else ""
+    text = state_text(state)
+    rules = _cut(state.system, MAX_RULES) if isinstance(state, Conversation) else ""
     if isinstance(options, str):
         raise TypeError("options must be a list of options, not one string")
     given: list[Any] = (

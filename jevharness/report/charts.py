@@ -6,8 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-WIDTH, HEIGHT = 420, 250
-LEFT, RIGHT, TOP, BOTTOM = 46, 388, 12, 204
+WIDTH = 420
+HEIGHT = 250
+LEFT = 46
+RIGHT = 388
+TOP = 12
+BOTTOM = 204
 
 
 def percent(share: float) -> str:

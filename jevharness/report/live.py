@@ -14,7 +14,8 @@ from jevharness.storage.database import Database
 MARGIN = 0.03
 """Of task success: a loss up to this counts as no worse."""
 MIN_EPISODES = 5
-PERIODS, STEPS_A_PERIOD = 24, 50
+PERIODS = 24
+STEPS_A_PERIOD = 50
 MEASURES = ("llm_calls", "seconds", "cost", "cost_without_cache")
 
 
@@ -38,8 +39,8 @@ def compare(database: Database, config: Config) -> Json:
             total["cost"] += whole - cached * (price.input - cached_price(price))
         else:
             unpriced.add(row["llm"])
-    control, treated = ([each for each in episodes.values() if each["control"] == kind] for kind in (1, 0))
-    priced = not unpriced and any(each["cost"] for each in control)
+    control, treated = ([episode for episode in episodes.values() if episode["control"] == kind] for kind in (1, 0))
+    priced = not unpriced and any(episode["cost"] for episode in control)
     measures = MEASURES if priced else MEASURES[:2]
     enough = min(len(control), len(treated)) >= MIN_EPISODES
     return {
@@ -59,7 +60,8 @@ def _saving(control: list[float], treated: list[float]) -> Json:
     """Means for an episode, and a 95% interval for the share saved (the delta method on their ratio)."""
     from scipy.special import stdtrit
 
-    alone, assisted = fmean(control), fmean(treated)
+    alone = fmean(control)
+    assisted = fmean(treated)
     ratio = assisted / alone if alone else 1
     spread = math.sqrt(variance(treated) / len(treated) + ratio**2 * variance(control) / len(control)) / (alone or 1)
     margin = float(stdtrit(min(len(control), len(treated)) - 1, 0.975)) * spread
@@ -73,8 +75,11 @@ def _saving(control: list[float], treated: list[float]) -> Json:
 
 
 def _wilson(outcomes: list[int]) -> tuple[float, float, float]:
-    z, size, rate = NormalDist().inv_cdf(0.95), len(outcomes), fmean(outcomes)
-    centre, half = rate + z * z / (2 * size), z * math.sqrt(rate * (1 - rate) / size + z * z / (4 * size**2))
+    z = NormalDist().inv_cdf(0.95)
+    size = len(outcomes)
+    rate = fmean(outcomes)
+    centre = rate + z * z / (2 * size)
+    half = z * math.sqrt(rate * (1 - rate) / size + z * z / (4 * size**2))
     return rate, (centre - half) / (1 + z * z / size), (centre + half) / (1 + z * z / size)
 
 
@@ -83,10 +88,16 @@ def _success(control: list[int], treated: list[int]) -> Json:
     found: Json = {"outcomes": len(treated), "control_outcomes": len(control), "verdict": "too early to say"}
     if not control or not treated:
         return found
-    (alone, alone_low, alone_high), (rate, low, high) = _wilson(control), _wilson(treated)
+    (alone, alone_low, alone_high) = _wilson(control)
+    (rate, low, high) = _wilson(treated)
     least = rate - alone - math.hypot(rate - low, alone_high - alone)
     most = rate - alone + math.hypot(high - rate, alone - alone_low)
-    verdict = "non-inferior" if least > -MARGIN else "worse" if most < -MARGIN else found["verdict"]
+    if least > -MARGIN:
+        verdict = "non-inferior"
+    elif most < -MARGIN:
+        verdict = "worse"
+    else:
+        verdict = found["verdict"]
     return found | {"control": alone, "jevharness": rate, "low": least, "high": most, "verdict": verdict}
 
 

@@ -28,7 +28,10 @@ def write_page(
     narrowing: Json | None = None,
 ) -> None:
     """`live` is what the journal measured; an audit has none."""
-    standings = [standing for agent in (model.agents if model else ()) for standing in agent.standings]
+    standings = []
+    for agent in model.agents if model else ():
+        for standing in agent.standings:
+            standings.append(standing)
     profiles = [
         described | _drawn(standing, config)
         for described, standing in zip(findings.profiles(model, config), standings, strict=True)
@@ -48,22 +51,25 @@ def write_page(
 
 
 def _drawn(standing: Standing, config: Config) -> Json:
-    evidence, tally, limit = standing.evidence, standing.evidence.tally, config.calibration.max_waste
-    curve = [
-        (
-            each.waste,
-            each.calls_saved,
-            f"Threshold {each.rung.routine}, {each.rung.other or 'routine calls only'}: {each.calls_saved:.1%} saved",
+    evidence = standing.evidence
+    tally = standing.evidence.tally
+    limit = config.calibration.max_waste
+    curve = []
+    for point in evidence.curve:
+        curve.append(
+            (
+                point.waste,
+                point.calls_saved,
+                f"Threshold {point.rung.routine}, {point.rung.other or 'routine calls only'}: "
+                f"{point.calls_saved:.1%} saved",
+            )
         )
-        for each in evidence.curve
-    ]
-    saved = Axis.covering("LLM calls saved", [each.calls_saved for each in evidence.curve])
-    chosen = next((i for i, each in enumerate(evidence.curve) if each.rung == evidence.rung), None)
-    wasted = Axis.covering("Local calls wasted", [limit, *(each.waste for each in evidence.curve)])
-    bins = [
-        (each.confidence, each.useful, f"{each.calls:,} calls: {each.useful:.0%} useful")
-        for each in evidence.reliability
-    ]
+    saved = Axis.covering("LLM calls saved", [point.calls_saved for point in evidence.curve])
+    chosen = next((i for i, point in enumerate(evidence.curve) if point.rung == evidence.rung), None)
+    wasted = Axis.covering("Local calls wasted", [limit, *(point.waste for point in evidence.curve)])
+    bins = []
+    for bucket in evidence.reliability:
+        bins.append((bucket.confidence, bucket.useful, f"{bucket.calls:,} calls: {bucket.useful:.0%} useful"))
     price = price_of(standing.profile.llm, config.prices)
     per_thousand = 1000 / max(tally.episodes, 1)
     dollars = price and price.input / 1e6 * per_thousand
@@ -82,10 +88,20 @@ def _drawn(standing: Standing, config: Config) -> Json:
 def _timeline(live: Json) -> Chart | None:
     if len(periods := live["over_time"]) < 2:
         return None
-    times = [each["at"] for each in (*periods, *live["alarms"])]
-    first, last = min(times), max(times)
-    form = "%d %b" if last - first > 3 * 86_400 else "%H:%M" if last - first > 300 else "%H:%M:%S"
+    times = [event["at"] for event in (*periods, *live["alarms"])]
+    first = min(times)
+    last = max(times)
+    if last - first > 3 * 86_400:
+        form = "%d %b"
+    elif last - first > 300:
+        form = "%H:%M"
+    else:
+        form = "%H:%M:%S"
     across = Axis("Time (UTC)", first, last, lambda at: datetime.fromtimestamp(at, UTC).strftime(form), 3)
-    up = Axis.covering("Steps answered locally", [each["local"] for each in periods])
-    points = [(each["at"], each["local"], f"{each['local']:.0%} of {each['steps']:,} steps") for each in periods]
-    return Chart(across, up, points, None, [(each["at"], 0, each["at"], up.high, "alarm") for each in live["alarms"]])
+    up = Axis.covering("Steps answered locally", [period["local"] for period in periods])
+    points = []
+    for period in periods:
+        points.append((period["at"], period["local"], f"{period['local']:.0%} of {period['steps']:,} steps"))
+    return Chart(
+        across, up, points, None, [(alarm["at"], 0, alarm["at"], up.high, "alarm") for alarm in live["alarms"]]
+    )

@@ -76,10 +76,15 @@ def imagined(episodes: Sequence[Episode], model: Model, config: Config) -> list[
 
 
 def _step(reason: str, answer: Json | None, local: bool) -> Json:
-    proposals = [
-        each | {"why": MEANINGS[Reason(each["ruling"])], "sources": {n: _origin(s) for n, s in each["sources"].items()}}
-        for each in (answer or {}).get("proposals", ())
-    ]
+    proposals = []
+    for proposal in (answer or {}).get("proposals", ()):
+        proposals.append(
+            proposal
+            | {
+                "why": MEANINGS[Reason(proposal["ruling"])],
+                "sources": {n: _origin(s) for n, s in proposal["sources"].items()},
+            }
+        )
     return {"local": local, "reason": str(reason), "why": MEANINGS[Reason(reason)], "proposals": proposals}
 
 
@@ -109,7 +114,7 @@ def _story(episode: Episode, steps: Mapping[int, Json]) -> Json:
         "name": episode.task_id,
         "llm": episode.conversation.llm,
         "success": episode.success,
-        "opening": next((each["text"][:90] for each in messages if each["role"] == "user"), ""),
+        "opening": next((message["text"][:90] for message in messages if message["role"] == "user"), ""),
         "steps": len(steps),
         "local_steps": sum(step["local"] for step in steps.values()),
         "messages": messages,

@@ -27,4 +27,8 @@ def lay_out(rows: Sequence[Mapping[str, object]]) -> tuple[list[str], list[list[
 def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "-" if value is None else f"{value:,}" if isinstance(value, int | float) else str(value)
+    if value is None:
+        return "-"
+    if isinstance(value, int | float):
+        return f"{value:,}"
+    return str(value)

@@ -39,9 +39,16 @@ class Card(NamedTuple):
     @classmethod
     def of(cls, tool: Tool) -> Card:
         first, *rest = _SENTENCE_END.split(tool.description.strip()[:MAX_DESCRIPTION])
-        capability, conditions, effects = [first], list[str](), list[str]()
+        capability = [first]
+        conditions = list[str]()
+        effects = list[str]()
         for sentence in filter(None, map(str.strip, rest)):
-            part = conditions if _CONDITION.match(sentence) else effects if _EFFECT.match(sentence) else capability
+            if _CONDITION.match(sentence):
+                part = conditions
+            elif _EFFECT.match(sentence):
+                part = effects
+            else:
+                part = capability
             part.append(sentence)
         inputs = tuple(islice(_inputs(tool.parameters), MAX_INPUTS))
         return cls(tool.name, " ".join(capability), " ".join(conditions), " ".join(effects), inputs)
@@ -61,7 +68,10 @@ def _inputs(schema: Any, depth: int = 0) -> Iterator[tuple[str, str]]:
     if not isinstance(schema, dict) or depth > MAX_DEPTH:
         return
     properties = schema.get("properties")
-    fields = sorted(properties.items(), key=lambda item: str(item[0])) if isinstance(properties, dict) else []
+    if isinstance(properties, dict):
+        fields = sorted(properties.items(), key=lambda item: str(item[0]))
+    else:
+        fields = []
     for name, field in fields:
         yield str(name), _note(field)
     nested = [field for _, field in fields] + [schema.get("items")]

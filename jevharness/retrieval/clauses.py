@@ -39,7 +39,8 @@ def clauses(text: str) -> list[str]:
 
 
 def _cut(sentence: str) -> list[str]:
-    parts, start = [], 0
+    parts = []
+    start = 0
     for joint in _JOINT.finditer(sentence):
         before = sentence[start : joint.start()]
         if _divides(joint, before):

@@ -15,9 +15,9 @@ from jevharness.retrieval.encoder import Encoder
 from jevharness.retrieval.terms import spaced, subjects
 from jevharness.runtime.pacing import paced
 
-CAPABILITY = 0.35
+CAPABILITY_WEIGHT = 0.35
 """The share of a tool's vector that comes from its capability alone, which a long list of inputs would drown."""
-ASKING = 0.5
+REQUEST_WEIGHT = 0.5
 MAX_PASSAGES = 96
 BEST_PASSAGES = 3
 
@@ -30,18 +30,18 @@ _REQUESTS = (
 )
 
 
-class Dense:
+class DenseIndex:
     def __init__(self, cards: Sequence[Card], encoder: Encoder, embed: Callable[[Sequence[str]], Floats]) -> None:
         self.encoder = encoder
-        self.matrix = (1 - CAPABILITY) * embed([card.text for card in paced(cards)])
-        self.matrix += CAPABILITY * embed([card.capability or spaced(card.name) for card in cards])
+        self.matrix = (1 - CAPABILITY_WEIGHT) * embed([card.text for card in paced(cards)])
+        self.matrix += CAPABILITY_WEIGHT * embed([card.capability or spaced(card.name) for card in cards])
         self._asking = unit(encoder.queries(_REQUESTS).mean(axis=0))
         self.topics = lru_cache(maxsize=16)(self._topics)
 
     def queries(self, texts: Sequence[str]) -> Floats:
         """Less of what all requests share, which would favour tools that are described as if chatting."""
         vectors = self.encoder.queries(texts)
-        shared = ASKING * np.maximum(vectors @ self._asking + 0.3, 0)
+        shared = REQUEST_WEIGHT * np.maximum(vectors @ self._asking + 0.3, 0)
         return vectors - np.outer(shared, self._asking)
 
     def _topics(self, text: str) -> Floats:

@@ -47,9 +47,12 @@ class Encoder:
             options.intra_op_num_threads = options.inter_op_num_threads = 1
             options.log_severity_level = 3
             self._session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
-            self._inputs = [each.name for each in self._session.get_inputs()]
+            self._inputs = [node.name for node in self._session.get_inputs()]
             self._tokenizer = _load_tokenizer(folder / "tokenizer.json")
-        pooling = json.loads((folder / _POOLING).read_bytes()) if (folder / _POOLING).is_file() else {}
+        if (folder / _POOLING).is_file():
+            pooling = json.loads((folder / _POOLING).read_bytes())
+        else:
+            pooling = {}
         self._first_token = bool(pooling.get("pooling_mode_cls_token"))
         files = (blake2b(path.read_bytes()).hexdigest() for path in (graph, folder / "tokenizer.json"))
         self.fingerprint = digest(*files, str(self._first_token), str(MAX_TOKENS))
@@ -79,7 +82,9 @@ def _load_tokenizer(path: Path) -> Any:
     settings["truncation"] = {"direction": "Right", "max_length": MAX_TOKENS, "strategy": "LongestFirst", "stride": 0}
     tokenizer: Any = Tokenizer.from_str(json.dumps(settings))
     # From 1.0, only a compiled tokenizer encodes.
-    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    if hasattr(tokenizer, "compile"):
+        return tokenizer.compile()
+    return tokenizer
 
 
 def load(model: str) -> Encoder:

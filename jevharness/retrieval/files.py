@@ -11,7 +11,7 @@ from jevharness.errors import JevharnessError
 from jevharness.retrieval.usage import Usage
 from jevharness.runtime.json_files import read_values
 
-USAGE = "usage.json"
+USAGE_FILE = "usage.json"
 
 
 def read_definitions(path: Path) -> Any:
@@ -28,8 +28,9 @@ def read_definitions(path: Path) -> Any:
 
 def read_usage(specialist: Path) -> Usage:
     try:
-        return Usage.model_validate_json((specialist / USAGE).read_bytes())
+        return Usage.model_validate_json((specialist / USAGE_FILE).read_bytes())
     except (OSError, ValidationError):
         raise JevharnessError(
-            f"{specialist} has no readable {USAGE}. Name the `model` folder that `jevharness train retriever` wrote."
+            f"{specialist} has no readable {USAGE_FILE}. "
+            "Name the `model` folder that `jevharness train retriever` wrote."
         ) from None

@@ -6,38 +6,39 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from jevharness.conversation import Tool
 from jevharness.retrieval.arrays import Floats, Positions, best
-from jevharness.retrieval.dense import Dense
-from jevharness.retrieval.keywords import Keywords
+from jevharness.retrieval.dense import DenseIndex
+from jevharness.retrieval.keywords import KeywordIndex
 from jevharness.retrieval.specialist import Bias, Specialist
 from jevharness.retrieval.stages import Candidate, Step
 from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
 
 # What each kind of evidence adds to a score. ALONE is without vectors.
-KEYWORDS_ALONE = 0.55
-KEYWORDS = 0.5
-DENSE = 14.0
-UNRELATED = 0.07
+KEYWORD_WEIGHT_ALONE = 0.55
+KEYWORD_WEIGHT = 0.5
+DENSE_WEIGHT = 14.0
+UNRELATED_COSINE = 0.07
 """About the cosine between texts that have nothing to do with each other."""
-USAGE_ALONE = 0.6
-USAGE = 0.5
-WHOLE = 0.25
+USAGE_WEIGHT_ALONE = 0.6
+USAGE_WEIGHT = 0.5
+WHOLE_REQUEST_WEIGHT = 0.25
 """A part leans this much on the whole request, which says what its pronouns mean."""
-ALIKE_ALONE = 2.5
-ALIKE = 1.0
-ALIKE_OF = 3
+NEIGHBOUR_WEIGHT_ALONE = 2.5
+NEIGHBOUR_WEIGHT = 1.0
+NEIGHBOUR_SEEDS = 3
 """How many of a step's best matches lift the tools that resemble them."""
 MIN_LIFT = 0.1
 """A smaller one is not worth finding them for."""
-STANDING_OUT = 4.0
+TOPIC_Z_SCORE = 4.0
 """Standard deviations above the usual tool at which a system prompt plainly talks about one."""
-SLIGHT = 10
+HALF_WEIGHT_SUBJECTS = 10
 """A system prompt with this many subjects counts for half."""
-CONTEXT = 0.5
+CONTEXT_WEIGHT = 0.5
 """How much a match grows if the system prompt talks about the tool too."""
 MAX_SCANNED_TERMS = 12
 
@@ -51,10 +52,10 @@ def _candidates(scores: Floats, names: Sequence[str], k: int, floor: float = 0) 
 
 
 @dataclass(frozen=True)
-class Hybrid:
+class HybridRetriever:
     names: Sequence[str]
-    keywords: Keywords
-    dense: Sequence[Dense] = ()
+    keywords: KeywordIndex
+    dense: Sequence[DenseIndex] = ()
     """Their cosines are averaged. The first reads system prompts."""
     specialist: Specialist | None = None
     bias: Bias | None = None
@@ -63,47 +64,49 @@ class Hybrid:
         asked = [step for step in steps if step.kind != "context"]
         rows = dict(zip(asked, self._matches(asked), strict=True))
         context = {step: self._topics(step.text) for step in steps if step.kind == "context"}
-        lean = next((WHOLE * row for step, row in rows.items() if step.kind == "whole"), None)
+        lean = next((WHOLE_REQUEST_WEIGHT * row for step, row in rows.items() if step.kind == "whole"), None)
         found = {step: _candidates(topics, self.names, k) for step, topics in context.items()}
         for step, row in rows.items():
             if step.kind == "part" and lean is not None:
-                row *= 1 - WHOLE
+                row *= 1 - WHOLE_REQUEST_WEIGHT
                 row += lean
             if self.bias and row.any():
                 row += self.bias.prior
             for topics in context.values():
-                row *= 1 + CONTEXT * topics
-            top = best(row, max(k, ALIKE_OF))
+                row *= 1 + CONTEXT_WEIGHT * topics
+            top = best(row, max(k, NEIGHBOUR_SEEDS))
             floor = row[top[-1]] if len(top) >= k else 0
-            self._spread(row, top[:ALIKE_OF])
+            self._spread(row, top[:NEIGHBOUR_SEEDS])
             found[step] = _candidates(row, self.names, k, floor)
         return [found[step] for step in steps]
 
     def _matches(self, steps: Sequence[Step]) -> list[Floats]:
         rows = []
-        heeded = self.bias.heeded if self.bias else None
+        mask = self.bias.mask if self.bias else None
         for step in steps:
             words = terms(step.text)
             row = self.keywords.scores(words)
-            row *= KEYWORDS if self.dense else KEYWORDS_ALONE
+            row *= KEYWORD_WEIGHT if self.dense else KEYWORD_WEIGHT_ALONE
             if self.specialist:
-                learned = (USAGE if self.dense else USAGE_ALONE) * self.specialist.scores(
+                learned = (USAGE_WEIGHT if self.dense else USAGE_WEIGHT_ALONE) * self.specialist.scores(
                     words, lenient=bool(self.dense)
                 )
-                row += learned if heeded is None else heeded * learned
+                row += learned if mask is None else mask * learned
             rows.append(row)
         if self.dense and steps:
             cosines = np.mean([self._cosines(dense, steps) for dense in self.dense], axis=0)
             for row, cosine in zip(rows, cosines, strict=True):
-                row += DENSE * np.maximum(cosine - UNRELATED, 0)
+                row += DENSE_WEIGHT * np.maximum(cosine - UNRELATED_COSINE, 0)
         return rows
 
-    def _cosines(self, dense: Dense, steps: Sequence[Step]) -> Floats:
+    def _cosines(self, dense: DenseIndex, steps: Sequence[Step]) -> Floats:
         queries = dense.queries([step.text for step in steps])
         cosines: Floats = (dense.matrix @ queries.T).T
         if self.specialist and self.specialist.usage.encoder == dense.encoder.fingerprint:
             positions, moved = self.specialist.moved(dense)
-            kept = self.bias.heeded[positions] > 0 if self.bias and self.bias.heeded is not None else slice(None)
+            kept: Any = slice(None)
+            if self.bias and self.bias.mask is not None:
+                kept = self.bias.mask[positions] > 0
             cosines[:, positions[kept]] = queries @ moved[kept].T
         return cosines
 
@@ -113,21 +116,21 @@ class Hybrid:
         standing = np.maximum(np.mean([(view - np.median(view)) / (view.std() or 1) for view in views], axis=0), 0)
         # "You are a helpful assistant" is nearer to some tools than to others, and means nothing by it.
         substance = len(subjects(text[:1000]))
-        levelled: Floats = substance / (substance + SLIGHT) * np.tanh(standing / STANDING_OUT)
+        levelled: Floats = substance / (substance + HALF_WEIGHT_SUBJECTS) * np.tanh(standing / TOPIC_Z_SCORE)
         return levelled
 
     def _spread(self, row: Floats, top: Positions) -> None:
         """Tools that resemble the best matches are likely too, even where they share no word with the request."""
         scores = row[top].tolist()
         odds = [math.exp(score - scores[0]) for score in scores]
-        scale = (ALIKE if self.dense else ALIKE_ALONE) / (sum(odds) or 1)
-        for position, each in zip(top.tolist(), odds, strict=True):
-            if (lift := each * scale) >= MIN_LIFT:
-                others, likeness = self.keywords.alike(position)
-                row[others] += lift * likeness
+        scale = (NEIGHBOUR_WEIGHT if self.dense else NEIGHBOUR_WEIGHT_ALONE) / (sum(odds) or 1)
+        for position, tool_odds in zip(top.tolist(), odds, strict=True):
+            if (lift := tool_odds * scale) >= MIN_LIFT:
+                others, similarity = self.keywords.alike(position)
+                row[others] += lift * similarity
 
 
-class Scan:
+class ScanRetriever:
     """Looks for the request's terms in each name and description. It needs no index."""
 
     def __init__(self, tools: Sequence[Tool]) -> None:

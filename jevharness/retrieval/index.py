@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, get_args
 from jevharness.conversation import Conversation, Toolset
 from jevharness.retrieval import learning, routing
 from jevharness.retrieval.cards import Card, read_catalogue
-from jevharness.retrieval.dense import Dense
+from jevharness.retrieval.dense import DenseIndex
 from jevharness.retrieval.files import read_usage
-from jevharness.retrieval.hybrid import Hybrid, Scan
-from jevharness.retrieval.keywords import Keywords
+from jevharness.retrieval.hybrid import HybridRetriever, ScanRetriever
+from jevharness.retrieval.keywords import KeywordIndex
 from jevharness.retrieval.planner import ClausePlanner, Query, conversation_of, said
 from jevharness.retrieval.ranking import ranking
 from jevharness.retrieval.routing import Route
@@ -31,7 +31,7 @@ from jevharness.runtime.pacing import paced
 
 MAX_INLINE = 2000
 DEPTH = 20
-WIDER = 15
+FALLBACK_TOOLS = 15
 """How many tools `select` gives when nothing matches."""
 
 _CLAUSES = ClausePlanner()
@@ -71,15 +71,19 @@ class ToolIndex:
         self.tools = Toolset(catalogue)
         self._names = list(self.tools)
         self._positions = {name: position for position, name in enumerate(self._names)}
-        self._planner, self._retriever, self._selector = planner or _CLAUSES, retriever, selector or ClauseSelector()
+        self._planner = planner or _CLAUSES
+        self._retriever = retriever
+        self._selector = selector or ClauseSelector()
         if specialist is not None and usage is None:
             usage = read_usage(Path(specialist))
-        self._specialist = Specialist(usage, self._positions) if usage and usage.examples else None
+        self._specialist: Specialist | None = None
+        if usage and usage.examples:
+            self._specialist = Specialist(usage, self._positions)
         self._learning = threading.Lock()
         self._model = choose_model(embeddings)
         # The working directory may have changed by the time that a background thread gets to it.
         cache = None if cache is None else Path(cache).absolute()
-        self._keywords = Background(lambda: Keywords([Card.of(tool) for tool in paced(catalogue)]))
+        self._keywords = Background(lambda: KeywordIndex([Card.of(tool) for tool in paced(catalogue)]))
         self._dense = Background(partial(embed_catalogue, catalogue, self._model, cache, embeddings is not True))
         self._tuned = Background(partial(embed_catalogue, catalogue, choose_model(specialist or False), cache, True))
         if catalogue and not retriever:
@@ -91,7 +95,9 @@ class ToolIndex:
     @property
     def usage(self) -> Usage:
         """All that was learned. Store it as JSON, and pass it to a later index as `usage=`."""
-        return self._specialist.usage if self._specialist else Usage()
+        if self._specialist:
+            return self._specialist.usage
+        return Usage()
 
     def wait(self) -> None:
         """Return once the index is whole. From then on `shortlist` always gives one answer to one query."""
@@ -109,7 +115,7 @@ class ToolIndex:
         """The tools that the request needs, however many. If none matches, a wider list."""
         return self.explain(query).selected
 
-    def explain(self, query: Query, k: int = WIDER) -> Explanation:
+    def explain(self, query: Query, k: int = FALLBACK_TOOLS) -> Explanation:
         """What `search` and `select` return, and how they got there."""
         conversation = conversation_of(query)
         routed = self._routed("blend", [conversation])
@@ -122,7 +128,7 @@ class ToolIndex:
         return Explanation(
             plan,
             {name: needs.get(name, 0.0) for name in self._filled(needs, k)},
-            list(dict.fromkeys(chosen)) or self._filled(needs, WIDER),
+            list(dict.fromkeys(chosen)) or self._filled(needs, FALLBACK_TOOLS),
             self._model if not self._retriever and self._dense.peek() else None,
         )
 
@@ -135,7 +141,9 @@ class ToolIndex:
             return []
         conversation = conversation_of(query)
         routed = self._routed("blend", [conversation])
-        keywords = self._keywords.wait() if len(self._names) <= MAX_INLINE else self._keywords.peek()
+        keywords = self._keywords.peek()
+        if len(self._names) <= MAX_INLINE:
+            keywords = self._keywords.wait()
         retriever = self._hybrid(keywords, routed, Background.peek) if keywords else self._scan
         steps = _CLAUSES.plan(conversation)
         plan = list(map(Found, steps, retriever.retrieve(steps, max(k, DEPTH))))
@@ -143,7 +151,9 @@ class ToolIndex:
 
     def retrieve(self, steps: Sequence[Step], k: int) -> list[list[Candidate]]:
         """The middle stage alone: up to k candidates for each step, from the catalogue without usage."""
-        return self._retrieve(steps, k, _GENERAL) if self._names else [[] for _ in steps]
+        if self._names:
+            return self._retrieve(steps, k, _GENERAL)
+        return [[] for _ in steps]
 
     def learn(self, examples: Iterable[tuple[Query, Sequence[str]]]) -> None:
         """Add (query, the tools that it needed) pairs to what was learned. Examples of a new style repair routing."""
@@ -151,9 +161,9 @@ class ToolIndex:
             return
         dense = self._dense.wait()
         encoder = dense.encoder if dense else None
-        lessons = learning.lessons(read, self._positions, self._keywords.wait(), encoder)
+        lessons = learning.examples_by_tool(read, self._positions, self._keywords.wait(), encoder)
         with undisturbed(), self._learning:
-            usage = learning.added(self.usage, read, lessons, encoder.fingerprint if encoder else "")
+            usage = learning.with_examples(self.usage, read, lessons, encoder.fingerprint if encoder else "")
             self._specialist = Specialist(usage, self._positions)
 
     def route(self, queries: Iterable[Query]) -> Route:
@@ -166,21 +176,25 @@ class ToolIndex:
         routed = self._routed(self.route(batch), batch)
         return [self._search(conversation, k, routed) for conversation in batch]
 
-    def stream(self) -> Stream:
+    def stream(self) -> QueryStream:
         """A searcher for queries that come one at a time."""
-        return Stream(self)
+        return QueryStream(self)
 
     def _routed(self, route: Route, queries: Sequence[str | Conversation]) -> _Routed:
         if route not in _ROUTES:
             raise ValueError(f"{route!r} is not a route. Use {', '.join(_ROUTES)}.")
         if route == "general" or not (specialist := self._specialist):
             return _GENERAL
-        texts = [query if isinstance(query, str) else said(query) for query in queries]
+        texts = []
+        for query in queries:
+            texts.append(query if isinstance(query, str) else said(query))
         return _Routed(route, specialist, routing.bias(specialist, route, texts))
 
     def _search(self, conversation: Conversation, k: int, routed: _Routed) -> list[str]:
         plan = self._find(conversation, k, routed)
-        return self._filled(ranking(plan, routed.specialist), k) if plan else []
+        if plan:
+            return self._filled(ranking(plan, routed.specialist), k)
+        return []
 
     def _find(self, conversation: Conversation, k: int, routed: _Routed) -> list[Found]:
         if not self._names or not (steps := self._planner.plan(conversation)):
@@ -196,21 +210,23 @@ class ToolIndex:
         ]
 
     def _hybrid(
-        self, keywords: Keywords, routed: _Routed, get: Callable[[Background[Dense | None]], Dense | None]
-    ) -> Hybrid:
+        self, keywords: KeywordIndex, routed: _Routed, get: Callable[[Background[DenseIndex | None]], DenseIndex | None]
+    ) -> HybridRetriever:
         tuned = None if routed.route == "general" else get(self._tuned)
         general = None if tuned and routed.route == "specialist" else get(self._dense)
-        return Hybrid(self._names, keywords, [each for each in (general, tuned) if each], *routed[1:])
+        return HybridRetriever(
+            self._names, keywords, [retriever for retriever in (general, tuned) if retriever], *routed[1:]
+        )
 
     def _filled(self, needs: dict[str, float], k: int) -> list[str]:
         return list(islice(chain(needs, (name for name in self._names if name not in needs)), max(k, 0)))
 
     @cached_property
-    def _scan(self) -> Scan:
-        return Scan(list(self.tools.values()))
+    def _scan(self) -> ScanRetriever:
+        return ScanRetriever(list(self.tools.values()))
 
 
-class Stream:
+class QueryStream:
     """Routes each query by the style of the latest few. Keep one for each source or connection."""
 
     def __init__(self, index: ToolIndex) -> None:
@@ -222,7 +238,8 @@ class Stream:
     def search(self, query: Query, k: int = 15) -> list[str]:
         conversation = conversation_of(query)
         self._recent.append(said(conversation))
-        index, recent = self._index, list(self._recent)
+        index = self._index
+        recent = list(self._recent)
         self.route = route = routing.route_latest(index._specialist, recent)
         return index._search(conversation, k, index._routed(route, recent if route == "specialist" else recent[-1:]))
 

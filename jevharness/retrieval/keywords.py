@@ -18,7 +18,8 @@ from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
 from jevharness.runtime.background import undisturbed
 from jevharness.runtime.pacing import paced
 
-K1, B = 1.8, 0.75
+K1 = 1.8
+B = 0.75
 WEAK_WEIGHT = 0.3
 NEAR_WEIGHT = 0.6
 MIN_OVERLAP = 0.12
@@ -27,25 +28,28 @@ MAX_SHARING = 100
 """A run of letters that more terms share than this says nothing about any of them."""
 SURE_TOPICS = 8
 KIN = 0.7
-NAMED, MAX_NAMED = 0.3, 200
-WORDINESS = 0.75
+NAMED = 0.3
+MAX_NAMED = 200
+LENGTH_NORMALISATION = 0.75
 """How far a tool's score for a long text is divided by its own length. Without it, wordy tools always win."""
 KEY_TERMS = 12
-MAX_ALIKE = 0.5
+MAX_NEIGHBOUR_SIMILARITY = 0.5
 
 
 def _fields(card: Card) -> list[str]:
     name = terms(card.name)
-    inputs = " ".join(part for each in card.inputs for part in each)
+    inputs = " ".join(part for parameter in card.inputs for part in parameter)
     return [*name, *name, *terms(card.description), *terms(inputs)]
 
 
 def _runs(term: str) -> set[str]:
     marked = f"<{term}"
-    return {marked[i : i + 4] for i in range(len(marked) - 3)} if term.isalpha() else set()
+    if term.isalpha():
+        return {marked[i : i + 4] for i in range(len(marked) - 3)}
+    return set()
 
 
-class Keywords:
+class KeywordIndex:
     def __init__(self, cards: Sequence[Card]) -> None:
         with undisturbed():
             import bm25s
@@ -56,15 +60,16 @@ class Keywords:
         self._size = len(cards)
         self._ids: dict[str, int] = {"": 0}
         # bm25s divides by the mean length, so each card holds one term that no query has.
-        documents = [
-            [0, *(self._ids.setdefault(term, len(self._ids)) for term in _fields(card))] for card in paced(cards)
-        ]
+        documents = []
+        for card in paced(cards):
+            documents.append([0, *(self._ids.setdefault(term, len(self._ids)) for term in _fields(card))])
         index = bm25s.BM25(method="lucene", k1=K1, b=B)
         # bm25s takes tqdm's lock, which a forked child would find held.
         with undisturbed():
             index.index((documents, dict(self._ids)), show_progress=False)
         # Its matrix is read directly, because its own search gives every term of a query the same weight.
-        self._tools, self._weights = index.scores["indices"].astype(np.intp), index.scores["data"].astype(float)
+        self._tools = index.scores["indices"].astype(np.intp)
+        self._weights = index.scores["data"].astype(float)
         self._starts: list[int] = index.scores["indptr"].tolist()
         self._vocabulary = list(self._ids)
         self._sharing: defaultdict[str, list[int]] = defaultdict(list)
@@ -104,7 +109,7 @@ class Keywords:
     def _covered(self, counts: Counter[int]) -> Floats:
         columns = ((*self._column(number), count) for number, count in counts.items())
         dwelt = summed([(tools, weights * np.log1p(count)) for tools, weights, count in columns], self._size)
-        covered: Floats = dwelt / (self._mass + 5) ** WORDINESS
+        covered: Floats = dwelt / (self._mass + 5) ** LENGTH_NORMALISATION
         return covered
 
     def _column(self, number: int) -> Postings:
@@ -114,7 +119,9 @@ class Keywords:
     def _postings_of(self, term: str) -> Postings | None:
         own = self._ids.get(term)
         if term in WEAK_TERMS:
-            return (self._column(own)[0], WEAK_WEIGHT * self._column(own)[1]) if own else None
+            if not own:
+                return None
+            return (self._column(own)[0], WEAK_WEIGHT * self._column(own)[1])
         shares = [(own, 1.0)] if own else []
         shares += [(number, NEAR_WEIGHT * overlap) for number, overlap in self._near(term) if number != own]
         if not shares:
@@ -129,7 +136,8 @@ class Keywords:
         if not (runs := sorted(_runs(term))):
             return []
         lists = [numbers for run in runs if len(numbers := self._sharing.get(run, ())) <= MAX_SHARING]
-        near, size = [], len(runs)
+        near = []
+        size = len(runs)
         for number, count in Counter(chain.from_iterable(lists)).most_common()[: 3 * MAX_NEAR]:
             if count / size < MIN_OVERLAP:
                 break
@@ -145,4 +153,4 @@ class Keywords:
         numbers = [self._ids.get(term) for term in said if term not in WEAK_TERMS]
         scores = summed([self._column(number) for number in numbers[:KEY_TERMS] if number], self._size)
         near = best(scores, 30)
-        return near, np.minimum(scores[near] / (MAX_ALIKE * scores[position] or 1), 1)
+        return near, np.minimum(scores[near] / (MAX_NEIGHBOUR_SIMILARITY * scores[position] or 1), 1)

@@ -15,9 +15,9 @@ from jevharness.retrieval.arrays import Floats
 from jevharness.retrieval.cards import CatalogueError
 from jevharness.retrieval.clauses import clauses
 from jevharness.retrieval.encoder import Encoder
-from jevharness.retrieval.keywords import Keywords
+from jevharness.retrieval.keywords import KeywordIndex
 from jevharness.retrieval.planner import Query, conversation_of, said
-from jevharness.retrieval.styles import with_source, wording
+from jevharness.retrieval.styles import with_source, word_set
 from jevharness.retrieval.terms import terms
 from jevharness.retrieval.usage import ToolUsage, Usage, hashed
 
@@ -27,21 +27,22 @@ MAX_EMBEDDED = 100
 """A tool's mean vector hardly moves after this many examples."""
 
 
-class Example(NamedTuple):
+class UsageExample(NamedTuple):
     text: str
     names: tuple[str, ...]
 
 
-def read_examples(examples: Iterable[tuple[Query, Sequence[str]]], tools: Mapping[str, object]) -> list[Example]:
+def read_examples(examples: Iterable[tuple[Query, Sequence[str]]], tools: Mapping[str, object]) -> list[UsageExample]:
     """The examples that needed any tool."""
     read = []
     for number, pair in enumerate(examples):
         if not isinstance(pair, tuple | list) or len(pair) != 2 or isinstance(pair[1], str):
             raise CatalogueError(f'examples[{number}] must be a query and a list of names, as in ("…", ["get_order"]).')
-        query, names = pair[0], tuple(sorted(set(pair[1])))
+        query = pair[0]
+        names = tuple(sorted(set(pair[1])))
         check_names(names, tools, f"examples[{number}]")
         if names:
-            read.append(Example(said(conversation_of(query)), names))
+            read.append(UsageExample(said(conversation_of(query)), names))
     return read
 
 
@@ -53,7 +54,7 @@ def check_names(names: Iterable[str], tools: Mapping[str, object], where: str) -
 
 
 @dataclass
-class Lesson:
+class ToolExamples:
     """What new examples say about one tool."""
 
     texts: list[str] = field(default_factory=list)
@@ -61,23 +62,23 @@ class Lesson:
     vectors: list[Floats] = field(default_factory=list)
 
 
-def lessons(
-    examples: Sequence[Example], positions: Mapping[str, int], keywords: Keywords, encoder: Encoder | None
-) -> dict[str, Lesson]:
-    learned: defaultdict[str, Lesson] = defaultdict(Lesson)
+def examples_by_tool(
+    examples: Sequence[UsageExample], positions: Mapping[str, int], keywords: KeywordIndex, encoder: Encoder | None
+) -> dict[str, ToolExamples]:
+    learned: defaultdict[str, ToolExamples] = defaultdict(ToolExamples)
     for example in examples:
-        for name, text in shares(example, positions, keywords).items():
+        for name, text in clauses_by_tool(example, positions, keywords).items():
             learned[name].texts.append(text)
             learned[name].partners.update(other for other in example.names if other != name)
     if encoder:
-        for lesson in learned.values():
-            texts = list(filter(None, lesson.texts))
+        for new in learned.values():
+            texts = list(filter(None, new.texts))
             spread = np.linspace(0, len(texts) - 1, min(len(texts), MAX_EMBEDDED)).astype(int)
-            lesson.vectors = list(encoder.queries(texts[i] for i in spread))
+            new.vectors = list(encoder.queries(texts[i] for i in spread))
     return learned
 
 
-def shares(example: Example, positions: Mapping[str, int], keywords: Keywords) -> dict[str, str]:
+def clauses_by_tool(example: UsageExample, positions: Mapping[str, int], keywords: KeywordIndex) -> dict[str, str]:
     """The clauses that ask for each tool, lest it learn its partners' words. A tool that none asks for gets all."""
     asked: dict[str, list[str]] = {name: [] for name in example.names}
     if len(asked) > 1:
@@ -93,33 +94,42 @@ def mean_vector(tool: ToolUsage) -> Floats:
     return direction * np.float32(tool.length / (np.linalg.norm(direction) or 1))
 
 
-def added(usage: Usage, examples: Sequence[Example], learned: Mapping[str, Lesson], encoder: str) -> Usage:
+def with_examples(
+    usage: Usage, examples: Sequence[UsageExample], learned: Mapping[str, ToolExamples], encoder: str
+) -> Usage:
     tools = dict(usage.tools)
     if encoder and encoder != usage.encoder:
         tools = {name: ToolUsage(count=t.count, terms=t.terms, partners=t.partners) for name, t in tools.items()}
-    tools |= {name: _with_lesson(tools.get(name), lesson) for name, lesson in learned.items()}
+    tools |= {name: _with_examples(tools.get(name), new) for name, new in learned.items()}
     needed = Counter(name for example in examples for name in example.names)
     return Usage(
         examples=usage.examples + len(examples),
         tools=dict(sorted(tools.items())),
-        styles=with_source(usage.styles, [wording(example.text) for example in examples], needed),
+        styles=with_source(usage.styles, [word_set(example.text) for example in examples], needed),
         encoder=encoder or usage.encoder,
     )
 
 
-def _with_lesson(old: ToolUsage | None, lesson: Lesson) -> ToolUsage:
+def _with_examples(old: ToolUsage | None, new: ToolExamples) -> ToolUsage:
     # New terms come first, so that they win ties for the last places and a full table can still learn.
-    counts = Counter(hashed(term) for text in lesson.texts for term in dict.fromkeys(terms(text)))
-    vector, length, embedded = (old.vector, old.length, old.embedded) if old else ("", 0.0, 0)
-    if lesson.vectors:
-        total = np.sum(lesson.vectors, axis=0) + (embedded * mean_vector(old) if old and embedded else 0)
-        embedded += len(lesson.vectors)
+    counts = Counter(hashed(term) for text in new.texts for term in dict.fromkeys(terms(text)))
+    if old:
+        vector = old.vector
+        length = old.length
+        embedded = old.embedded
+    else:
+        vector = ""
+        length = 0.0
+        embedded = 0
+    if new.vectors:
+        total = np.sum(new.vectors, axis=0) + (embedded * mean_vector(old) if old and embedded else 0)
+        embedded += len(new.vectors)
         vector = b64encode(np.round(127 * total / (np.abs(total).max() or 1)).astype(np.int8).tobytes()).decode()
         length = round(float(np.linalg.norm(total)) / embedded, 4)
     return ToolUsage(
-        count=len(lesson.texts) + (old.count if old else 0),
+        count=len(new.texts) + (old.count if old else 0),
         terms=dict((counts + Counter(old.terms if old else {})).most_common(MAX_TERMS)),
-        partners=dict((lesson.partners + Counter(old.partners if old else {})).most_common(MAX_PARTNERS)),
+        partners=dict((new.partners + Counter(old.partners if old else {})).most_common(MAX_PARTNERS)),
         vector=vector,
         length=length,
         embedded=embedded,

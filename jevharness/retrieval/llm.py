@@ -116,7 +116,9 @@ def completer(llm: Any, model: str | None, options: Json) -> Callable[[str], str
     elif hasattr(llm, "completion"):
         create = llm.completion
     elif hasattr(llm, "messages"):
-        create, format_, options = llm.messages.create, ANTHROPIC, {"max_tokens": 1024} | options
+        create = llm.messages.create
+        format_ = ANTHROPIC
+        options = {"max_tokens": 1024} | options
     elif callable(llm):
         create = llm
     else:
@@ -174,7 +176,7 @@ class LLMSelector:
         self._fallback = fallback or ClauseSelector()
 
     def select(self, conversation: Conversation, found: Sequence[Found], tools: Mapping[str, Tool]) -> list[str]:
-        parts = [each for each in found if each.step.kind == "part" and each.candidates]
+        parts = [result for result in found if result.step.kind == "part" and result.candidates]
         with ThreadPoolExecutor(MAX_STEPS) as pool:
             choices = pool.map(lambda part: self._choose(conversation, part, tools), parts)
             return list(dict.fromkeys(name for names in choices for name in names))

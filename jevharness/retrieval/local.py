@@ -60,7 +60,8 @@ def generate(pretrained: Pretrained, prompts: Sequence[str], max_tokens: int) ->
 
     model, tokenizer = pretrained
     rows = [prompt_tokens(tokenizer, prompt) for prompt in prompts]
-    width, end = max(map(len, rows)), tokenizer.eos_token_id
+    width = max(map(len, rows))
+    end = tokenizer.eos_token_id
     ids = torch.tensor([[end] * (width - len(row)) + row for row in rows], device=model.device)
     mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in rows], device=model.device)
     own = model.generation_config.eos_token_id

@@ -23,7 +23,9 @@ class PlainBM25:
     """Lucene's BM25 with k1 = 1.8 and b = 1, English stop words and no stemming."""
 
     def __init__(self, tools: Sequence[Tool], threshold: float, depth: int) -> None:
-        self._tools, self._threshold, self._depth = tools, threshold, depth
+        self._tools = tools
+        self._threshold = threshold
+        self._depth = depth
         self._index = Background(self._build)
 
     def _build(self) -> Any:
@@ -31,10 +33,13 @@ class PlainBM25:
             import bm25s
 
         cards = map(Card.of, self._tools)
-        texts = [
-            " ".join([spaced(card.name), card.description, *(f"{spaced(name)} {note}" for name, note in card.inputs)])
-            for card in cards
-        ]
+        texts = []
+        for card in cards:
+            texts.append(
+                " ".join(
+                    [spaced(card.name), card.description, *(f"{spaced(name)} {note}" for name, note in card.inputs)]
+                )
+            )
         index = bm25s.BM25(method="lucene", k1=1.8, b=1.0)
         index.index([words or [" "] for words in _words(texts)], show_progress=False)
         return index
@@ -65,7 +70,8 @@ def paper_index(
     tools: Iterable[Any], llm: Any, model: str | None = None, *, preset: str = "toolbench", **options: Any
 ) -> ToolIndex:
     """An index in which one LLM plans and selects around plain BM25. The other arguments are `LLMPlanner`'s."""
-    catalogue, (threshold, depth) = read_catalogue(tools), preset_of(preset)
+    catalogue = read_catalogue(tools)
+    (threshold, depth) = preset_of(preset)
     return ToolIndex(
         catalogue,
         embeddings=False,

@@ -19,7 +19,7 @@ MAX_TURNS = 6
 MAX_PARTS = 12
 MAX_MESSAGE = 4000
 MAX_SYSTEM = 20_000
-FADING = 0.7
+TURN_DECAY = 0.7
 """What a turn weighs against the next one that says something."""
 SYSTEM_WEIGHT = 0.8
 OFFER_WEIGHT = 0.5
@@ -39,7 +39,9 @@ def conversation_of(query: Query) -> Conversation:
 
 def abridged(text: str, limit: int = MAX_MESSAGE) -> str:
     """People put their request before or after what they paste."""
-    return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
 
 
 def user_turns(conversation: Conversation) -> list[str]:
@@ -63,10 +65,15 @@ class ClausePlanner:
 
     def plan(self, conversation: Conversation) -> list[Step]:
         turns = user_turns(conversation)[::-1]
-        parts = [Step(part, FADING**age) for age, turn in enumerate(turns) for part in _parts(turn)][: 2 * MAX_PARTS]
+        parts = [Step(part, TURN_DECAY**age) for age, turn in enumerate(turns) for part in _parts(turn)][
+            : 2 * MAX_PARTS
+        ]
         if offer := _offer(conversation):
             parts.append(Step(offer, OFFER_WEIGHT))
-        steps = [Step("\n".join(turns), kind="whole"), *parts] if len(parts) > 1 else list(map(Step, turns[:1]))
+        if len(parts) > 1:
+            steps = [Step("\n".join(turns), kind="whole"), *parts]
+        else:
+            steps = list(map(Step, turns[:1]))
         if system := conversation.system.strip():
             # "Hello" has a vector like any text, and its neighbours would crowd out the prompt's tools.
             return [*(steps if parts else ()), Step(abridged(system, MAX_SYSTEM), SYSTEM_WEIGHT, "context")]
@@ -75,7 +82,9 @@ class ClausePlanner:
 
 def _parts(turn: str) -> list[str]:
     parts = list(dict.fromkeys(clauses(turn)))
-    return parts if len(parts) <= MAX_PARTS else parts[: MAX_PARTS // 2] + parts[-MAX_PARTS // 2 :]
+    if len(parts) <= MAX_PARTS:
+        return parts
+    return parts[: MAX_PARTS // 2] + parts[-MAX_PARTS // 2 :]
 
 
 def _offer(conversation: Conversation) -> str:

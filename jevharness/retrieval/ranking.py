@@ -9,20 +9,23 @@ from collections.abc import Sequence
 from jevharness.retrieval.specialist import Specialist
 from jevharness.retrieval.stages import Found
 
-NO_MATCH = 5.0
+NO_MATCH_SCORE = 5.0
 """The score at which a step's only candidate is as likely as not."""
 SHARPNESS = 2
-PARTNERS = 0.5
-PARTNERS_OF = 10
-HABIT = 2.0
+PARTNER_WEIGHT = 0.5
+PARTNER_SEEDS = 10
+POPULARITY_WEIGHT = 2.0
 
 
-def chances(found: Found) -> list[float]:
+def probabilities(found: Found) -> list[float]:
     """How likely each candidate is to be the step's tool. What is left over is the chance that none is."""
-    peak = max(NO_MATCH, found.candidates[0].score) if found.candidates else NO_MATCH
+    if found.candidates:
+        peak = max(NO_MATCH_SCORE, found.candidates[0].score)
+    else:
+        peak = NO_MATCH_SCORE
     odds = [math.exp(score - peak) for _, score in found.candidates]
-    total = sum(odds) + math.exp(NO_MATCH - peak)
-    return [each / total for each in odds]
+    total = sum(odds) + math.exp(NO_MATCH_SCORE - peak)
+    return [tool_odds / total for tool_odds in odds]
 
 
 def ranking(plan: Sequence[Found], specialist: Specialist | None = None, habits: bool = False) -> dict[str, float]:
@@ -31,7 +34,7 @@ def ranking(plan: Sequence[Found], specialist: Specialist | None = None, habits:
     for found in plan:
         if found.step.kind != "context":
             weight = found.step.weight
-            for (name, _), chance in zip(found.candidates, chances(found), strict=True):
+            for (name, _), chance in zip(found.candidates, probabilities(found), strict=True):
                 needs[name] += weight * chance
     # However vague the user's words are, the context alone never outranks their best match.
     ceiling = min(max(needs.values(), default=1), 1)
@@ -40,10 +43,10 @@ def ranking(plan: Sequence[Found], specialist: Specialist | None = None, habits:
             for name, score in candidates:
                 needs[name] += ceiling * step.weight * max(score / max(candidates[0].score, 1), 0) ** SHARPNESS
     if specialist:
-        for name, need in sorted(needs.items(), key=lambda item: -item[1])[:PARTNERS_OF]:
+        for name, need in sorted(needs.items(), key=lambda item: -item[1])[:PARTNER_SEEDS]:
             for other, share in specialist.partners(name).items():
-                needs[other] += PARTNERS * min(need, 1) * share
+                needs[other] += PARTNER_WEIGHT * min(need, 1) * share
         if habits:
             for name, share in specialist.shares().items():
-                needs[name] += HABIT * share
+                needs[name] += POPULARITY_WEIGHT * share
     return {name: needs[name] for name in sorted(needs, key=needs.__getitem__, reverse=True)}

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from jevharness.retrieval.specialist import Bias, Specialist
-from jevharness.retrieval.styles import wording
+from jevharness.retrieval.styles import word_set
 
 Route = Literal["general", "blend", "specialist"]
 """The general retriever ignores usage. The specialist expects the tools that this style of query has needed. The blend
@@ -17,7 +17,7 @@ counts likeness to past queries but hardly expects any tool, so it is safe where
 
 MIN_BATCH = 4
 WINDOW = 8
-FAMILIAR = 0.55
+MIN_FAMILIARITY = 0.55
 BLEND_PRIOR = 0.15
 MAX_BLEND_PRIOR = 1.0
 
@@ -25,7 +25,7 @@ MAX_BLEND_PRIOR = 1.0
 def route_batch(specialist: Specialist | None, texts: Sequence[str]) -> Route:
     route = _by_style(specialist, texts)
     # New wording for the old tools is no reason to throw away what is known of them.
-    if specialist and route == "general" and median(map(specialist.familiarity, texts)) > FAMILIAR:
+    if specialist and route == "general" and median(map(specialist.familiarity, texts)) > MIN_FAMILIARITY:
         return "blend"
     return route
 
@@ -41,8 +41,12 @@ def route_latest(specialist: Specialist | None, recent: Sequence[str]) -> Route:
         return route
     latest = [specialist.familiarity(text) for text in recent[-2:]]
     if route == "general":
-        return "blend" if min(latest) > FAMILIAR or latest[-1] > 2 * FAMILIAR else route
-    return route if min(latest) > FAMILIAR and _by_style(specialist, recent[-MIN_BATCH:]) == route else "blend"
+        if min(latest) > MIN_FAMILIARITY or latest[-1] > 2 * MIN_FAMILIARITY:
+            return "blend"
+        return route
+    if min(latest) > MIN_FAMILIARITY and _by_style(specialist, recent[-MIN_BATCH:]) == route:
+        return route
+    return "blend"
 
 
 def _by_style(specialist: Specialist | None, texts: Sequence[str]) -> Route:
@@ -50,11 +54,13 @@ def _by_style(specialist: Specialist | None, texts: Sequence[str]) -> Route:
         return "general"
     if len(texts) < MIN_BATCH or not any(MIN_BATCH in style.limits for style in specialist.usage.styles):
         return "blend"
-    return "general" if specialist.detector.recognise(list(map(wording, texts))) is None else "specialist"
+    if specialist.detector.recognise(list(map(word_set, texts))) is None:
+        return "general"
+    return "specialist"
 
 
 def bias(specialist: Specialist, route: Route, texts: Sequence[str]) -> Bias | None:
-    batch = list(map(wording, texts))
+    batch = list(map(word_set, texts))
     style = specialist.detector.recognise(batch)
     if route == "specialist":
         return specialist.biases[specialist.detector.nearest(batch) if style is None else style]

@@ -7,31 +7,37 @@ from collections.abc import Mapping, Sequence
 
 from jevharness.conversation import Conversation, Tool
 from jevharness.retrieval.clauses import asks
-from jevharness.retrieval.ranking import NO_MATCH, chances, ranking
+from jevharness.retrieval.ranking import NO_MATCH_SCORE, probabilities, ranking
 from jevharness.retrieval.stages import Found
 from jevharness.retrieval.terms import scripts, subjects
 
 MIN_SCORE = 0.5
 MAX_MARGIN = 6.0
 # Fitted on training queries and model-written ones, never on test queries.
-MARGIN, CHANCE, STRENGTH, LENGTH, ASKS = 0.55, 1.5, 1.0, 0.5, 1.0
-ENOUGH = 4.1
+MARGIN_WEIGHT = 0.55
+PROBABILITY_WEIGHT = 1.5
+SCORE_WEIGHT = 1.0
+LENGTH_WEIGHT = 0.5
+REQUEST_WEIGHT = 1.0
+MIN_EVIDENCE = 4.1
 
 
 class ClauseSelector:
     def select(self, conversation: Conversation, found: Sequence[Found], tools: Mapping[str, Tool]) -> list[str]:
         """Nothing if nothing matches, which `ToolIndex` answers with a wider list."""
         asked = [
-            each
-            for each in found
-            if each.step.kind != "context" and each.candidates and each.candidates[0].score >= MIN_SCORE
+            result
+            for result in found
+            if result.step.kind != "context" and result.candidates and result.candidates[0].score >= MIN_SCORE
         ]
-        asked = [each for each in asked if _comparable(each, tools[each.candidates[0].name])]
+        asked = [result for result in asked if _comparable(result, tools[result.candidates[0].name])]
         chosen = list(ranking(asked))[:1]
-        parts = sorted((each for each in asked if each.step.kind == "part"), key=lambda each: -each.candidates[0].score)
+        parts = sorted(
+            (result for result in asked if result.step.kind == "part"), key=lambda result: -result.candidates[0].score
+        )
         for part in parts:
             name = part.candidates[0].name
-            if name not in chosen and _evidence(part, chosen, parts[0].candidates[0].score) >= ENOUGH:
+            if name not in chosen and _evidence(part, chosen, parts[0].candidates[0].score) >= MIN_EVIDENCE:
                 chosen.append(name)
         return chosen
 
@@ -39,7 +45,7 @@ class ClauseSelector:
 def _comparable(found: Found, tool: Tool) -> bool:
     """An embedding model finds a script that it cannot read a little like anything, and likest a translator."""
     described = scripts(f"{tool.name} {tool.description[:200]}")
-    return found.candidates[0].score >= NO_MATCH or not described.isdisjoint(scripts(found.step.text))
+    return found.candidates[0].score >= NO_MATCH_SCORE or not described.isdisjoint(scripts(found.step.text))
 
 
 def _evidence(part: Found, chosen: Sequence[str], peak: float) -> float:
@@ -48,9 +54,9 @@ def _evidence(part: Found, chosen: Sequence[str], peak: float) -> float:
     floor = part.candidates[-1].score if len(part.candidates) >= 10 else 0
     rival = next((candidate.score for candidate in part.candidates if candidate.name in chosen), floor)
     return (
-        MARGIN * min(score - rival, MAX_MARGIN)
-        + CHANCE * chances(part)[0]
-        + STRENGTH * part.step.weight * score / peak
-        + LENGTH * math.log1p(len(subjects(part.step.text)))
-        + ASKS * asks(part.step.text)
+        MARGIN_WEIGHT * min(score - rival, MAX_MARGIN)
+        + PROBABILITY_WEIGHT * probabilities(part)[0]
+        + SCORE_WEIGHT * part.step.weight * score / peak
+        + LENGTH_WEIGHT * math.log1p(len(subjects(part.step.text)))
+        + REQUEST_WEIGHT * asks(part.step.text)
     )

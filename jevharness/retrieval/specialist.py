@@ -8,25 +8,27 @@ from typing import NamedTuple
 import numpy as np
 
 from jevharness.retrieval.arrays import Floats, Positions, Postings, summed, unit
-from jevharness.retrieval.dense import Dense
+from jevharness.retrieval.dense import DenseIndex
 from jevharness.retrieval.learning import mean_vector
-from jevharness.retrieval.styles import Detector
+from jevharness.retrieval.styles import StyleDetector
 from jevharness.retrieval.terms import terms
 from jevharness.retrieval.usage import Style, Usage, hashed
 
-HALF_TRUST = 12
+HALF_WEIGHT_EXAMPLES = 12
 """With this many examples, a tool's usage counts for half of what it can."""
 SMOOTHING = 600
-BACKGROUND, MIN_TOOLS = 2000, 10
+BACKGROUND_TERMS = 2000
+MIN_TOOLS = 10
 """Terms and tools that usage is assumed to stand among, since a few examples cannot show which terms are common."""
-WORD_PRICE, LENIENT_PRICE = 0.25, 0.1
-PULL = 8.0
+TERM_PENALTY = 0.25
+LENIENT_TERM_PENALTY = 0.1
+MAX_QUERY_WEIGHT = 8.0
 """At most, past queries weigh this many times a tool's own description in its vector."""
 CENTRING = 0.8
 MAX_REPEATS = 6
 """The prior tells used tools from unused ones. Ranking the used by popularity would bury the rarer."""
-HALF_PRIOR = 200
-TOGETHER = 0.75
+HALF_PRIOR_EXAMPLES = 200
+MIN_COOCCURRENCE = 0.75
 
 
 class Bias(NamedTuple):
@@ -34,20 +36,20 @@ class Bias(NamedTuple):
 
     prior: Floats
     """How much likelier each tool is than one that the style never needed, as a logarithm."""
-    heeded: Floats | None
+    mask: Floats | None
     """1 for the tools whose usage counts and 0 for the rest. None for all."""
 
 
 class Specialist:
     def __init__(self, usage: Usage, positions: Mapping[str, int]) -> None:
         self.usage = usage
-        self.detector = Detector(usage.styles)
+        self.detector = StyleDetector(usage.styles)
         self._size = len(positions)
         self._tools = {name: tool for name, tool in usage.tools.items() if name in positions}
         self._rows = np.array([positions[name] for name in self._tools], np.intp)
         self.biases = [_bias(style, positions) for style in usage.styles]
         counts = np.array([tool.count for tool in self._tools.values()], float)
-        self._trust = counts / (counts + HALF_TRUST)
+        self._trust = counts / (counts + HALF_WEIGHT_EXAMPLES)
         self._postings = self._index_terms()
         self._moved: tuple[Positions, Floats] | None = None
 
@@ -59,13 +61,15 @@ class Specialist:
         owners = np.repeat(np.arange(len(tools)), [len(tool.terms) for tool in tools]).astype(np.intp)
         distinct, term = np.unique(keys, return_inverse=True)
         overall = (np.bincount(term, counts) + 1)[term] / (
-            counts.sum() * max(1, MIN_TOOLS / (len(tools) or 1)) + BACKGROUND
+            counts.sum() * max(1, MIN_TOOLS / (len(tools) or 1)) + BACKGROUND_TERMS
         )
         lengths = np.bincount(owners, counts)[owners]
         ratio = (counts / overall + SMOOTHING) / (lengths + SMOOTHING)
         weights = np.log(np.maximum(ratio, 1)) * self._trust[owners]
         order = np.argsort(term, kind="stable")
-        rows, weights, ends = self._rows[owners][order], weights[order], np.cumsum(np.bincount(term)).tolist()
+        rows = self._rows[owners][order]
+        weights = weights[order]
+        ends = np.cumsum(np.bincount(term)).tolist()
         spans = zip(distinct.tolist(), [0, *ends], ends, strict=False)
         return {key: (rows[start:end], weights[start:end]) for key, start, end in spans}
 
@@ -74,7 +78,7 @@ class Specialist:
         keys = list(map(hashed, dict.fromkeys(words)))
         scores = summed([self._postings[key] for key in keys if key in self._postings], self._size)
         # Any long query shares some words with past ones, so each word has a price that only a real match earns back.
-        price = LENIENT_PRICE if lenient else WORD_PRICE
+        price = LENIENT_TERM_PENALTY if lenient else TERM_PENALTY
         scores[self._rows] = np.maximum(scores[self._rows] - price * len(keys) * self._trust, 0)
         return scores
 
@@ -83,7 +87,7 @@ class Specialist:
         words = list(dict.fromkeys(terms(text)))
         return float(self.scores(words).max(initial=0)) / (len(words) or 1)
 
-    def moved(self, dense: Dense) -> tuple[Positions, Floats]:
+    def moved(self, dense: DenseIndex) -> tuple[Positions, Floats]:
         """The tools whose vectors usage pulls towards the queries that needed them, and where to.
 
         `dense` must be of the model that made the usage's vectors.
@@ -96,7 +100,7 @@ class Specialist:
             counts = np.array([tool.embedded for tool in tools], float)[:, None]
             # What all queries have in common would draw every query to the tools that happen to have examples.
             common = means.sum(axis=0) / (len(means) + 1)
-            pull = PULL * counts / (counts + PULL * HALF_TRUST)
+            pull = MAX_QUERY_WEIGHT * counts / (counts + MAX_QUERY_WEIGHT * HALF_WEIGHT_EXAMPLES)
             own = dense.matrix[rows]
             lengths = np.linalg.norm(own, axis=1, keepdims=True)
             self._moved = rows, lengths * unit(own + pull * (means - CENTRING * common))
@@ -114,7 +118,7 @@ class Specialist:
 
     def companions(self, names: Sequence[str]) -> list[str]:
         """The tools that these are hardly ever needed without."""
-        return [other for name in names for other, share in self.partners(name).items() if share >= TOGETHER]
+        return [other for name in names for other, share in self.partners(name).items() if share >= MIN_COOCCURRENCE]
 
     def shares(self) -> dict[str, float]:
         """The share of all examples that needed each tool."""
@@ -123,10 +127,10 @@ class Specialist:
 
 def _bias(style: Style, positions: Mapping[str, int]) -> Bias:
     """Good-Turing: tools needed only once show how often the next query will need one that was never seen."""
-    prior, heeded = np.zeros((2, len(positions)))
+    prior, mask = np.zeros((2, len(positions)))
     once = 1 + sum(count == 1 for count in style.tools.values())
     for name, count in style.tools.items():
         if name in positions:
             prior[positions[name]] = np.log1p(min(count - 1, MAX_REPEATS) * len(positions) / once)
-            heeded[positions[name]] = 1
-    return Bias(prior * style.examples / (style.examples + HALF_PRIOR), heeded)
+            mask[positions[name]] = 1
+    return Bias(prior * style.examples / (style.examples + HALF_PRIOR_EXAMPLES), mask)

@@ -47,7 +47,9 @@ def spaced(identifier: str) -> str:
 
 
 def _split(text: str) -> list[str]:
-    return _ASCII_WORD.findall(text) if text.isascii() else _WORD.findall(unicodedata.normalize("NFKC", text))
+    if text.isascii():
+        return _ASCII_WORD.findall(text)
+    return _WORD.findall(unicodedata.normalize("NFKC", text))
 
 
 def words(text: str) -> list[str]:
@@ -86,7 +88,9 @@ def _terms_of(word: str) -> tuple[str, ...]:
 
 
 def _script(word: str) -> str:
-    return "LATIN" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
+    if word.isascii():
+        return "LATIN"
+    return unicodedata.name(word[0], "").partition(" ")[0]
 
 
 def scripts(text: str) -> set[str]:

@@ -44,7 +44,7 @@ class Style(BaseModel, frozen=True):
     tools: dict[str, PositiveInt]
     """How many of its queries needed each tool."""
     limits: dict[int, tuple[float, float]] = {}
-    """By number of queries, the least `Likeness` to the centroid that is not foreign, once that is known."""
+    """By number of queries, the least `Similarity` to the centroid that is not foreign, once that is known."""
     calibrated_on: NonNegativeInt = 0
 
     def without_rare(self, minimum: int) -> Style:

@@ -17,7 +17,7 @@ import numpy as np
 from jevharness.conversation import Tool, digest
 from jevharness.retrieval.arrays import Floats
 from jevharness.retrieval.cards import Card
-from jevharness.retrieval.dense import Dense
+from jevharness.retrieval.dense import DenseIndex
 from jevharness.retrieval.encoder import DEFAULT_MODEL, EmbeddingsError, Encoder, installed, load
 from jevharness.runtime.background import undisturbed
 from jevharness.runtime.extras import needs
@@ -31,7 +31,9 @@ _warned: dict[str, object] = {}
 
 def choose_model(embeddings: bool | str | PathLike[str]) -> str | None:
     if isinstance(embeddings, bool) or not embeddings:
-        return DEFAULT_MODEL if embeddings and installed() else None
+        if embeddings and installed():
+            return DEFAULT_MODEL
+        return None
     if not installed():
         raise EmbeddingsError(needs("embeddings", f"Dense search with {os.fspath(embeddings)!r}"))
     return os.fspath(embeddings)
@@ -39,7 +41,7 @@ def choose_model(embeddings: bool | str | PathLike[str]) -> str | None:
 
 def embed_catalogue(
     tools: Sequence[Tool], model: str | None, folder: str | PathLike[str] | None, required: bool
-) -> Dense | None:
+) -> DenseIndex | None:
     """None without a model, or if one that the user did not name cannot be loaded."""
     if not model:
         return None
@@ -51,7 +53,7 @@ def embed_catalogue(
             raise
         return None
     store = _Store((_user_cache() if folder is None else Path(folder)) / f"vectors-{encoder.fingerprint}.db")
-    return Dense([Card.of(tool) for tool in paced(tools)], encoder, partial(_embed, encoder=encoder, store=store))
+    return DenseIndex([Card.of(tool) for tool in paced(tools)], encoder, partial(_embed, encoder=encoder, store=store))
 
 
 def _warn_once(subject: str, message: str) -> None:
@@ -70,7 +72,8 @@ def _embed(texts: Sequence[str], encoder: Encoder, store: _Store) -> Floats:
     for start in range(0, len(texts), BATCH):
         batch = texts[start : start + BATCH]
         keys = list(map(digest, batch))
-        saved, new = store.read(keys), {}
+        saved = store.read(keys)
+        new = {}
         for row, (key, text) in enumerate(zip(keys, batch, strict=True), start):
             if len(saved.get(key, b"")) != 4 * encoder.width:
                 saved[key] = new[key] = encoder.vector(text).astype("<f4").tobytes()

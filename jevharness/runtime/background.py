@@ -25,7 +25,7 @@ class _Worker(threading.Thread):
     pass
 
 
-class _Gate:
+class _ForkBarrier:
     """Counts the threads that a fork or an exit must wait for."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class _Gate:
             self.changed.notify_all()
 
 
-_gate = _Gate()
+_barrier = _ForkBarrier()
 _jobs: WeakSet[Background[object]] = WeakSet()
 
 
@@ -60,11 +60,12 @@ def undisturbed() -> Iterator[None]:
     A daemon thread that is inside C++ at exit aborts the process, and a lock or an import that is held at a fork is
     held in the child for ever.
     """
-    gate, thread = _gate.changed, threading.get_ident()
-    inside = _gate.inside
+    gate = _barrier.changed
+    thread = threading.get_ident()
+    inside = _barrier.inside
     with gate:
-        gate.wait_for(lambda: not _gate.forks or thread in inside)
-        if _gate.exiting and isinstance(threading.current_thread(), _Worker):
+        gate.wait_for(lambda: not _barrier.forks or thread in inside)
+        if _barrier.exiting and isinstance(threading.current_thread(), _Worker):
             raise _Exiting
         inside.append(thread)
     try:
@@ -108,7 +109,8 @@ class Background(Generic[T]):
         if not self._done:
             with suppress(_Exiting):
                 return self._outcome.result()
-            self._value, self._done = self._work(), True
+            self._value = self._work()
+            self._done = True
         return self._value  # type: ignore[return-value]
 
     def _run(self) -> None:
@@ -123,11 +125,11 @@ class Background(Generic[T]):
 
 
 def _start_afresh() -> None:
-    _gate.reset()
+    _barrier.reset()
     for job in _jobs:
         job._forget_thread()
 
 
-atexit.register(_gate.drain, exiting=True)
+atexit.register(_barrier.drain, exiting=True)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_gate.drain, after_in_parent=_gate.reopen, after_in_child=_start_afresh)
+    os.register_at_fork(before=_barrier.drain, after_in_parent=_barrier.reopen, after_in_child=_start_afresh)

@@ -11,7 +11,7 @@ from typing import Protocol
 logger = logging.getLogger("jevharness")
 
 
-class Blamed(Protocol):
+class HasError(Protocol):
     error: str | None
 
 
@@ -32,7 +32,7 @@ class Failures:
         self.warn_once(f"{part} {kind}", f"the {part} failed ({text}). The agent carries on with its LLM.")
 
     @contextmanager
-    def caught(self, part: str, times: int = 1, blame: Blamed | None = None) -> Iterator[None]:
+    def caught(self, part: str, times: int = 1, blame: HasError | None = None) -> Iterator[None]:
         try:
             yield
         except Exception as error:

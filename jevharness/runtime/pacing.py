@@ -32,7 +32,9 @@ def give_way() -> None:
 
 def paced(items: Iterable[T]) -> Iterable[T]:
     """For long loops. Python lets a busy thread run for 5 ms each time that an event loop makes a system call."""
-    return _pausing(items) if _thread.gives_way else items
+    if _thread.gives_way:
+        return _pausing(items)
+    return items
 
 
 def _pausing(items: Iterable[T]) -> Iterator[T]:

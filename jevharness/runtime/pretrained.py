@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple
 from jevharness.errors import JevharnessError
 
 DEFAULT_BASE = "Qwen/Qwen3-4B-Instruct-2507"
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
@@ -30,14 +31,14 @@ class Pretrained(NamedTuple):
     tokenizer: Any
 
 
-class Source(NamedTuple):
+class ModelFiles(NamedTuple):
     """Where a model's files lie on this machine."""
 
     base: Path
     adapter: Path | None
 
 
-def locate(model: str, adapter: str | None = None) -> Source:
+def locate(model: str, adapter: str | None = None) -> ModelFiles:
     """Downloads what is named and not here yet. An adapter given as `model` brings the base that it names."""
     folder = _folder(model)
     if adapter is None and (folder / ADAPTER_CONFIG).is_file():
@@ -47,9 +48,9 @@ def locate(model: str, adapter: str | None = None) -> Source:
             base = None
         if not isinstance(base, str) or not base:
             raise ModelError(f"{folder / ADAPTER_CONFIG} names no base model. Give the base and the adapter apart.")
-        source = Source(_folder(base), folder)
+        source = ModelFiles(_folder(base), folder)
     else:
-        source = Source(folder, _folder(adapter) if adapter else None)
+        source = ModelFiles(folder, _folder(adapter) if adapter else None)
     if not (source.base / "config.json").is_file() or not any(source.base.glob("*.safetensors")):
         raise ModelError(f"{source.base} is not a model: it needs config.json and weights in safetensors form.")
     # PEFT would fall back on a pickle.
@@ -93,7 +94,9 @@ def _is_whole(snapshot: Path) -> bool:
     else:
         weights = {"model.safetensors"}
     model = {*weights, "config.json", "tokenizer.json", "tokenizer_config.json"}
-    return any(all((snapshot / name).is_file() for name in each) for each in (model, (ADAPTER_CONFIG, ADAPTER_WEIGHTS)))
+    return any(
+        all((snapshot / name).is_file() for name in names) for names in (model, (ADAPTER_CONFIG, ADAPTER_WEIGHTS))
+    )
 
 
 def choose_device(device: str = "auto") -> Any:
@@ -108,7 +111,7 @@ def choose_device(device: str = "auto") -> Any:
 
 
 def load_pretrained(
-    source: Source, device: Any = "auto", precision: Precision = "auto", trainable: bool = False
+    source: ModelFiles, device: Any = "auto", precision: Precision = "auto", trainable: bool = False
 ) -> Pretrained:
     """An adapter is merged into the weights, for speed, unless it is to be trained further."""
     import torch
@@ -116,7 +119,10 @@ def load_pretrained(
 
     device = choose_device(str(device))
     if precision == "auto":
-        precision = "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "float32"
+        if device.type == "cuda" and torch.cuda.is_bf16_supported():
+            precision = "bfloat16"
+        else:
+            precision = "float32"
     safely = {"trust_remote_code": False, "local_files_only": True}
     try:
         with _loading, enough_memory("Use a smaller model, or bfloat16."):

@@ -115,7 +115,9 @@ def _storable(value: object) -> object:
     """One odd name in a request must not cost the batch that it is in."""
     if isinstance(value, str) and ("\0" in value or not value.isascii()):
         return value.replace("\0", "\ufffd").encode(errors="replace").decode()
-    return int(value) if isinstance(value, bool) else value
+    if isinstance(value, bool):
+        return int(value)
+    return value
 
 
 def _inode(path: Path) -> int | None:
@@ -245,7 +247,9 @@ class PostgreSQL(Database):
 
     def _version(self) -> int:
         exists = self.one("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'version'", SCHEMA)
-        return int(self.one(f"SELECT max(number) FROM {SCHEMA}.version")) if exists else 0
+        if exists:
+            return int(self.one(f"SELECT max(number) FROM {SCHEMA}.version"))
+        return 0
 
     def _set_version(self, version: int) -> None:
         if not self.one("SELECT 1 FROM pg_namespace WHERE nspname = ?", SCHEMA):
@@ -261,7 +265,11 @@ class PostgreSQL(Database):
 
 def connect(location: Location, timeout: float = 10) -> Database:
     """`timeout` is for waiting on another writer."""
-    database = SQLite(location, timeout) if isinstance(location, Path) else PostgreSQL(location, timeout)
+    database: Database
+    if isinstance(location, Path):
+        database = SQLite(location, timeout)
+    else:
+        database = PostgreSQL(location, timeout)
     try:
         database.migrate()
     except BaseException:

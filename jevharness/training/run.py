@@ -28,7 +28,10 @@ def has_run(folder: Path) -> bool:
 def check_unused(folder: Path) -> None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
-    cure = "Go on with --resume, or name another with --out." if has_run(folder) else "Name another with --out."
+    if has_run(folder):
+        cure = "Go on with --resume, or name another with --out."
+    else:
+        cure = "Name another with --out."
     raise JevharnessError(f"{folder} exists and is not an empty folder. {cure}")
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from jevharness import Harness
-from jevharness.config import Providers
+from jevharness.config import ProviderSettings
 from jevharness.formats import format_of
 from jevharness.formats.caveats import blocker_of
 from jevharness.importers.bodies import parse_exchange
@@ -57,7 +57,7 @@ def test_what_only_the_provider_can_answer_reaches_it_however_usual(home, name):
     verdict = Harness(home).before_llm(asked)
     assert (verdict.reason, verdict.request) == ("request_forbids", asked)
     conversation = format_of(asked).parse(asked)
-    assert blocker_of(conversation, Providers(harmless=[name]), usual=conversation.caveats).name == name
+    assert blocker_of(conversation, ProviderSettings(harmless=[name]), usual=conversation.caveats).name == name
 
 
 @pytest.mark.parametrize("name", UNKNOWN)
@@ -68,7 +68,7 @@ def test_an_unknown_name_is_in_the_way_unless_it_was_usual(home, name):
     harness.flush()
     assert verdict.reason == "unknown_field"
     assert run_json("status", "--home", home)["journal"]["blocked_by"] == {name: 1}
-    assert blocker_of(format_of(UNKNOWN[name]).parse(UNKNOWN[name]), Providers(), usual={name}) is None
+    assert blocker_of(format_of(UNKNOWN[name]).parse(UNKNOWN[name]), ProviderSettings(), usual={name}) is None
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_caveats_survive_the_journal_the_export_and_the_importers(tmp_path):
     assert exported["caveats"] == ["claude_manual_thinking", "novel"]
     logged = parse_exchange(request(**fields), completion(says("Done."))).conversation
     assert sorted(logged.caveats) == exported["caveats"]
-    assert "adaptive" in blocker_of(logged, Providers()).cure
+    assert "adaptive" in blocker_of(logged, ProviderSettings()).cure
 
 
 def test_a_late_system_message_is_a_note_in_every_format():

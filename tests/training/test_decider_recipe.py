@@ -12,12 +12,12 @@ from jevharness.config.file import load_config
 from jevharness.deciders.question import NONE
 from jevharness.gym.catalogue import TERMINATE
 from jevharness.importers import read_logs
-from jevharness.training.decider.lessons import Course
+from jevharness.training.decider.dataset import DeciderDataset
 from jevharness.training.decider.losses import target
 from jevharness.training.decider.recipe import Recipe
 from jevharness.training.decider.rewards import advantages, reward
 from jevharness.training.decider.shop import roll_out, scripted_episode
-from jevharness.training.decider.sources import make_course
+from jevharness.training.decider.sources import make_dataset
 from tests.support import episode, run, write_logs
 
 
@@ -28,7 +28,7 @@ def course(episodes=(), config=None, **changes):
         | {"mistakes": 0.3, "teacher": None, "max_states": 300, "held_out": 40, "held_out_share": 0.1}
         | changes
     )
-    return make_course(recipe, episodes, [], config or Config(), lambda _: None)
+    return make_dataset(recipe, episodes, [], config or Config(), lambda _: None)
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_logs_give_questions_of_separate_tasks_and_three_in_ten_follow_a_wrong_l
         assert not any("renew_loan" in call for call in calls if call not in own)
         if lesson.question.point == "tool":
             assert lesson.label == ["find_member", "get_member", "get_loan", "renew_loan", NONE][len(own)]
-    assert Course.parse(found.dump()) == found == course(library) != course(library, seed=1)
+    assert DeciderDataset.parse(found.dump()) == found == course(library) != course(library, seed=1)
 
 
 def test_gym_states_after_a_mistake_hold_a_call_that_the_script_never_made():

@@ -19,7 +19,8 @@ from jevharness.runtime.extras import require_extra
 from jevharness.runtime.pretrained import Precision, local_folder
 
 UNTRAINED_ORDERS = 2
-_SAMPLES, _SAMPLE_BYTES = 64, 4096
+_SAMPLES = 64
+_SAMPLE_BYTES = 4096
 
 
 class TransformerSettings(BaseModel):
@@ -43,7 +44,8 @@ class Transformer:
         settings = TransformerSettings(**given)
         names = [name for name in (settings.model, settings.adapter) if name]
         weights = digest(*map(_identity, names))
-        self._seconds, self._orders = settings.deadline_ms / 1000, settings.orders
+        self._seconds = settings.deadline_ms / 1000
+        self._orders = settings.orders
         self._engine = engine_for(Build(weights=weights, **settings.model_dump(exclude={"deadline_ms", "orders"})))
         answering = settings.model_dump_json(include={"precision", "orders", "max_options", "max_tokens"})
         self.fingerprint = digest(weights, answering, str(LAYOUT))
@@ -61,13 +63,17 @@ class Transformer:
         prompts, _, trained = self._engine.loaded()
         orders = self._orders or (1 if trained else UNTRAINED_ORDERS)
         written = [prompts.write(question, partial(rotations, count=orders)) for question in questions]
-        read = iter(self._engine.read([prompt for each in written for prompt in each], self._seconds))
-        return [_pooled([dict(zip(prompt.options, next(read), strict=True)) for prompt in each]) for each in written]
+        read = iter(self._engine.read([prompt for orders in written for prompt in orders], self._seconds))
+        return [
+            _pooled([dict(zip(prompt.options, next(read), strict=True)) for prompt in orders]) for orders in written
+        ]
 
 
 def _pooled(readings: list[dict[str, float]]) -> dict[str, float]:
     """A liking for a place or a code adds to the log-probability, so the mean of those is where it cancels."""
-    means = {option: sum(each[option] for each in readings) / len(readings) for option in readings[0]}
+    means = {}
+    for option in readings[0]:
+        means[option] = sum(reading[option] for reading in readings) / len(readings)
     top = max(means.values())
     powers = {option: math.exp(mean - top) for option, mean in means.items()}
     total = sum(powers.values())

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from jevharness.deciders.transformer.prompt import Prompt, Prompts
 from jevharness.runtime.background import Background, undisturbed
-from jevharness.runtime.pretrained import Precision, Source, enough_memory, load_pretrained, locate
+from jevharness.runtime.pretrained import ModelFiles, Precision, enough_memory, load_pretrained, locate
 
 if TYPE_CHECKING:
     from jevharness.deciders.transformer.prefill import Prefill
@@ -61,7 +61,8 @@ class Engine:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._process, self._changed = os.getpid(), threading.Condition()
+        self._process = os.getpid()
+        self._changed = threading.Condition()
         self._jobs: deque[_Job] = deque()
         self._worker: Background[None] | None = None
 
@@ -122,7 +123,7 @@ def engine_for(build: Build) -> Engine:
     return engine
 
 
-def trained_on(source: Source) -> frozenset[str]:
+def trained_on(source: ModelFiles) -> frozenset[str]:
     record = (source.adapter or source.base) / TRAINING_RECORD
     try:
         return frozenset(json.loads(record.read_bytes())["trained_on"])

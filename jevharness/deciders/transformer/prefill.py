@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from jevharness.deciders.transformer.prefixes import BLOCK, Block, Prefixes, block_names
+from jevharness.deciders.transformer.prefixes import BLOCK, Block, PrefixCache, block_names
 from jevharness.deciders.transformer.prompt import Prompt
 
-WORTH_SHARING = 64
+MIN_SHARED_TOKENS = 64
 """Tokens. A shorter opening is read twice sooner than in a pass of its own."""
 MAX_PADDING = 1.3
 SMALL_BATCH = 256
@@ -35,23 +35,26 @@ class Prefill:
     """Not for several threads at once."""
 
     def __init__(self, model: Any, batch_size: int, cache_mb: float) -> None:
-        self._model, self._batch_size = model, batch_size
+        self._model = model
+        self._batch_size = batch_size
         inner = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._takes = set(inspect.signature(inner.forward).parameters)
         # Releases of transformers differ in its name.
         self._cache_argument = "cache" if "cache" in self._takes else "past_key_values"
-        self.prefixes = Prefixes(int(cache_mb * 2**20))
+        self.prefixes = PrefixCache(int(cache_mb * 2**20))
         self._resumable = self._can_resume()
         self._caching = self._resumable and cache_mb > 0
 
     def read(self, prompts: Sequence[Prompt]) -> list[list[float]]:
         """For each prompt, the log-probability of each of its options."""
         answers: dict[int, list[float]] = {}
-        names = [block_names(prompt.tokens) if self._caching else [] for prompt in prompts]
+        names = []
+        for prompt in prompts:
+            names.append(block_names(prompt.tokens) if self._caching else [])
         while waiting := [number for number in range(len(prompts)) if number not in answers]:
             rows = self._batch([_Row(n, prompts[n], names[n], self.prefixes.find(names[n])) for n in waiting])
             with torch.no_grad():
-                answers |= {row.number: each.tolist() for row, each in zip(rows, self._read(rows), strict=True)}
+                answers |= {row.number: scores.tolist() for row, scores in zip(rows, self._read(rows), strict=True)}
         return [answers[number] for number in range(len(prompts))]
 
     def differentiable(self, prompts: Sequence[Prompt], recomputed: bool) -> list[Any]:
@@ -59,7 +62,7 @@ class Prefill:
         columns = zip(*(prompt.tokens[:-1] for prompt in prompts), strict=False)
         shared = len([*takewhile(lambda column: len(set(column)) == 1, columns)])
         # Recomputing activations would append to the cache a second time.
-        if len(prompts) == 1 or shared < WORTH_SHARING or not self._resumable or recomputed:
+        if len(prompts) == 1 or shared < MIN_SHARED_TOKENS or not self._resumable or recomputed:
             return self._forward(prompts, [0] * len(prompts), None)
         past = DynamicCache()
         self._forward([prompts[0]._replace(tokens=prompts[0].tokens[:shared])], [0], past)
@@ -83,9 +86,9 @@ class Prefill:
         """The first row, and those that can be read beside it with little waste."""
         batch: list[_Row] = []
         for row in rows:
-            lengths = [each.unread for each in (*batch, row)]
+            lengths = [member.unread for member in (*batch, row)]
             # Such a row finds its opening in the cache if it waits for one pass.
-            ahead = row.names[len(row.cached) + WORTH_SHARING // BLOCK :][:1]
+            ahead = row.names[len(row.cached) + MIN_SHARED_TOKENS // BLOCK :][:1]
             waits = any(name in other.names for name in ahead for other in batch)
             if not waits and max(lengths) * len(lengths) <= max(SMALL_BATCH, MAX_PADDING * sum(lengths)):
                 batch.append(row)
@@ -110,7 +113,9 @@ class Prefill:
     def _forward(self, prompts: Sequence[Prompt], starts: list[int], past: Any) -> list[Any]:
         """Rows are padded on the right, where no real token looks. `past` holds each one's tokens before its start."""
         rows = [prompt.tokens[start:] for prompt, start in zip(prompts, starts, strict=True)]
-        width, before, device = max(map(len, rows)), max(starts), self._model.device
+        width = max(map(len, rows))
+        before = max(starts)
+        device = self._model.device
         ends = [len(row) - 1 for row in rows]
         given = {
             "input_ids": [row + row[-1:] * (width - len(row)) for row in rows],
@@ -124,14 +129,18 @@ class Prefill:
             given["logits_to_keep"] = kept = sorted(set(ends))  # type: ignore[assignment]
             ends = [kept.index(end) for end in ends]
         inputs = {name: torch.tensor(value, device=device) for name, value in given.items()}
-        caching = {"use_cache": False} if past is None else {"use_cache": True, self._cache_argument: past}
+        if past is None:
+            caching = {"use_cache": False}
+        else:
+            caching = {"use_cache": True, self._cache_argument: past}
         logits = self._model(**inputs, **caching).logits
         return [logits[n, end, prompts[n].codes].float().log_softmax(-1) for n, end in enumerate(ends)]
 
 
 def _joined(rows: list[list[Block]]) -> Any:
     """One cache for a batch, with the shorter rows padded on the left."""
-    past, longest = DynamicCache(), max(rows, key=len)
+    past = DynamicCache()
+    longest = max(rows, key=len)
     if longest:
         blank = Block(*map(torch.zeros_like, longest[0]))
         padded = [[blank] * (len(longest) - len(row)) + row for row in rows]

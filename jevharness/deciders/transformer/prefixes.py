@@ -24,14 +24,15 @@ class Block(NamedTuple):
 
 def block_names(tokens: Sequence[int]) -> list[bytes]:
     """Each stands for all the tokens up to its block's end. The last token is in none: it has to be read."""
-    names, running = [], blake2b(digest_size=16)
+    names = []
+    running = blake2b(digest_size=16)
     for start in range(0, len(tokens) - BLOCK, BLOCK):
         running.update(array("l", tokens[start : start + BLOCK]))
         names.append(running.digest())
     return names
 
 
-class Prefixes:
+class PrefixCache:
     def __init__(self, max_bytes: int) -> None:
         self._blocks: OrderedDict[bytes, Block] = OrderedDict()
         self._free = max_bytes

@@ -16,7 +16,8 @@ from jevharness.runtime.pretrained import ModelError, Pretrained
 
 LAYOUT = 1
 """Part of a decider's signature. Raise it with any change to the wording, which adapters were trained on."""
-MAX_TOKENS, MIN_TOKENS = 8192, 256
+MAX_TOKENS = 8192
+MIN_TOKENS = 256
 MAX_OPTIONS = 255
 
 _PLACE = "JEVHARNESSCONTENT"
@@ -68,11 +69,10 @@ class Prompts:
         listing = self._cut(self._listing(question, order), self._room * 5 // 8)
         asking = self._cut(self._encode(f"{question.text} Answer with the option's code."), self._room // 8)
         left = self._room - len(listing) - len(asking)
-        rules = (
-            self._cut(self._encode(f"The agent's rules:\n{question.rules}\n\n"), left * 2 // 3)
-            if question.rules
-            else []
-        )
+        if question.rules:
+            rules = self._cut(self._encode(f"The agent's rules:\n{question.rules}\n\n"), left * 2 // 3)
+        else:
+            rules = []
         state = self._cut(self._encode(f"State:\n{question.state}\n\n"), left - len(rules))
         middle = listing + state if catalogue else state + listing
         codes = [token for _, token in self._codes[: len(order)]]
@@ -108,8 +108,8 @@ def _plain_encoder(tokenizer: Any) -> Callable[[str], list[int]]:
     if backend is not None:
         # `split_special_tokens` would miss those that are not marked as special, such as Qwen's <think>.
         layout = json.loads(backend.to_str())
-        added = [each for each in layout["added_tokens"] if not each["special"] and each["content"].isspace()]
-        in_place = [each for each in added if each["content"] in layout["model"]["vocab"]]
+        added = [token for token in layout["added_tokens"] if not token["special"] and token["content"].isspace()]
+        in_place = [token for token in added if token["content"] in layout["model"]["vocab"]]
         backend = backend.from_str(json.dumps(layout | {"added_tokens": in_place, "truncation": None, "padding": None}))
 
     def encode(text: str) -> list[int]:

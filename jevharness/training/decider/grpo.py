@@ -17,7 +17,7 @@ from jevharness.training.decider.losses import policy_loss
 from jevharness.training.decider.recipe import Recipe
 from jevharness.training.decider.rewards import advantages, reward
 from jevharness.training.decider.shop import MARK, Pick, Rollout, roll_out
-from jevharness.training.decider.student import Exercise, Student
+from jevharness.training.decider.student import LossItem, Student
 
 Key = tuple[str, str]
 
@@ -32,34 +32,35 @@ def grpo_step(student: Student, recipe: Recipe, points: Points, step: int) -> Js
         group, written = _play(student, [seed] * recipe.grpo_group, points, random.Random(seed), recipe.shuffle)
         prompts |= written
         played += group
-        states = [[_key(question) for question, _ in each.choices] for each in group]
-        for each, found in zip(group, advantages([_reward(each) for each in group], states), strict=True):
-            for (question, option), advantage in zip(each.choices, found, strict=True):
+        states = [[_key(question) for question, _ in rollout.choices] for rollout in group]
+        for rollout, found in zip(group, advantages([_reward(rollout) for rollout in group], states), strict=True):
+            for (question, option), advantage in zip(rollout.choices, found, strict=True):
                 gains[_key(question)][option] += advantage
                 visits[_key(question)] += 1
     with student.as_reference():
         references = student.read([prompts[key] for key in visits])
     # A state that recurs is read once, with all its visits' advantages.
-    exercises = [
-        Exercise(
-            prompts[key],
-            partial(
-                policy_loss,
-                gains=[gains[key][o] for o in prompts[key].options],
-                reference=reference,
-                kl=recipe.kl * times,
-            ),
+    items = []
+    for (key, times), reference in zip(visits.items(), references, strict=True):
+        items.append(
+            LossItem(
+                prompts[key],
+                partial(
+                    policy_loss,
+                    gains=[gains[key][o] for o in prompts[key].options],
+                    reference=reference,
+                    kl=recipe.kl * times,
+                ),
+            )
         )
-        for (key, times), reference in zip(visits.items(), references, strict=True)
-    ]
-    student.update(exercises, sum(student.gather([visits.total()])), recipe.grpo_learning_rate, step)
-    return _figures(student, played)
+    student.update(items, sum(student.gather([visits.total()])), recipe.grpo_learning_rate, step)
+    return _metrics(student, played)
 
 
-def try_out(student: Student, recipe: Recipe, points: Points) -> Json:
+def evaluate_in_gym(student: Student, recipe: Recipe, points: Points) -> Json:
     """On tasks that no run trains on, taking the likeliest option as serving does."""
     seeds = [f"{MARK} held out {number}" for number in range(recipe.grpo_held_out)]
-    return _figures(student, _play(student, student.share(seeds), points, None, False)[0])
+    return _metrics(student, _play(student, student.share(seeds), points, None, False)[0])
 
 
 def _play(
@@ -85,7 +86,7 @@ def _play(
 
 
 def _pick(options: list[str], read: list[float], rng: random.Random | None) -> Pick:
-    chances = [math.exp(each) for each in read]
+    chances = [math.exp(log_probability) for log_probability in read]
     return rng.choices(options, chances)[0] if rng else options[read.index(max(read))], max(chances)
 
 
@@ -97,8 +98,10 @@ def _reward(played: Rollout) -> float:
     return reward(played.success, played.llm_calls, played.irreversible)
 
 
-def _figures(student: Student, played: list[Rollout]) -> Json:
-    rows = student.gather([(_reward(each), each.success, each.llm_calls, each.irreversible) for each in played])
+def _metrics(student: Student, played: list[Rollout]) -> Json:
+    rows = student.gather(
+        [(_reward(rollout), rollout.success, rollout.llm_calls, rollout.irreversible) for rollout in played]
+    )
     mean_reward, success, llm_calls, irreversible = map(fmean, zip(*rows, strict=True))
     return {
         "reward": round(mean_reward, 4),

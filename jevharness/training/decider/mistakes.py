@@ -10,7 +10,7 @@ from dataclasses import replace
 from jevharness.conversation import Call, Episode, Message
 
 
-class Detours:
+class WrongLookups:
     """A lookup that the episode never needed, with the result that it had in another episode of the same agent.
 
     Only lookups, since the agent's next step is still the right one after those alone.
@@ -27,7 +27,8 @@ class Detours:
         whole = episode.conversation
         if not (lookups := self._lookups[whole.tools.digest]):
             return None
-        (call, result), step = rng.choice(lookups), rng.choice(episode.steps)
+        (call, result) = rng.choice(lookups)
+        step = rng.choice(episode.steps)
         if any(call.key == made.key for made in whole.calls):
             return None
         detour = Message("assistant", calls=(call._replace(id="detour"),)), result._replace(call_id="detour")

@@ -21,11 +21,11 @@ from jevharness.errors import JevharnessError
 from jevharness.model.stored import task_mark
 from jevharness.runtime.pretrained import choose_device, enough_memory, locate
 from jevharness.storage.files import write_atomically
-from jevharness.training.decider.grpo import grpo_step, try_out
-from jevharness.training.decider.lessons import Course
+from jevharness.training.decider.dataset import DeciderDataset
+from jevharness.training.decider.grpo import evaluate_in_gym, grpo_step
 from jevharness.training.decider.recipe import Recipe, Resources
 from jevharness.training.decider.student import Student
-from jevharness.training.decider.supervised import examine, steps_of, supervised_step
+from jevharness.training.decider.supervised import evaluate, steps_of, supervised_step
 from jevharness.training.run import Report, TrainingRun, check_unused, start_run
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -40,7 +40,7 @@ def train_decider(
     points: Points,
     out: Path,
     resume: bool,
-    prepare: Callable[[], Course],
+    prepare: Callable[[], DeciderDataset],
     report: Report,
 ) -> Json | None:
     """None in all processes but the main one."""
@@ -55,7 +55,7 @@ def train_decider(
         if accelerator.is_main_process and not resume:
             _start(out, recipe, prepare, report)
         accelerator.wait_for_everyone()
-        run = TrainingRun(out, asdict(recipe), Course.parse)
+        run = TrainingRun(out, asdict(recipe), DeciderDataset.parse)
         tasks = {task_mark(example.task) for example in run.data.training}
         about = {"recipe": asdict(recipe), "processes": accelerator.num_processes, **_sizes(run.data)}
         about["trained_on"] = sorted(tasks | trained_on(locate(recipe.base)))
@@ -89,21 +89,21 @@ def _processes(cpu: bool) -> Iterator[Any]:
     accelerator.end_training()
 
 
-def _start(out: Path, recipe: Recipe, prepare: Callable[[], Course], report: Report) -> None:
+def _start(out: Path, recipe: Recipe, prepare: Callable[[], DeciderDataset], report: Report) -> None:
     check_unused(out)
     report(f"Base model: {recipe.base}")
-    course = prepare()
+    dataset = prepare()
     locate(recipe.base)
-    start_run(out, asdict(recipe), course.dump())
+    start_run(out, asdict(recipe), dataset.dump())
 
 
-def _sizes(course: Course) -> Json:
+def _sizes(dataset: DeciderDataset) -> Json:
     return {
-        "questions": len(course.training),
-        "tasks": len({each.task for each in course.training}),
-        "after_mistakes": sum(each.after_mistake for each in course.training),
-        "with_teacher": sum(each.teacher is not None for each in course.training),
-        "held_out_questions": len(course.held_out),
+        "questions": len(dataset.training),
+        "tasks": len({example.task for example in dataset.training}),
+        "after_mistakes": sum(example.after_mistake for example in dataset.training),
+        "with_teacher": sum(example.teacher is not None for example in dataset.training),
+        "held_out_questions": len(dataset.held_out),
     }
 
 
@@ -111,21 +111,26 @@ class _Phases:
     """Each part is skipped if `progress` holds its result, and `progress` is stored with the weights."""
 
     def __init__(self, student: Student, out: Path, about: Json, every: int, main: bool, report: Report) -> None:
-        self._student, self._out, self._about = student, out, about
-        self._every, self._main, self._report = every, main, report
+        self._student = student
+        self._out = out
+        self._about = about
+        self._every = every
+        self._main = main
+        self._report = report
         self.progress: Json = {"held_out": {}, "gym": {}, "steps": {"sft": [], "grpo": []}}
         if (path := out / CHECKPOINT).exists():
             self.progress = student.load_checkpoint(path)
             report(f"Resuming after step {sum(map(len, self.progress['steps'].values())):,}.")
 
-    def train(self, recipe: Recipe, course: Course, points: Points) -> None:
+    def train(self, recipe: Recipe, dataset: DeciderDataset, points: Points) -> None:
         student = self._student
-        exam, trial = partial(examine, student, course.held_out), partial(try_out, student, recipe, points)
-        self._measure("held_out", "before", exam)
+        evaluation = partial(evaluate, student, dataset.held_out)
+        trial = partial(evaluate_in_gym, student, recipe, points)
+        self._measure("held_out", "before", evaluation)
         if recipe.epochs:
-            steps = steps_of(recipe, course.training)
-            self._steps("sft", steps, partial(supervised_step, student, recipe, course.training))
-            self._measure("held_out", "after_sft", exam)
+            steps = steps_of(recipe, dataset.training)
+            self._steps("sft", steps, partial(supervised_step, student, recipe, dataset.training))
+            self._measure("held_out", "after_sft", evaluation)
         if recipe.grpo_steps:
             self._measure("gym", "before_grpo", trial)
             if not self.progress["steps"]["grpo"]:
@@ -135,7 +140,7 @@ class _Phases:
                     self.publish(self._out / BEFORE_GRPO)
             self._steps("grpo", recipe.grpo_steps, partial(grpo_step, student, recipe, points))
             self._measure("gym", "after_grpo", trial)
-            self._measure("held_out", "after_grpo", exam)
+            self._measure("held_out", "after_grpo", evaluation)
 
     def publish(self, folder: Path) -> Json:
         # Left to itself, PEFT asks the hub whether the vocabulary has changed.
@@ -154,7 +159,9 @@ class _Phases:
 
     def _steps(self, phase: str, steps: int, take: Callable[[int], Json]) -> None:
         done = self.progress["steps"][phase]
-        first, started, reported = len(done), time.monotonic(), float("-inf")
+        first = len(done)
+        started = time.monotonic()
+        reported = float("-inf")
         for step in range(first, steps):
             done.append(take(step))
             last = step + 1 == steps

@@ -33,5 +33,6 @@ def advantages(rewards: Sequence[float], states: Sequence[Sequence[Hashable]]) -
 
 
 def _standardised(values: Sequence[float]) -> list[float]:
-    mean, spread = fmean(values), pstdev(values)
+    mean = fmean(values)
+    spread = pstdev(values)
     return [(value - mean) / spread if spread > 1e-9 else 0.0 for value in values]

@@ -20,7 +20,7 @@ from jevharness.points.questions import Copy, ask, state_text
 
 MARK = "gym training"
 """Starts every seed, which keeps these tasks apart from those that `bench gym` calibrates and evaluates on."""
-SURE_OF_ARGUMENT = 0.7
+MIN_ARGUMENT_CONFIDENCE = 0.7
 
 Pick = tuple[str, float]
 """The option that a policy took, and the confidence of its answer."""
@@ -42,7 +42,8 @@ def _calling(name: str, arguments: dict[str, Any], state: Conversation) -> Messa
 
 def scripted_episode(seed: str, slip: tuple[int, random.Random] | None = None) -> Episode:
     """`slip` is the turn at which a wrong lookup is made. The script then recovers in the real environment."""
-    (world, state), start = _begin(seed), 0
+    (world, state) = _begin(seed)
+    start = 0
     for turn in range(MAX_TURNS):
         if world.success is not None:
             break
@@ -53,21 +54,24 @@ def scripted_episode(seed: str, slip: tuple[int, random.Random] | None = None) -
     return Episode(state, task_id=seed, success=bool(world.success), start=start)
 
 
-def slipped(episode: Episode, rng: random.Random) -> Episode | None:
+def with_mistake(episode: Episode, rng: random.Random) -> Episode | None:
     again = scripted_episode(episode.task_id, (rng.randrange(len(episode.steps)), rng))
     return again if again.success else None
 
 
 def _wrong_lookup(state: Conversation, rng: random.Random) -> Message:
     """The right tool with a wrong value, or another tool."""
-    (right,), reads = next_message(state).calls, catalogue().read_only
+    (right,) = next_message(state).calls
+    reads = catalogue().read_only
     if right.name in reads and rng.random() < 0.5:
-        name, given = right.name, {}
+        name = right.name
+        given = {}
     else:
-        name, given = rng.choice([each for each in reads if each != right.name]), right.parsed
+        name = rng.choice([name for name in reads if name != right.name])
+        given = right.parsed
     values = [value for value in Copy().values(state_text(state)) if value not in right.parsed.values()]
     required = state.tools[name].parameters["required"]
-    return _calling(name, {each: given.get(each) or rng.choice(values) for each in required}, state)
+    return _calling(name, {name: given.get(name) or rng.choice(values) for name in required}, state)
 
 
 @dataclass
@@ -82,7 +86,8 @@ class Rollout:
 def roll_out(seed: str, points: Points) -> Generator[Question, Pick, Rollout]:
     """The policy picks every tool. The script, standing in for the LLM, is called for a step that has no tool or
     would repeat a call, and to fill in free text and doubtful arguments with the tool fixed."""
-    (world, state), played = _begin(seed), Rollout()
+    (world, state) = _begin(seed)
+    played = Rollout()
     for _ in range(MAX_TURNS):
         if world.success is not None:
             break
@@ -91,27 +96,37 @@ def roll_out(seed: str, points: Points) -> Generator[Question, Pick, Rollout]:
         played.choices.append((question, name))
         message = None if name == NONE else (yield from _call(name, state, points, played))
         if message is None:
-            message, played.llm_calls = next_message(state), played.llm_calls + 1
+            message = next_message(state)
+            played.llm_calls = played.llm_calls + 1
         state = _after(world, state, message)
-    played.success, played.irreversible = bool(world.success), world.spoiled
+    played.success = bool(world.success)
+    played.irreversible = world.spoiled
     return played
 
 
 def _call(name: str, state: Conversation, points: Points, played: Rollout) -> Generator[Question, Pick, Message | None]:
-    tool, arguments, doubtful = state.tools[name], {}, []
+    tool = state.tools[name]
+    arguments = {}
+    doubtful = []
     for parameter in tool.parameters["required"]:
-        options = [] if name in (ASK, TERMINATE) else argument_options(tool, parameter, state_text(state))
-        arguments[parameter], confidence = "", 0.0
+        if name in (ASK, TERMINATE):
+            options = []
+        else:
+            options = argument_options(tool, parameter, state_text(state))
+        arguments[parameter] = ""
+        confidence = 0.0
         if options:
             question, values = ask("argument", points.argument, state, options, argument_wording(tool, parameter))
             option, confidence = yield question
             arguments[parameter] = values[option]
-            played.choices += [(question, option)] * (confidence >= SURE_OF_ARGUMENT)
-        doubtful += [parameter] * (confidence < SURE_OF_ARGUMENT)
+            played.choices += [(question, option)] * (confidence >= MIN_ARGUMENT_CONFIDENCE)
+        doubtful += [parameter] * (confidence < MIN_ARGUMENT_CONFIDENCE)
     if doubtful:
         # Made to use a tool that it would not have chosen, the script has no better values than the policy.
         (own,) = next_message(state).calls
-        arguments |= {each: own.parsed[each] for each in doubtful if each in own.parsed}
+        arguments |= {name: own.parsed[name] for name in doubtful if name in own.parsed}
         played.llm_calls += 1
     message = _calling(name, arguments, state)
-    return message if doubtful or all(message.calls[0].key != made.key for made in state.calls) else None
+    if doubtful or all(message.calls[0].key != made.key for made in state.calls):
+        return message
+    return None

@@ -31,7 +31,7 @@ _OPENING = 256
 Item = TypeVar("Item")
 
 
-class Exercise(NamedTuple):
+class LossItem(NamedTuple):
     prompt: Prompt
     loss: Callable[[Any], Any]
     """Of the options' log-probabilities."""
@@ -39,14 +39,19 @@ class Exercise(NamedTuple):
 
 class Student:
     def __init__(self, recipe: Recipe, resources: Resources, accelerator: Any, device: Any) -> None:
-        self._accelerator, self._micro_batch, self._seed = accelerator, resources.micro_batch, recipe.seed
+        self._accelerator = accelerator
+        self._micro_batch = resources.micro_batch
+        self._seed = recipe.seed
         # Every process starts from the same adapter.
         set_seed(recipe.seed)
         pretrained = load_trainable(recipe.base, recipe.rank, device, resources.precision)
         self.model = model = pretrained.model.eval()
         self._prompts = Prompts(pretrained, resources.max_tokens)
         self._prefill = Prefill(model, resources.micro_batch, CACHE_MB)
-        self._recompute = device.type == "cuda" if resources.recompute is None else resources.recompute
+        if resources.recompute is None:
+            self._recompute = device.type == "cuda"
+        else:
+            self._recompute = resources.recompute
         if self._recompute:
             # Releases of transformers differ in its name.
             enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
@@ -76,24 +81,24 @@ class Student:
     def read(self, prompts: Sequence[Prompt]) -> list[list[float]]:
         return self._prefill.read(prompts)
 
-    def update(self, exercises: Sequence[Exercise], count: int, learning_rate: float, step: int) -> float:
-        """One step on the summed loss of all processes' exercises over `count`, which is returned.
+    def update(self, items: Sequence[LossItem], count: int, learning_rate: float, step: int) -> float:
+        """One step on the summed loss of all processes' items over `count`, which is returned.
 
         Processes have different numbers of batches, so the gradients are summed here, once, and not by DDP's hooks.
         """
         set_seed((self._seed + step) % 2**32)
         self.model.train()
         total = torch.zeros(1, device=self.model.device)
-        for batch in self._batches(exercises):
-            read = self._prefill.differentiable([each.prompt for each in batch], self._recompute)
-            loss = torch.stack([each.loss(r) for each, r in zip(batch, read, strict=True)]).sum() / count
+        for batch in self._batches(items):
+            read = self._prefill.differentiable([item.prompt for item in batch], self._recompute)
+            loss = torch.stack([item.loss(r) for item, r in zip(batch, read, strict=True)]).sum() / count
             loss.backward()
             total += loss.detach()
         self.model.eval()
         weights = list(self._weights.values())
-        parts = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
+        parts = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
         summed = self._accelerator.reduce(torch.cat([total, *(part.flatten() for part in parts)]), "sum")
-        for weight, part in zip(weights, summed[1:].split([each.numel() for each in weights]), strict=True):
+        for weight, part in zip(weights, summed[1:].split([weight.numel() for weight in weights]), strict=True):
             weight.grad = part.view_as(weight)
         if not math.isfinite(torch.nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)):
             raise JevharnessError("The loss is no longer a number. Start again with a lower learning rate.")
@@ -103,14 +108,15 @@ class Student:
         self._prefill.prefixes.clear()
         return float(summed[0])
 
-    def _batches(self, exercises: Sequence[Exercise]) -> Iterator[list[Exercise]]:
+    def _batches(self, items: Sequence[LossItem]) -> Iterator[list[LossItem]]:
         """Those that open alike go together, and then those of about one length."""
         by_opening = defaultdict(list)
-        for each in sorted(exercises, key=lambda each: len(each.prompt.tokens)):
-            by_opening[tuple(each.prompt.tokens[:_OPENING])].append(each)
-        alone = [each for group in by_opening.values() if len(group) == 1 for each in group]
+        for item in sorted(items, key=lambda item: len(item.prompt.tokens)):
+            by_opening[tuple(item.prompt.tokens[:_OPENING])].append(item)
+        alone = [item for group in by_opening.values() if len(group) == 1 for item in group]
         for group in (alone, *(group for group in by_opening.values() if len(group) > 1)):
-            yield from (group[start : start + self._micro_batch] for start in range(0, len(group), self._micro_batch))
+            for start in range(0, len(group), self._micro_batch):
+                yield group[start : start + self._micro_batch]
 
     def keep_as_reference(self) -> None:
         """GRPO starts here, with an optimizer of its own."""
@@ -133,11 +139,11 @@ class Student:
 
     def save_checkpoint(self, path: Path, progress: Json) -> None:
         """One safetensors file. Accelerate's own checkpoints hold pickles."""
-        tensors = {f"reference/{name}": each for name, each in self._reference.items()}
+        tensors = {f"reference/{name}": tensor for name, tensor in self._reference.items()}
         for name, weight in self._weights.items():
             parts = {"weight": weight, **self._optimizer.state.get(weight, {})}
-            tensors |= {f"{kind}/{name}": each for kind, each in parts.items()}
-        stored = {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
+            tensors |= {f"{kind}/{name}": tensor for kind, tensor in parts.items()}
+        stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         write_atomically(path, save(stored, {"progress": json.dumps(progress)}))
 
     def load_checkpoint(self, path: Path) -> Json:

@@ -12,54 +12,54 @@ from jevharness.conversation import Json, digest
 from jevharness.deciders.question import likeliest
 from jevharness.deciders.transformer.prompt import Prompt
 from jevharness.learning.findings import mean_percent
-from jevharness.training.decider.lessons import Lesson
+from jevharness.training.decider.dataset import LabelledQuestion
 from jevharness.training.decider.losses import supervised_loss, target
 from jevharness.training.decider.recipe import Recipe
-from jevharness.training.decider.student import Exercise, Student
+from jevharness.training.decider.student import LossItem, Student
 
-WARM_UP = 0.05
+WARMUP_SHARE = 0.05
 ORDERS = 4
 """Held-out questions share this many shuffles, so that a catalogue is read only so often."""
 
 
-def steps_of(recipe: Recipe, lessons: Sequence[Lesson]) -> int:
-    return recipe.epochs * math.ceil(len(lessons) / recipe.batch_size)
+def steps_of(recipe: Recipe, examples: Sequence[LabelledQuestion]) -> int:
+    return recipe.epochs * math.ceil(len(examples) / recipe.batch_size)
 
 
-def supervised_step(student: Student, recipe: Recipe, lessons: Sequence[Lesson], step: int) -> Json:
+def supervised_step(student: Student, recipe: Recipe, examples: Sequence[LabelledQuestion], step: int) -> Json:
     """All that is random follows from the seed and the step, so a resumed run needs no generator's state."""
-    steps = steps_of(recipe, lessons)
+    steps = steps_of(recipe, examples)
     epoch, number = divmod(step, steps // recipe.epochs)
-    batch = random.Random(f"{recipe.seed} {epoch}").sample(lessons, len(lessons))[number * recipe.batch_size :]
+    batch = random.Random(f"{recipe.seed} {epoch}").sample(examples, len(examples))[number * recipe.batch_size :]
     batch = batch[: recipe.batch_size]
-    exercises = []
-    for lesson in student.share(batch):
-        prompt = student.write(lesson.question, f"step {step}" if recipe.shuffle else None)
+    items = []
+    for example in student.share(batch):
+        prompt = student.write(example.question, f"step {step}" if recipe.shuffle else None)
         # The shortlist can lose the right option.
-        if lesson.label in prompt.options:
-            wanted = target(prompt.options, lesson.label, lesson.teacher)
-            exercises.append(Exercise(prompt, partial(supervised_loss, wanted=wanted)))
+        if example.label in prompt.options:
+            wanted = target(prompt.options, example.label, example.teacher)
+            items.append(LossItem(prompt, partial(supervised_loss, wanted=wanted)))
     rate = recipe.learning_rate * min(
-        1, (step + 1) / math.ceil(WARM_UP * steps), (steps - step) / ((1 - WARM_UP) * steps)
+        1, (step + 1) / math.ceil(WARMUP_SHARE * steps), (steps - step) / ((1 - WARMUP_SHARE) * steps)
     )
-    return {"loss": student.update(exercises, len(batch), rate, step)}
+    return {"loss": student.update(items, len(batch), rate, step)}
 
 
-def examine(student: Student, lessons: Sequence[Lesson]) -> Json:
+def evaluate(student: Student, examples: Sequence[LabelledQuestion]) -> Json:
     """Shares are in percent. An answer flips if it is another one when the options are shuffled."""
-    own = student.share(lessons)
-    given = _answers(student, [student.write(each.question) for each in own])
+    own = student.share(examples)
+    given = _answers(student, [student.write(example.question) for example in own])
     shuffled = _answers(student, [student.write(e.question, f"order {int(digest(e.task), 16) % ORDERS}") for e in own])
     rows: list[Json] = student.gather(
         [
             {
-                "point": lesson.question.point,
-                "after_mistake": lesson.after_mistake,
-                "right": likeliest(answer) == lesson.label,
-                "brier": 1 - 2 * answer.get(lesson.label, 0) + sum(chance**2 for chance in answer.values()),
+                "point": example.question.point,
+                "after_mistake": example.after_mistake,
+                "right": likeliest(answer) == example.label,
+                "brier": 1 - 2 * answer.get(example.label, 0) + sum(chance**2 for chance in answer.values()),
                 "flips": likeliest(answer) != likeliest(other),
             }
-            for lesson, answer, other in zip(own, given, shuffled, strict=True)
+            for example, answer, other in zip(own, given, shuffled, strict=True)
         ]
     )
     points = sorted({row["point"] for row in rows})
@@ -74,4 +74,4 @@ def examine(student: Student, lessons: Sequence[Lesson]) -> Json:
 
 def _answers(student: Student, prompts: Sequence[Prompt]) -> list[dict[str, float]]:
     read = student.read(prompts)
-    return [dict(zip(p.options, map(math.exp, each), strict=True)) for p, each in zip(prompts, read, strict=True)]
+    return [dict(zip(p.options, map(math.exp, logs), strict=True)) for p, logs in zip(prompts, read, strict=True)]

@@ -21,7 +21,7 @@ from jevharness.training.retrieval.examples import Clauses, Example
 from jevharness.training.retrieval.rewards import rankings
 from jevharness.training.retrieval.teacher import Teacher
 
-AT_ONCE = 8
+CONCURRENCY = 8
 MAX_REASON = 600
 
 PARAPHRASE = """\
@@ -99,12 +99,15 @@ class Curator:
     """Without a teacher, the sub-steps are the request's own clauses, and the answers give no reasons."""
 
     def __init__(self, index: ToolIndex, depth: int, teacher: Teacher | None = None) -> None:
-        self._index, self._tools, self._depth, self._teacher = index, index.tools, depth, teacher
+        self._index = index
+        self._tools = index.tools
+        self._depth = depth
+        self._teacher = teacher
         self._clauses = Clauses(index.tools)
 
     def curate(self, examples: Sequence[Example]) -> Iterator[Curated]:
         """What each example gives, in order."""
-        pool = ThreadPoolExecutor(AT_ONCE if self._teacher else 1)
+        pool = ThreadPoolExecutor(CONCURRENCY if self._teacher else 1)
         try:
             yield from pool.map(self._curate, examples)
         finally:
@@ -133,7 +136,8 @@ class Curator:
         return self._teacher.ask(prompt, partial(_read_paraphrase, request=example.text))
 
     def _demonstrate(self, example: Example, curated: Curated) -> None:
-        conversation, request = example.conversation, transcript(example.conversation)
+        conversation = example.conversation
+        request = transcript(example.conversation)
         steps = self._split(example)
         reason = self._reason(WHY_PLAN.format(request=request, steps="\n".join(f"- {s}" for s in steps.values())))
         answer = _answer(reason, name="PLAN", substeps=[{"text": text} for text in steps.values()])
@@ -152,14 +156,17 @@ class Curator:
 
     def _split(self, example: Example) -> dict[str, str]:
         if not self._teacher:
-            clauses, text = self._clauses.of(example), example.text
+            clauses = self._clauses.of(example)
+            text = example.text
             return dict(sorted(clauses.items(), key=lambda item: text.find(item[1][:20])))
         tools = listing(self._tools[name] for name in example.names)
         prompt = SPLIT.format(request=transcript(example.conversation), tools=tools)
         return self._teacher.ask(prompt, partial(_read_split, gold=example.names))
 
     def _reason(self, prompt: str, candidates: Sequence[str] = ()) -> str:
-        return self._teacher.ask(prompt, partial(self._read_reason, candidates=candidates)) if self._teacher else ""
+        if self._teacher:
+            return self._teacher.ask(prompt, partial(self._read_reason, candidates=candidates))
+        return ""
 
     def _read_reason(self, answer: str, candidates: Sequence[str]) -> str:
         reason = " ".join(answer.split())

@@ -50,7 +50,8 @@ def load_embedder(folder: Path, device: Any) -> Any:
             model_kwargs={"use_safetensors": True, "dtype": "float32"},
         )
     # It is trained as it is served: on short texts, with no prefix.
-    model.max_seq_length, model.default_prompt_name = min(MAX_TOKENS, model.max_seq_length), None
+    model.max_seq_length = min(MAX_TOKENS, model.max_seq_length)
+    model.default_prompt_name = None
     return model
 
 
@@ -85,7 +86,8 @@ def export(model: Any, folder: Path) -> None:
         del graph.graph.value_info[:]
         (whole := Path(scratch, "model.onnx")).write_bytes(graph.SerializeToString())
         quantize_dynamic(whole, folder / GRAPH, per_channel=True, reduce_range=True)
-        served, trained = Encoder(folder).queries(_PROBES), model.encode(_PROBES, normalize_embeddings=True)
+        served = Encoder(folder).queries(_PROBES)
+        trained = model.encode(_PROBES, normalize_embeddings=True)
         if (served * trained).sum(axis=1).min() < MIN_AGREEMENT:
             raise ValueError("the export gives other vectors than the model")
 

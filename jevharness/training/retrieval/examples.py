@@ -12,13 +12,14 @@ from jevharness.conversation import Conversation, Episode, Json, Message, Tool, 
 from jevharness.errors import JevharnessError, WireError
 from jevharness.pipeline.narrowing.shortlist import opening
 from jevharness.retrieval.cards import Card, CatalogueError, read_catalogue
-from jevharness.retrieval.keywords import Keywords
-from jevharness.retrieval.learning import Example as Said
-from jevharness.retrieval.learning import check_names, shares
+from jevharness.retrieval.keywords import KeywordIndex
+from jevharness.retrieval.learning import UsageExample as Said
+from jevharness.retrieval.learning import check_names, clauses_by_tool
 from jevharness.retrieval.planner import Query, conversation_of, said
 from jevharness.runtime.json_files import read_values
 
-HELD_OUT, MAX_HELD_OUT = 0.2, 500
+HELD_OUT = 0.2
+MAX_HELD_OUT = 500
 MIN_TASKS = 5
 
 _SHAPE = 'Give a line like {"query": "Where is my parcel?", "tools": ["track_parcel"]} for each example.'
@@ -89,21 +90,21 @@ class Data(BaseModel, frozen=True):
             check_names(example.names, catalogue, f"The example {example.text[:60]!r}")
         examples = _usable(examples)
         if held_out is None:
-            tasks = sorted({each.task for each in examples}, key=lambda task: digest(str(seed), task))
+            tasks = sorted({example.task for example in examples}, key=lambda task: digest(str(seed), task))
             if len(tasks) < MIN_TASKS:
                 raise JevharnessError(
                     f"Only {len(tasks)} different requests needed a tool, and at least {MIN_TASKS} must. Give more."
                 )
             drawn = set(tasks[: min(round(HELD_OUT * len(tasks)), MAX_HELD_OUT)])
-            held_out = [each for each in examples if each.task in drawn]
-        held = {each.task for each in held_out}
-        training, held_out = [each for each in examples if each.task not in held], _usable(held_out)
+            held_out = [example for example in examples if example.task in drawn]
+        held = {example.task for example in held_out}
+        training = [example for example in examples if example.task not in held]
+        held_out = _usable(held_out)
         if not training or not held_out:
             raise JevharnessError("Training needs examples with tools, and other ones to hold out. Give more.")
-        definitions = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-            for tool in catalogue.values()
-        ]
+        definitions = []
+        for tool in catalogue.values():
+            definitions.append({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})
         return cls(definitions=definitions, training=training, held_out=held_out)
 
     def tools(self) -> Toolset:
@@ -111,15 +112,15 @@ class Data(BaseModel, frozen=True):
 
 
 def _usable(examples: Iterable[Example]) -> list[Example]:
-    return [each for each in dict.fromkeys(examples) if each.names and each.text]
+    return [example for example in dict.fromkeys(examples) if example.names and example.text]
 
 
 class Clauses:
     """Which of a request's clauses ask for each of its tools, by keywords."""
 
     def __init__(self, tools: Toolset) -> None:
-        self.keywords = Keywords([Card.of(tool) for tool in tools.values()])
+        self.keywords = KeywordIndex([Card.of(tool) for tool in tools.values()])
         self.positions = {name: position for position, name in enumerate(tools)}
 
     def of(self, example: Example) -> dict[str, str]:
-        return shares(Said(example.text, example.names), self.positions, self.keywords)
+        return clauses_by_tool(Said(example.text, example.names), self.positions, self.keywords)

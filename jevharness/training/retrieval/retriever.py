@@ -13,7 +13,7 @@ from jevharness.conversation import Json, Toolset
 from jevharness.errors import JevharnessError
 from jevharness.retrieval.arrays import best
 from jevharness.retrieval.cards import Card
-from jevharness.retrieval.files import USAGE, read_usage
+from jevharness.retrieval.files import USAGE_FILE, read_usage
 from jevharness.retrieval.index import DEPTH, ToolIndex
 from jevharness.retrieval.terms import terms
 from jevharness.retrieval.vectors import embed_catalogue
@@ -25,10 +25,11 @@ from jevharness.training.retrieval.settings import RetrieverSettings
 from jevharness.training.retrieval.stages import StagedRun, processes
 from jevharness.training.run import Report
 
-EPOCHS, MIN_STEPS = 2, 20
-RIVALS = 10
+EPOCHS = 2
+MIN_STEPS = 20
+HARD_NEGATIVES = 10
 TOOLS_PER_EXAMPLE = 4
-WARM_UP = 0.1
+WARMUP_SHARE = 0.1
 
 
 def train_retriever(
@@ -44,9 +45,9 @@ def train_retriever(
     base = locate_embedder(settings.base)
     run = StagedRun(Path(out), data, settings, resume, report)
     with enough_memory("Lower --batch-size and add --resume."):
-        before = run.stage("before", partial(_examine, run, base, "before"))
+        before = run.stage("before", partial(_evaluate, run, base, "before"))
         training = run.stage("training", partial(_train, run, base, settings))
-        after = run.stage("after", partial(_examine, run, run.model, "after"))
+        after = run.stage("after", partial(_evaluate, run, run.model, "after"))
     return {
         "model": str(run.model),
         "examples": {"training": len(run.data.training), "held_out": len(run.data.held_out)},
@@ -57,12 +58,14 @@ def train_retriever(
 
 def triplets(examples: Sequence[Example], tools: Toolset, seed: int) -> list[dict[str, str]]:
     """The words that ask for a tool, its card, and the card of a tool that keywords would mistake for it."""
-    clauses, draw, rows = Clauses(tools), random.Random(seed), []
+    clauses = Clauses(tools)
+    draw = random.Random(seed)
+    rows = []
     cards = {name: Card.of(tool).text for name, tool in tools.items()}
     names = list(cards)
     for example in examples:
         for name, text in clauses.of(example).items():
-            near = [names[position] for position in best(clauses.keywords.scores(terms(text)), RIVALS)]
+            near = [names[position] for position in best(clauses.keywords.scores(terms(text)), HARD_NEGATIVES)]
             wrong = [other for other in near if other not in example.names]
             if wrong := wrong or [other for other in names if other not in example.names]:
                 rows.append({"query": text, "tool": cards[name], "rival": cards[draw.choice(wrong)]})
@@ -74,10 +77,12 @@ def _train(run: StagedRun, base: Path, settings: RetrieverSettings) -> Json:
     from sentence_transformers import SentenceTransformerTrainer, SentenceTransformerTrainingArguments
     from sentence_transformers.sentence_transformer import losses
 
-    tools, examples = run.data.tools(), run.data.training
+    tools = run.data.tools()
+    examples = run.data.training
     if not (rows := triplets(examples, tools, settings.seed)):
         raise JevharnessError("Every example needs every tool, so none shows what to tell apart. Give more tools.")
-    model, count = load_embedder(base, processes().device), processes().num_processes
+    model = load_embedder(base, processes().device)
+    count = processes().num_processes
     each_step = max(1, min(settings.examples_per_step, len(rows) // count))
     # A card that comes twice wastes a place. But a small catalogue cannot fill a step without, and several processes
     # drop any step that is not full.
@@ -87,7 +92,7 @@ def _train(run: StagedRun, base: Path, settings: RetrieverSettings) -> Json:
         max_steps=settings.steps or max(MIN_STEPS, EPOCHS * len(rows) // (each_step * count)),
         per_device_train_batch_size=each_step,
         learning_rate=settings.learning_rate,
-        warmup_steps=WARM_UP,
+        warmup_steps=WARMUP_SHARE,
         batch_sampler="no_duplicates" if distinct else "batch_sampler",
     )
     if settings.batch_size < each_step:
@@ -99,30 +104,35 @@ def _train(run: StagedRun, base: Path, settings: RetrieverSettings) -> Json:
         # A model card would quote the users' requests.
         model.save(str(run.model), create_model_card=False)
         export(load_embedder(run.model, "cpu"), run.model)
-        index = ToolIndex(tools, embeddings=False, usage=read_usage(base) if (base / USAGE).exists() else None)
+        index = ToolIndex(tools, embeddings=False, usage=read_usage(base) if (base / USAGE_FILE).exists() else None)
         index.learn((example.conversation, example.names) for example in examples)
-        (run.model / USAGE).write_text(index.usage.model_dump_json())
+        (run.model / USAGE_FILE).write_text(index.usage.model_dump_json())
     return found
 
 
-def _examine(run: StagedRun, model: Path, when: str) -> Json:
+def _evaluate(run: StagedRun, model: Path, when: str) -> Json:
     """As it is served: by meaning alone, and with keywords in a `ToolIndex` that has learned no usage."""
     if not processes().is_main_process:
         return {}
     run.report(f"Scoring {len(run.data.held_out):,} held-out requests {when}")
-    tools, examples = run.data.tools(), run.data.held_out
+    tools = run.data.tools()
+    examples = run.data.held_out
     with TemporaryDirectory(dir=run.folder) as scratch:
         if not (model / GRAPH).exists():
             export(load_embedder(model, "cpu"), model := Path(scratch, "model"))
-        dense, names = embed_catalogue(list(tools.values()), str(model), scratch, required=True), list(tools)
+        dense = embed_catalogue(list(tools.values()), str(model), scratch, required=True)
+        names = list(tools)
         assert dense
         cosines = dense.queries([example.text for example in examples]) @ dense.matrix.T
-        nearest = [[names[position] for position in best(row + 2, DEPTH)] for row in cosines]
+        nearest = []
+        for row in cosines:
+            nearest.append([names[position] for position in best(row + 2, DEPTH)])
         index = ToolIndex(tools, embeddings=model, cache=scratch)
         explained = [index.explain(example.conversation) for example in examples]
-    hits = [
-        (near[0] in gold, gold <= set(near), gold <= each.ranking.keys(), gold == set(each.selected))
-        for gold, near, each in zip((set(example.names) for example in examples), nearest, explained, strict=True)
-    ]
+    hits = []
+    for gold, near, explanation in zip((set(example.names) for example in examples), nearest, explained, strict=True):
+        hits.append(
+            (near[0] in gold, gold <= set(near), gold <= explanation.ranking.keys(), gold == set(explanation.selected))
+        )
     figures = ("dense_top1", f"dense_complete@{DEPTH}", "complete@15", "exact")
     return {name: round(100 * fmean(column), 1) for name, column in zip(figures, zip(*hits, strict=True), strict=True)}

@@ -33,7 +33,8 @@ def matching(ranked: Sequence[Sequence[str]], gold: Collection[str]) -> float:
                 break
     if not ranks:
         return 0.0
-    precision, recall = len(ranks) / len(ranked), sum(1 / rank for rank in ranks.values()) / len(set(gold))
+    precision = len(ranks) / len(ranked)
+    recall = sum(1 / rank for rank in ranks.values()) / len(set(gold))
     return 2 * precision * recall / (precision + recall)
 
 

@@ -18,7 +18,7 @@ from jevharness.training.retrieval import selector_trainers as trainers
 from jevharness.training.retrieval.curation import Curated, Curator
 from jevharness.training.retrieval.examples import Data
 from jevharness.training.retrieval.rewards import plan_reward, select_reward
-from jevharness.training.retrieval.selector_exam import Exam
+from jevharness.training.retrieval.selector_evaluation import SelectorEvaluator
 from jevharness.training.retrieval.settings import SelectorSettings
 from jevharness.training.retrieval.stages import REPORTS, StagedRun, processes
 from jevharness.training.retrieval.teacher import Teacher
@@ -43,12 +43,13 @@ def train_selector(
     run = StagedRun(Path(out), data, settings, resume, report)
     index, depth = _index(run.data.tools(), settings)
     curated = _curated(run, index, depth, teacher)
-    exam = Exam(index, depth, run.data.held_out, settings)
-    held_out, training = {"without a model": run.stage("built-in", exam.without_model)}, {}
+    evaluator = SelectorEvaluator(index, depth, run.data.held_out, settings)
+    held_out = {"without a model": run.stage("built-in", evaluator.without_model)}
+    training = {}
 
-    def examine(name: str, model: str | Path) -> None:
+    def evaluate(name: str, model: str | Path) -> None:
         run.report(f"Scoring {len(run.data.held_out):,} held-out requests {name}")
-        held_out[name] = run.stage(name, partial(exam.of, str(model)))
+        held_out[name] = run.stage(name, partial(evaluator.of, str(model)))
 
     def learn(name: str, work: Callable[[], Json]) -> None:
         training[name] = run.stage(name, work)
@@ -56,17 +57,18 @@ def train_selector(
     with enough_memory(
         "Lower --batch-size and add --resume, or begin again with a lower --examples-per-step or --depth."
     ):
-        examine("before", settings.base)
+        evaluate("before", settings.base)
         tuned = run.folder / "after-sft" if settings.grpo_steps else run.model
         demonstrations = [*curated.plans, *curated.selections]
         learn("sft", partial(trainers.sft, run, settings, demonstrations, tuned))
-        examine("after SFT", tuned)
+        evaluate("after SFT", tuned)
         if settings.grpo_steps:
-            planning, grpo = run.folder / "after-plan", partial(trainers.grpo, run, settings)
+            planning = run.folder / "after-plan"
+            grpo = partial(trainers.grpo, run, settings)
             rewarded = partial(plan_reward, retriever=index, depth=depth)
             learn("plan", partial(grpo, "plan", curated.plans, rewarded, tuned, planning))
             learn("select", partial(grpo, "select", curated.selections, _selected, planning, run.model))
-            examine("after GRPO", run.model)
+            evaluate("after GRPO", run.model)
     return {
         "model": str(run.model),
         "depth": depth,
@@ -90,7 +92,9 @@ def _index(tools: Toolset, settings: SelectorSettings) -> tuple[ToolIndex, int]:
 
 
 def _curated(run: StagedRun, index: ToolIndex, depth: int, teacher: Teacher | None) -> Curated:
-    path, answers, examples = run.folder / "curated.json", run.folder / "teacher.jsonl", run.data.training
+    path = run.folder / "curated.json"
+    answers = run.folder / "teacher.jsonl"
+    examples = run.data.training
     with processes().main_process_first():
         if not path.exists():
             if teacher:

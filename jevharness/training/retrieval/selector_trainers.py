@@ -15,7 +15,8 @@ from jevharness.training.retrieval.curation import Demonstration
 from jevharness.training.retrieval.settings import SelectorSettings
 from jevharness.training.retrieval.stages import StagedRun, processes
 
-SFT_RATE, GRPO_RATE = 1e-5, 1e-6
+SFT_RATE = 1e-5
+GRPO_RATE = 1e-6
 IGNORED = -100
 
 
@@ -58,7 +59,9 @@ def grpo(
 
     model, tokenizer = _load(str(start), settings)
     fitting = _fitting(run, settings, tokenizer, demonstrations)
-    rows = [{"prompt": chat(each.prompt), "gold": list(each.gold)} for each, _ in fitting]
+    rows = []
+    for demonstration, _ in fitting:
+        rows.append({"prompt": chat(demonstration.prompt), "gold": list(demonstration.gold)})
     config = GRPOConfig(
         **run.arguments(name),
         **_batches(settings.examples_per_step * settings.rollouts, settings),
@@ -91,8 +94,11 @@ def _load(name: str, settings: SelectorSettings) -> Pretrained:
 def _fitting(
     run: StagedRun, settings: SelectorSettings, tokenizer: Any, demonstrations: Sequence[Demonstration]
 ) -> list[tuple[Demonstration, list[int]]]:
-    tokenized = ((each, prompt_tokens(tokenizer, each.prompt)) for each in demonstrations)
-    fitting = [(each, tokens) for each, tokens in tokenized if len(tokens) <= settings.max_prompt_tokens]
+    tokenized = ((demonstration, prompt_tokens(tokenizer, demonstration.prompt)) for demonstration in demonstrations)
+    fitting = []
+    for demonstration, tokens in tokenized:
+        if len(tokens) <= settings.max_prompt_tokens:
+            fitting.append((demonstration, tokens))
     if not fitting:
         raise JevharnessError("Every prompt is too long. Begin again with a higher --max-prompt-tokens.")
     if left_out := len(demonstrations) - len(fitting):

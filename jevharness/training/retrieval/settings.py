@@ -7,12 +7,12 @@ from typing import ClassVar
 
 from jevharness.runtime.pretrained import DEFAULT_BASE
 
-LORA_RATE = 10
+LORA_RATE_FACTOR = 10
 """An adapter needs about this many times the learning rate of whole weights."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class TrainingSettings:
     seed: int = 0
     checkpoint_every: int = 50
 
@@ -21,7 +21,7 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelectorSettings(Settings):
+class SelectorSettings(TrainingSettings):
     """The defaults of training are those of Plan, Retrieve, Select (Zhou et al., 2026), but for the adapter."""
 
     base: str = DEFAULT_BASE
@@ -42,11 +42,11 @@ class SelectorSettings(Settings):
     max_answer_tokens: int = 384
 
     def rate(self, given: float | None, published: float) -> float:
-        return given or published * (LORA_RATE if self.rank else 1)
+        return given or published * (LORA_RATE_FACTOR if self.rank else 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class RetrieverSettings(Settings):
+class RetrieverSettings(TrainingSettings):
     base: str = "sentence-transformers/all-MiniLM-L6-v2"
     steps: int | None = None
     learning_rate: float = 5e-5

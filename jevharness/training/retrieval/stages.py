@@ -14,7 +14,7 @@ from typing import Any
 from jevharness.conversation import Json
 from jevharness.errors import JevharnessError
 from jevharness.training.retrieval.examples import Data
-from jevharness.training.retrieval.settings import Settings
+from jevharness.training.retrieval.settings import TrainingSettings
 from jevharness.training.run import Report, TrainingRun, has_run, start_run
 
 REPORTS = 20
@@ -31,7 +31,7 @@ def processes() -> Any:
 class StagedRun(TrainingRun[Data]):
     """Under `accelerate launch`, every process runs each stage and the first one writes."""
 
-    def __init__(self, folder: Path, data: Data, settings: Settings, resume: bool, report: Report) -> None:
+    def __init__(self, folder: Path, data: Data, settings: TrainingSettings, resume: bool, report: Report) -> None:
         # TRL reports each trainer that is made, unless this is set before it is imported.
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         self.model = folder / "model"
@@ -85,7 +85,8 @@ class StagedRun(TrainingRun[Data]):
         """From the last whole checkpoint, if any. Returns `figure`, such as the loss, at every step."""
         from transformers import PrinterCallback, TrainerCallback
 
-        name, report = Path(trainer.args.output_dir).name, self.report
+        name = Path(trainer.args.output_dir).name
+        report = self.report
 
         class Progress(TrainerCallback):  # type: ignore[misc]
             def on_log(self, args: Any, state: Any, control: Any, logs: Json, **_: Any) -> None:
@@ -99,7 +100,7 @@ class StagedRun(TrainingRun[Data]):
         trainer.train(resume_from_checkpoint=checkpoint)
         if not trainer.state.global_step:
             raise JevharnessError("The examples do not fill one step. Give more, or use fewer processes.")
-        return {figure: [round(each[figure], 5) for each in trainer.state.log_history if figure in each]}
+        return {figure: [round(entry[figure], 5) for entry in trainer.state.log_history if figure in entry]}
 
 
 def _last_checkpoint(folder: Path) -> str | None:

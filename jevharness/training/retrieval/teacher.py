@@ -15,7 +15,7 @@ from jevharness.retrieval.llm import completer
 
 T = TypeVar("T")
 ATTEMPTS = 3
-AGAIN = "\n\nAn earlier answer was refused because {fault}. This is attempt {attempt}."
+RETRY_PROMPT = "\n\nAn earlier answer was refused because {fault}. This is attempt {attempt}."
 
 
 class Teacher:
@@ -42,7 +42,7 @@ class Teacher:
             try:
                 return read(self._answer(prompt + note))
             except ValueError as fault:
-                note = AGAIN.format(fault=fault, attempt=attempt)
+                note = RETRY_PROMPT.format(fault=fault, attempt=attempt)
         return read(self._answer(prompt + note))
 
     def _answer(self, prompt: str) -> str:

@@ -24,7 +24,7 @@ Mistake = Callable[[Episode, random.Random], Episode | None]
 """The episode with a wrong step put in, starting just after it. None if it found no place for one."""
 
 
-class Lesson(NamedTuple):
+class LabelledQuestion(NamedTuple):
     task: str
     question: Question
     label: str
@@ -32,66 +32,79 @@ class Lesson(NamedTuple):
     teacher: Probabilities | None = None
 
 
-class Course(NamedTuple):
-    training: list[Lesson]
-    held_out: list[Lesson]
+class DeciderDataset(NamedTuple):
+    training: list[LabelledQuestion]
+    held_out: list[LabelledQuestion]
     """Of other tasks."""
 
     def dump(self) -> bytes:
-        return json.dumps([[each._replace(question=asdict(each.question)) for each in part] for part in self]).encode()  # type: ignore[arg-type]
+        parts = []
+        for part in self:
+            parts.append([(task, asdict(question), *rest) for task, question, *rest in part])
+        return json.dumps(parts).encode()
 
     @classmethod
-    def parse(cls, data: bytes) -> Course:
+    def parse(cls, data: bytes) -> DeciderDataset:
         parts = json.loads(data)
-        return cls(*([Lesson(task, Question(**asked), *rest) for task, asked, *rest in part] for part in parts))
+        return cls(
+            *([LabelledQuestion(task, Question(**asked), *rest) for task, asked, *rest in part] for part in parts)
+        )
 
 
-def gather(
+def build_dataset(
     episodes: Sequence[Episode],
     decisions: Sequence[Example],
     mistakes_among: Callable[[Sequence[Episode]], Mistake],
     points: Points,
     recipe: Recipe,
-) -> Course:
-    usable = [
-        e for e in episodes if e.steps and e.conversation.tools and not e.has_local_steps and e.success is not False
-    ]
-    tasks = sorted({each.task for each in usable} | {each.task for each in decisions}, key=digest)
+) -> DeciderDataset:
+    usable = []
+    for e in episodes:
+        if e.steps and e.conversation.tools and not e.has_local_steps and e.success is not False:
+            usable.append(e)
+    tasks = sorted({episode.task for episode in usable} | {decision.task for decision in decisions}, key=digest)
     held = set(tasks[: max(1, round(recipe.held_out_share * len(tasks)))])
     parts = []
     for holding, most in ((False, recipe.max_states), (True, recipe.held_out)):
         rng = random.Random(f"{recipe.seed} {holding}")
         own = [episode for episode in usable if (episode.task in held) == holding]
-        steps = [(episode, step) for episode in own for step in episode.steps]
-        labelled = [
-            Lesson(each.task, each.question, each.label) for each in decisions if (each.task in held) == holding
-        ]
-        plain = [*islice(_lessons(rng.sample(steps, len(steps)), points), most), *filter(_is_a_choice, labelled)]
+        steps = []
+        for episode in own:
+            for step in episode.steps:
+                steps.append((episode, step))
+        labelled = []
+        for decision in decisions:
+            if (decision.task in held) == holding:
+                labelled.append(LabelledQuestion(decision.task, decision.question, decision.label))
+        plain = [*islice(_examples(rng.sample(steps, len(steps)), points), most), *filter(_is_a_choice, labelled)]
         wanted = round(recipe.mistakes * min(most, len(plain) / (1 - recipe.mistakes)))
-        wrong = [*islice(_lessons(_after_mistakes(own, mistakes_among(own), rng), points), wanted)]
+        wrong = [*islice(_examples(_after_mistakes(own, mistakes_among(own), rng), points), wanted)]
         kept = rng.sample(plain, min(len(plain), most - len(wrong)))
-        parts.append([*kept, *(each._replace(after_mistake=True) for each in wrong)])
+        parts.append([*kept, *(example._replace(after_mistake=True) for example in wrong)])
     if not all(parts):
         raise LogError(
             f"Too few usable tasks to train on some and hold out others: {len(tasks)}. An episode "
             "is usable if it has tools, did not fail and has no local steps. Record more, or add --gym 600."
         )
-    return Course(*parts)
+    return DeciderDataset(*parts)
 
 
-def _lessons(steps: Iterable[tuple[Episode, int]], points: Points) -> Iterator[Lesson]:
+def _examples(steps: Iterable[tuple[Episode, int]], points: Points) -> Iterator[LabelledQuestion]:
     for episode, step in steps:
         for name in ("tool", "argument"):
             asked = answered_at(name, points.by_name[name], episode.conversation, step)
-            yield from filter(_is_a_choice, (Lesson(episode.task, question, label) for question, label in asked))
+            yield from filter(
+                _is_a_choice, (LabelledQuestion(episode.task, question, label) for question, label in asked)
+            )
 
 
-def _is_a_choice(lesson: Lesson) -> bool:
-    return len(lesson.question.options) > 1 and lesson.label in lesson.question.options
+def _is_a_choice(example: LabelledQuestion) -> bool:
+    return len(example.question.options) > 1 and example.label in example.question.options
 
 
 def _after_mistakes(episodes: list[Episode], mistake: Mistake, rng: random.Random) -> Iterator[tuple[Episode, int]]:
     for _ in range(MISTAKES_PER_EPISODE):
         for episode in rng.sample(episodes, len(episodes)):
             if spoiled := mistake(episode, rng):
-                yield from ((spoiled, step) for step in spoiled.steps[:STEPS_AFTER_MISTAKE])
+                for step in spoiled.steps[:STEPS_AFTER_MISTAKE]:
+                    yield (spoiled, step)

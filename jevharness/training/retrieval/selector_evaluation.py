@@ -23,14 +23,19 @@ T = TypeVar("T")
 Answer = Callable[[Sequence[str]], list[str]]
 
 
-class Exam:
+class SelectorEvaluator:
     def __init__(self, index: ToolIndex, depth: int, examples: Sequence[Example], settings: SelectorSettings) -> None:
-        self._index, self._depth, self._examples, self._settings = index, depth, examples, settings
+        self._index = index
+        self._depth = depth
+        self._examples = examples
+        self._settings = settings
 
     def without_model(self) -> Json:
         """The built-in planner and selector."""
         plans = (ClausePlanner().plan(example.conversation) for example in self._examples)
-        ranked = [rankings([step for step in plan if step.kind == "part"], self._index, self._depth) for plan in plans]
+        ranked = []
+        for plan in plans:
+            ranked.append(rankings([step for step in plan if step.kind == "part"], self._index, self._depth))
         return self._figures(ranked, [set(self._index.select(example.conversation)) for example in self._examples])
 
     def of(self, model: str) -> Json:
@@ -39,7 +44,8 @@ class Exam:
         return self.score(partial(self._answers, pretrained))
 
     def score(self, answer: Answer) -> Json:
-        index, conversations = self._index, [example.conversation for example in self._examples]
+        index = self._index
+        conversations = [example.conversation for example in self._examples]
         plans = [_or_nothing(read_plan, text) for text in answer(list(map(plan_prompt, conversations)))]
         ranked = [rankings(plan, index, self._depth) for plan in plans]
         questions = [
@@ -49,14 +55,21 @@ class Exam:
             if names
         ]
         # The selector alone is scored on sub-steps that no model wrote, so that stages can be compared.
-        fixed = [each for part in Curator(index, self._depth).curate(self._examples) for each in part.selections]
-        prompts = list(dict.fromkeys([*(prompt for *_, prompt in questions), *(each.prompt for each in fixed)]))
+        fixed = []
+        for part in Curator(index, self._depth).curate(self._examples):
+            for selection in part.selections:
+                fixed.append(selection)
+        prompts = list(
+            dict.fromkeys([*(prompt for *_, prompt in questions), *(selection.prompt for selection in fixed)])
+        )
         answers = dict(zip(prompts, answer(prompts), strict=True))
         chosen: list[set[str]] = [set() for _ in plans]
         for number, names, prompt in questions:
             chosen[number].update(_or_nothing(partial(read_choice, candidates=names), answers[prompt]))
         return self._figures(ranked, chosen) | {
-            "select_reward": mean_percent(select_reward(answers[each.prompt], each.gold[0]) for each in fixed),
+            "select_reward": mean_percent(
+                select_reward(answers[selection.prompt], selection.gold[0]) for selection in fixed
+            ),
             "usable_plans": mean_percent(map(bool, plans)),
         }
 
@@ -72,7 +85,9 @@ class Exam:
     def _answers(self, pretrained: Pretrained, prompts: Sequence[str]) -> list[str]:
         from accelerate.utils import gather_object
 
-        state, size, answers = processes(), self._settings.batch_size, dict[str, str]()
+        state = processes()
+        size = self._settings.batch_size
+        answers = dict[str, str]()
         mine = sorted(set(prompts), key=lambda prompt: (len(prompt), prompt))[
             state.process_index :: state.num_processes
         ]
