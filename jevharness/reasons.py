@@ -29,6 +29,11 @@ class Reason(StrEnum):
     ASKS_FIRST = "asks_first"
     REPEAT = "repeat"
     OUT_OF_ORDER = "out_of_order"
+    SUSPENDED = "suspended"
+    UNFAMILIAR_REQUEST = "unfamiliar_request"
+    UNFAMILIAR_RESULT = "unfamiliar_result"
+    UNFAMILIAR_SOURCE = "unfamiliar_source"
+    TOO_MANY_CALLS = "too_many_calls"
     UNTRUSTED_VALUE = "untrusted_value"
     SCHEMA = "schema"
     NO_ROOM = "no_room"
@@ -65,7 +70,12 @@ MEANINGS = {
     Reason.NOT_READ_ONLY: "the tool is not declared read-only",
     Reason.ASKS_FIRST: "the agent usually speaks to the user first",
     Reason.REPEAT: "the call was made already",
-    Reason.OUT_OF_ORDER: "a tool that nearly always comes first has not succeeded yet",
+    Reason.OUT_OF_ORDER: "a tool that nearly always comes first has not been called yet",
+    Reason.SUSPENDED: "a changed tool or a sentence in the request may bear on this tool",
+    Reason.UNFAMILIAR_REQUEST: "the user's words are unlike those in the logs",
+    Reason.UNFAMILIAR_RESULT: "a result is unlike those that the agent went on from",
+    Reason.UNFAMILIAR_SOURCE: "an argument does not stand where the agent took it from",
+    Reason.TOO_MANY_CALLS: "the agent never called this tool more often in one turn",
     Reason.UNTRUSTED_VALUE: "an argument is a URL, command or query that the user did not write",
     Reason.SCHEMA: "the arguments do not fit the schema",
     Reason.NO_ROOM: "a better call took the reply's only place",

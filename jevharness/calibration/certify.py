@@ -9,6 +9,7 @@ from functools import cache
 from itertools import groupby, islice
 from statistics import fmean
 
+from jevharness.calibration.habits import learn_habits
 from jevharness.calibration.replay import Replay
 from jevharness.calibration.temperature import fit_temperature
 from jevharness.calibration.threshold import LADDER, choose_by_cost, choose_threshold
@@ -17,13 +18,12 @@ from jevharness.conversation import Episode, digest
 from jevharness.deciders import Decider
 from jevharness.deciders.chain import Tuning
 from jevharness.deciders.registry import Named
-from jevharness.model.profile import Cohort
+from jevharness.model.grouping import Cohort
 from jevharness.model.stored import Standing, task_mark
 from jevharness.points.calls import answered_at
 from jevharness.points.proposing import proposer, signature_of, stages_of
 from jevharness.policy.evidence import Bin, CurvePoint, Rung, Tally
-from jevharness.policy.habits import learn_habits
-from jevharness.policy.rules import USUALLY, Policy, Thresholds
+from jevharness.policy.rules import MAX_ASKS_FIRST, Policy, Thresholds
 
 MAX_EPISODES = 1000
 """More would narrow the bound very little."""
@@ -47,8 +47,8 @@ def certify(
     """A chain is replayed whole at each threshold, and so is each shorter one. They share the risk."""
     episodes, points, stages = cohort[1], config.points, stages_of(config.points)
     asked = {name: deciders[name].patient().remembering() for name in {*sum(stages, ())} - {LEARNED}}
-    policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps, learn_habits(episodes))
     many = sorted(episodes, key=lambda episode: digest(episode.task))[:MAX_EPISODES]
+    policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps, learn_habits(many, cohort.profile.tools))
     seen = {mark for name in asked for mark in deciders[name].trained_on()}
     few = across_tasks([e for e in episodes if task_mark(e.task) not in seen])[:MAX_REMOTE_EPISODES] if asked else many
     tuning = _temperatures(few, reads, points, asked)
@@ -88,7 +88,9 @@ def _test(cohort: Cohort, replay: Tallies, policy: Policy, config: Config, risk:
 
     # The decider's own sense of when the agent asks first is out of date if the profile has changed.
     tools = tally_at(LADDER[-1]).tools
-    if early := [name for name, tool in tools.items() if tool.early > USUALLY * (tool.local_calls - tool.wasted)]:
+    if early := [
+        name for name, tool in tools.items() if tool.early > MAX_ASKS_FIRST * (tool.local_calls - tool.wasted)
+    ]:
         policy = replace(policy, habits=policy.habits.model_copy(update={"asks_first": early}))
         tallies.update(zip(LADDER, replay(LADDER, policy), strict=True))
     if config.calibration.rule == "cost_benefit":

@@ -78,6 +78,14 @@ def say_profile(profile: Json, detail: bool) -> None:
         say(
             f"  {name}: {verdict}; at most {licence['error_bound']:.1%} wrong, from {counted(licence['tasks'], 'task')}"
         )
+    if profile["migrated"]:
+        say("  An earlier release learned this. It goes live again on new episodes, or run `jevharness learn`.")
+        return
+    for blocker in profile["blockers"]:
+        say(f"  {blocker['name']} keeps {blocker['share']:g}% of these episodes from local steps. {blocker['cure']}")
+    if profile["blocked"]:
+        say(f"  LLM calls saved    0% now, and about {profile['calls_saved_without_blockers']}% without that")
+        return
     if not profile["calibrated"]:
         say(f"  Not enough evidence to answer anything locally. {_shortfall(profile)}")
         if not profile["local_calls"]:

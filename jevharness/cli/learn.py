@@ -32,7 +32,7 @@ def learn(
     Without LOGS, the journal is read. --read-only replaces tools.read_only in the home's jevharness.yaml.
     """
     from jevharness.config import Tools
-    from jevharness.learning.assembly import assemble, current_model, learn_the_rest
+    from jevharness.learning.assembly import assemble, current_model, learn_the_rest, of_other_agents
     from jevharness.learning.comparison import regressions
     from jevharness.learning.findings import points
     from jevharness.learning.suggestions import suggest_read_only, tools_in
@@ -67,6 +67,7 @@ def learn(
     )
     model = assemble(None if worse else agents, rest, current, loaded.episodes)
     found |= {"points": points(rest), "worse_than_current": worse}
+    declared = Tools(read_only=[*declared.read_only, *of_other_agents(config.tools, declared, model, known)])
     if declared.read_only != config.tools.read_only or not home.yaml.exists():
         home.set_read_only(declared.read_only)
     version = home.models.install(model) if model else None
@@ -74,7 +75,9 @@ def learn(
         if database and agents:
             forget_refusals(database)
     writes = any(each["threshold"] for profile in found["profiles"] for each in profile["writes"].values())
-    live = not config.shadow and (writes or (not undecided and any(each["calibrated"] for each in found["profiles"])))
+    proven = any(profile["calibrated"] for profile in found["profiles"])
+    blocked = all(profile["blocked"] for profile in found["profiles"])
+    live = not config.shadow and not blocked and (writes or (proven and not undecided))
     if as_json:
         say_json(found | {"model": version, "live": live, "read_only_assumed": undecided})
         return
@@ -97,6 +100,8 @@ def learn(
         say(f"If these change nothing, run: {learn_command(logs, exact_patterns(suggested), tools, home_path)}")
     elif config.shadow:
         say(f"Installed model {version} in shadow, as {home.yaml} asks.")
+    elif blocked:
+        say(f"Installed model {version}. It answers nothing until what is named above is out of the way.")
     elif not live:
         say(f"Installed model {version} in shadow. It goes live by itself if new episodes meet the bound.")
     else:

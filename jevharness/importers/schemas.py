@@ -8,7 +8,7 @@ from typing import Any
 
 from jevharness.conversation import Episode, Json, Tool, Toolset
 from jevharness.importers.source import Origin
-from jevharness.model.prompts import learn_templates
+from jevharness.model.prompt_learning import group_prompts
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
@@ -28,9 +28,8 @@ def _by_prompt(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
     for index, (episode, _) in enumerate(found):
         if episode.conversation.system:
             left[episode.conversation.system].append(index)
-    for template in learn_templates([prompt for prompt, members in left.items() for _ in members]):
-        yield [index for prompt in [*filter(template.matches, left)] for index in left.pop(prompt)]
-    yield from left.values()
+    for prompts in group_prompts({prompt: set(map(str, members)) for prompt, members in left.items()}):
+        yield [index for prompt in prompts for index in left[prompt]]
 
 
 def _by_calls(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:

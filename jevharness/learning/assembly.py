@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from jevharness.config import Config
-from jevharness.conversation import Conversation, Episode, Json
+from jevharness.config import Config, Tools
+from jevharness.conversation import Episode, Json
 from jevharness.deciders.registry import make_deciders
 from jevharness.errors import HomeError
 from jevharness.learning.points import learn_points
 from jevharness.learning.usage import learn_usage, narrowable
-from jevharness.model.stored import Agent, Model
+from jevharness.model.stored import Model
 from jevharness.storage import Home
 from jevharness.storage.decisions import examples
 
@@ -46,10 +46,17 @@ def assemble(agents: Model | None, rest: Model, current: Model | None, episodes:
     kept = current or rest
     if agents:
         prompts = {(each.conversation.system, each.conversation.tools.digest): each.conversation for each in episodes}
-        others = [agent for agent in kept.agents if not any(_is_from(agent, each) for each in prompts.values())]
+        others = [agent for agent in kept.agents if not any(map(agent.wrote, prompts.values()))]
         agents = agents.model_copy(update={"agents": [*agents.agents, *others]})
     return (agents or kept).model_copy(update={"points": kept.points | rest.points, "usage": rest.usage or kept.usage})
 
 
-def _is_from(agent: Agent, conversation: Conversation) -> bool:
-    return any(tool in conversation.tools for tool in (*agent.decider.tools, *agent.decider.reads))
+def of_other_agents(configured: Tools, declared: Tools, model: Model | None, known: Collection[str]) -> list[str]:
+    """The read-only patterns that say nothing about the tools in these logs, and that another agent relies on."""
+    others = {tool for agent in (model.agents if model else ()) for tool in agent.decider.tools} - set(known)
+    kept = []
+    for pattern in configured.read_only:
+        alone = Tools(read_only=[pattern])
+        if pattern not in declared.read_only and alone.permitted(others) and not alone.permitted(known):
+            kept.append(pattern)
+    return kept

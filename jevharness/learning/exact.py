@@ -14,9 +14,7 @@ from jevharness.conversation import Call, Episode, Message, canonical
 from jevharness.deciders import FINISH, Proposal
 from jevharness.deciders.learned.exact import MIN_CONFIDENCE, Licence, next_call, traits
 from jevharness.deciders.learned.training import Trained, train
-
-MIN_TASKS = 2
-"""A trait is familiar once this many tasks have shown it."""
+from jevharness.policy.forms import MIN_TASKS
 
 
 def with_finish(episode: Episode) -> Episode:

@@ -34,34 +34,56 @@ def points(model: Model | None) -> Json:
 def overall(model: Model | None, config: Config) -> Json:
     """Profiles that do not meet the bound save nothing."""
     standings = [standing for agent in (model.agents if model else ()) for standing in agent.standings]
-    proven = [standing.evidence.tally for standing in standings if standing.rung(config.calibration)]
-    return _figures(proven, [standing.evidence.tally for standing in standings])
+    return _figures(
+        [(each.evidence.tally, _served(each, config) if each.rung(config.calibration) else 0) for each in standings]
+    )
 
 
-def _figures(counted: Sequence[Tally], everything: Sequence[Tally]) -> Json:
-    steps, local_calls = sum(tally.steps for tally in everything), sum(tally.local_calls for tally in counted)
-    tokens = sum(tally.cost_alone - tally.cost for tally in counted)
-    cached = sum(tally.cached_cost_alone - tally.cached_cost for tally in counted)
+def _served(standing: Standing, config: Config) -> float:
+    """The share of its episodes that the rules of serving let have local steps."""
+    return max(0, round(1 - sum(standing.profile.blockers(config.providers).values()), 6))
+
+
+def _figures(tallies: Sequence[tuple[Tally, float]]) -> Json:
+    """Each tally comes with the share of its savings that count."""
+
+    def total(name: str) -> float:
+        return float(sum(getattr(tally, name) for tally, _ in tallies))
+
+    def counted(name: str) -> float:
+        return float(sum(getattr(tally, name) * share for tally, share in tallies))
+
+    tokens = counted("cost_alone") - counted("cost")
+    cached = counted("cached_cost_alone") - counted("cached_cost")
     return {
-        "llm_calls": steps,
-        "calls_saved": percent(sum(tally.steps - tally.llm_calls for tally in counted), steps),
-        "local_calls": local_calls,
-        "wasted": percent(sum(tally.wasted for tally in counted), local_calls),
+        "llm_calls": round(total("steps")),
+        "calls_saved": percent(counted("steps") - counted("llm_calls"), total("steps")),
+        "local_calls": round(counted("local_calls")),
+        "wasted": percent(counted("wasted"), counted("local_calls")),
         "tokens_saved": round(tokens),
-        "cost_saved": percent(tokens, sum(tally.cost_alone for tally in everything)),
+        "cost_saved": percent(tokens, total("cost_alone")),
         "tokens_saved_with_cache": round(cached),
-        "cost_saved_with_cache": percent(cached, sum(tally.cached_cost_alone for tally in everything)),
+        "cost_saved_with_cache": percent(cached, total("cached_cost_alone")),
     }
 
 
 def _profile(standing: Standing, config: Config) -> Json:
-    evidence, tally = standing.evidence, standing.evidence.tally
+    evidence = standing.evidence
+    tally = evidence.tally
     rung = standing.rung(config.calibration)
+    served = _served(standing, config)
+    blockers = standing.profile.blockers(config.providers)
     return {
         "llm": standing.profile.llm or None,
         "episodes": tally.episodes,
         "tasks": tally.tasks,
         "calibrated": rung is not None,
+        "blocked": not served,
+        "blockers": [
+            {"name": blocker.name, "share": percent(share, 1), "cure": blocker.cure}
+            for blocker, share in blockers.items()
+        ],
+        "calls_saved_without_blockers": percent(tally.calls_saved, 1),
         "threshold": rung and rung._asdict(),
         "tuning": evidence.tuning.model_dump(),
         "waste_bound": percent(evidence.bound, 1),
@@ -69,9 +91,10 @@ def _profile(standing: Standing, config: Config) -> Json:
         "confidence": percent(1 - evidence.risk, 1),
         "more_tasks_needed": evidence.more_tasks,
         "writes": {name: each.model_dump(exclude={"familiar"}) for name, each in standing.licences.items()},
-        "has_schemas": bool(standing.profile.toolsets),
-        "has_system_prompt": bool(standing.profile.prompt.runs),
-        **_figures([tally], [tally]),
+        "has_schemas": bool(standing.profile.definitions or not standing.profile.tools),
+        "has_system_prompt": bool(standing.profile.prompt.fixed or standing.profile.prompt.gaps),
+        "migrated": standing.migrated,
+        **_figures([(tally, served)]),
         "tools": {
             name: {
                 "agent_calls": tool.agent_calls,

@@ -15,7 +15,7 @@ from jevharness.deciders.learned.training import Trained, idle_decider, train
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import JevharnessError
 from jevharness.learning.exact import license_tools, train_exact
-from jevharness.model.profile import Cohort, sort_by_agent
+from jevharness.model.grouping import Cohort, sort_by_agent
 from jevharness.model.stored import Agent, Model, Standing, task_mark
 from jevharness.policy.rules import Policy, Thresholds, opted_in
 
@@ -39,7 +39,7 @@ def learn(
     usable = [episode for episode in episodes if not episode.has_local_steps]
     agents = [
         agent
-        for cohorts in sort_by_agent(episode for episode in usable if episode.steps)
+        for cohorts in sort_by_agent((episode for episode in usable if episode.steps), {*reads, *opted_in(config)})
         if (agent := _learn_agent(cohorts, reads, config, deciders, lambda share: advance(share / len(usable))))
     ]
     learned = sum(agent_episodes for _, agent_episodes in agents)

@@ -1,111 +1,133 @@
-"""Recognises a system prompt, allowing for dates, ids and the parts that varied in the logs."""
+"""Recognises an agent's system prompt without holding its text.
+
+A prompt has *fixed* pieces, which every episode had, *optional* sentences, which recur, and *data*, which is tolerated
+only where and as the logs had it. A piece is a sentence, or the words of one that stand round a name or a number.
+"""
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from difflib import SequenceMatcher
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-FEW = 3
-"""A part that takes at most this many recurring forms may take only those."""
-SLACK_WORDS = 2
-MAX_TEMPLATES = 50
+from jevharness.text.sentences import Sentence, Words, salted, sentences_of
 
-_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?"
-_DAY = r"\d\d?(?:st|nd|rd|th)?"
-_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,?\ )?"
-_CHANGING = re.compile(
-    rf"""\b{_WEEKDAY}(?:\d{{4}}[-/.]\d\d?[-/.]\d\d? | \d\d?[-/.]\d\d?[-/.]\d{{4}}
-                      | (?:{_MONTH}\ {_DAY}|{_DAY}\ (?:of\ )?{_MONTH})(?:,?\ \d{{4}})?)
-         (?:(?:T|,?\ (?:at\ )?)\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\ ?[AaPp][Mm]\b|Z|[+-]\d\d:?\d\d)?)?
-       | \b\d\d?:\d\d:\d\d(?:\.\d+)?
-       | (?<![\w.+-])[\w.+-]{{1,64}}@[\w-]+\.[\w.-]*\w
-       | \b[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\b
-       | (?<![\w$€£.,-])(?:\d{{8,}} | (?=[\w-]{{0,64}}\d)(?:[0-9a-f]{{12,}}|[A-Za-z][\w-]{{0,64}}\d{{3}}[\w-]*))\b
-       | (?:(?<=\b[Ii][Dd]:\ )|(?<=\b[Ii][Dd]\ )|(?<=_id:\ )|(?<=_id=))(?=[\w-]{{0,64}}\d)[\w-]+""",
-    re.VERBOSE,
-)
+START = 0
+"""Stands for the piece before the first."""
 
 
-@lru_cache(maxsize=256)
-def masked(prompt: str) -> str:
-    """The prompt's words, each with a space on both sides, without what is plainly a date or an id."""
-    return f" {_CHANGING.sub('<*>', ' '.join(prompt.split()))} "
+class Piece(BaseModel, frozen=True):
+    words: int
+    times: int = 1
 
 
-class Gap(BaseModel):
-    forms: list[str] | None
-    """None allows any text of up to `words` words."""
-    words: int = 0
+class Gap(BaseModel, frozen=True):
+    """Room for data, after a fixed piece."""
 
-    def allows(self, text: str) -> bool:
-        return len(text.split()) <= self.words if self.forms is None else text in self.forms
+    max_words: int
+    max_sentences: int
+    markers: frozenset[str]
 
-
-class Template(BaseModel):
-    """Runs of fixed words, with a gap before, between and after them."""
-
-    runs: list[str]
-    gaps: list[Gap]
-
-    def matches(self, prompt: str) -> bool:
-        fillers = _fillers(self.runs, masked(prompt))
-        return fillers is not None and all(map(Gap.allows, self.gaps, fillers))
+    def holds(self, sentences: Sequence[Sentence]) -> bool:
+        words = sum(len(sentence.words) for sentence in sentences)
+        markers = {sentence.marker for sentence in sentences}
+        return words <= self.max_words and len(sentences) <= self.max_sentences and markers <= self.markers
 
 
-def _fillers(runs: list[str], text: str) -> list[str] | None:
-    fillers, position = [], 0
-    for run in runs:
-        found = text.find(f" {run} ", position)
-        if found < 0:
-            return None
-        fillers.append(text[position:found].strip())
-        position = found + len(run) + 1
-    return [*fillers, text[position:].strip()]
+class Layout(NamedTuple):
+    pieces: list[int]
+    rest: dict[int, list[Sentence]]
+    """What is not fixed, by the piece that it follows."""
 
 
-def learn_templates(prompts: Iterable[str]) -> list[Template]:
-    """One template for each agent, or version of an agent, among the prompts."""
-    counts = Counter(map(masked, prompts))
-    clusters: list[tuple[set[str], Counter[str]]] = []
-    for text, times in counts.most_common():
-        words = set(text.split())
-        near = next((members for first, members in clusters if 2 * len(first & words) > len(first | words)), None)
-        if near is not None:
-            near[text] = times
-        elif len(clusters) < MAX_TEMPLATES:
-            clusters.append((words, Counter({text: times})))
-    return [template for _, members in clusters for template in _templates(members)]
+class Comparison(NamedTuple):
+    matches: bool
+    overlap: float
+    """The share of the fixed words that the prompt holds."""
+    data: tuple[Words, ...]
+    """Its sentences that the logs do not know."""
 
 
-def _templates(texts: Counter[str]) -> list[Template]:
-    runs = [run] if (run := next(iter(texts)).strip()) else []
-    for text in texts:
-        if _fillers(runs, text) is None:
-            runs = _shared(runs, text)
-    filled = {text: _fillers(runs, text) or [] for text in texts}
-    gaps = []
-    for position in range(len(runs) + 1):
-        forms: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for text, times in texts.items():
-            forms[filled[text][position]][text] = times
-        longest = max(len(form.split()) for form in forms)
-        if len(forms) > FEW:
-            gaps.append(Gap(forms=None, words=longest + SLACK_WORDS))
-        elif len(forms) > 1 and longest > FEW:
-            # A sentence that comes and goes is a rule, and each version of the rules needs its own evidence.
-            return [template for members in forms.values() for template in _templates(members)]
+class Prompt(BaseModel):
+    salt: str = ""
+    fixed: dict[int, Piece] = {}
+    order: list[int] | None = None
+    """None if it varied in the logs."""
+    optional: frozenset[int] = frozenset()
+    gaps: dict[int, Gap] = {}
+
+    @cached_property
+    def compare(self) -> Any:
+        """Gives a prompt's Comparison. Each request of a conversation repeats its prompt."""
+        return lru_cache(maxsize=256)(self._compare)
+
+    def _compare(self, text: str) -> Comparison:
+        layout = lay_out(sentences_of(text), self.fixed, self.optional, self.salt)
+        found = Counter(layout.pieces)
+        whole = all(found[key] >= piece.times for key, piece in self.fixed.items())
+        in_order = self.order is None or list(found) == self.order
+        tolerated = True
+        data: list[Words] = []
+        for piece, sentences in layout.rest.items():
+            if unknown := [
+                sentence for sentence in sentences if salted(sentence.words, self.salt) not in self.optional
+            ]:
+                tolerated = tolerated and piece in self.gaps and self.gaps[piece].holds(unknown)
+                data += (sentence.words for sentence in unknown)
+        total = sum(piece.words for piece in self.fixed.values())
+        overlap = sum(self.fixed[key].words for key in found) / total if total else float(tolerated)
+        return Comparison(whole and in_order and tolerated, overlap, tuple(data))
+
+
+def lay_out(sentences: Sequence[Sentence], fixed: Mapping[int, Piece], optional: frozenset[int], salt: str) -> Layout:
+    keys = [salted(sentence.words, salt) for sentence in sentences]
+    found = Counter(keys)
+    missing = {key: piece.words for key, piece in fixed.items() if found[key] < piece.times}
+    layout = Layout([], defaultdict(list))
+    block: list[Sentence] = []
+
+    def add(part: int | Sentence) -> None:
+        if isinstance(part, int):
+            layout.pieces.append(part)
         else:
-            gaps.append(Gap(forms=sorted(forms)))
-    return [Template(runs=runs, gaps=gaps)]
+            layout.rest[layout.pieces[-1] if layout.pieces else START].append(part)
+
+    for key, sentence in zip(keys, sentences, strict=True):
+        if key not in fixed and key not in optional:
+            block.append(sentence)
+            continue
+        for part in _find_pieces(block, missing, salt):
+            add(part)
+        block = []
+        add(key if key in fixed else sentence)
+    for part in _find_pieces(block, missing, salt):
+        add(part)
+    return layout
 
 
-def _shared(runs: list[str], text: str) -> list[str]:
-    fixed = " \0 ".join(runs).split(" ")
-    blocks = SequenceMatcher(None, fixed, text.split()).get_matching_blocks()
-    # A word or two in common inside a changing part is chance.
-    return [" ".join(fixed[start : start + size]) for start, _, size in blocks if size >= 3 or (size and not start)]
+def _find_pieces(block: list[Sentence], missing: Mapping[int, int], salt: str) -> Iterator[int | Sentence]:
+    """Pieces are sought across sentences, since punctuation and line breaks may have moved."""
+    if not missing:
+        yield from block
+        return
+    words = tuple(word for sentence in block for word in sentence.words)
+    lengths = sorted(set(missing.values()), reverse=True)
+    position = end = 0
+    for sentence in block:
+        end += len(sentence.words)
+        start = position
+        while position < end:
+            keys = (salted.__wrapped__(words[position : position + length], salt) for length in lengths)
+            key = next(filter(missing.__contains__, keys), None)
+            if key is None:
+                position += 1
+                continue
+            if start < position:
+                yield Sentence(words[start:position], sentence.marker)
+            yield key
+            start = position = position + missing[key]
+        if start < end:
+            yield Sentence(words[start:end], sentence.marker)

@@ -13,12 +13,14 @@ from jevharness.conversation import Conversation, digest
 from jevharness.deciders.learned.chooser import Chooser
 from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.exact import Licence
-from jevharness.model.profile import Profile
+from jevharness.model.profile import Fit, Profile
 from jevharness.policy.evidence import Evidence, PointEvidence, Rung
 from jevharness.policy.habits import Habits
 from jevharness.retrieval.usage import Usage
 
-FORMAT = 2
+FORMAT = 3
+SAME_AGENT = 0.5
+"""A prompt that holds this share of an agent's fixed words is a version of that agent's."""
 
 
 def task_mark(task: str) -> str:
@@ -32,6 +34,8 @@ class Standing(BaseModel):
     deciders: str = f"{LEARNED} {LEARNED}"
     """The signatures of the tool's and the argument's deciders, for which the evidence holds."""
     licences: dict[str, Licence] = {}
+    migrated: bool = False
+    """It comes from a format whose evidence does not hold any more."""
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
 
     def rung(self, wanted: Calibration) -> Rung | None:
@@ -48,6 +52,14 @@ class Agent(BaseModel):
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
     trained_on: set[str] = set()
     """The marks of its tasks, so that a later model is compared with it on others."""
+
+    def wrote(self, conversation: Conversation) -> bool:
+        """Whether a conversation is this agent's, under any LLM and any version of its prompt."""
+        offered = sum(tool in conversation.tools for tool in self.decider.tools)
+        if 2 * offered < len(self.decider.tools):
+            return False
+        prompts = (standing.profile.prompt for standing in self.standings)
+        return any(not prompt.fixed or prompt.compare(conversation.system).overlap >= SAME_AGENT for prompt in prompts)
 
     def scope(self, standing: Standing) -> str:
         """What an alarm demotes. It stays the same through promotions and rollbacks."""
@@ -66,11 +78,23 @@ class PointModel(BaseModel):
 class Match(NamedTuple):
     agent: Agent
     standing: Standing
-    differences: list[str]
+    fit: Fit
+
+    @property
+    def differences(self) -> list[str]:
+        return self.fit.differences
+
+    @property
+    def suspended(self) -> frozenset[str]:
+        """The tools that changed or are spoken of, and those that a changed one is the gate to."""
+        redefined = self.fit.redefined
+        habits = self.standing.habits.tools or {}
+        gated = (name for name, tool in habits.items() if any(redefined.intersection(gate) for gate in tool.gates))
+        return self.fit.mentioned.union(redefined, gated) if redefined else self.fit.mentioned
 
 
 class Model(BaseModel):
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     learned_at: float = Field(default_factory=time.time)
     agents: list[Agent]
     points: dict[str, PointModel] = {}
@@ -79,11 +103,24 @@ class Model(BaseModel):
 
     def match(self, conversation: Conversation, wanted: Calibration) -> Match | None:
         """The request's profile, or else the nearest of an agent that uses these tools."""
-        matches = [
-            Match(agent, standing, differences)
-            for agent in self.agents
-            for standing in agent.standings
-            if not (differences := standing.profile.differences(conversation))
-            or 2 * sum(tool in conversation.tools for tool in agent.decider.tools) >= len(agent.decider.tools)
-        ]
-        return min(matches, key=lambda m: (len(m.differences), m.standing.rung(wanted) is None), default=None)
+        matches = []
+        for agent in self.agents:
+            offered = sum(tool in conversation.tools for tool in agent.decider.tools)
+            for standing in agent.standings:
+                fit = standing.profile.compare(conversation)
+                if not fit.differences or 2 * offered >= len(agent.decider.tools):
+                    matches.append(Match(agent, standing, fit))
+
+        return min(matches, key=lambda match: _distance(match, conversation, wanted), default=None)
+
+
+def _distance(match: Match, conversation: Conversation, wanted: Calibration) -> tuple[float, ...]:
+    return (
+        match.fit.overlap < SAME_AGENT,
+        len(match.differences),
+        sum(tool not in conversation.tools for tool in match.standing.profile.tools) > 0,
+        len(match.fit.data),
+        match.standing.rung(wanted) is None,
+        len(match.suspended),
+        -match.fit.overlap,
+    )

@@ -6,8 +6,9 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from jevharness.model.profile import Cohort, sort_by_agent
-from jevharness.model.stored import Agent, Model
+from jevharness.conversation import Episode
+from jevharness.model.grouping import Cohort, sort_by_agent
+from jevharness.model.stored import Agent, Model, Standing
 from jevharness.points.proposing import signature_of
 from jevharness.storage import Home
 from jevharness.storage.database import Database
@@ -49,14 +50,21 @@ def _test(home: Home, installed: Installation, draft: Model, waiting: list[tuple
     for agent, (profile, episodes) in waiting:
         look = sum(size <= len(episodes) for size in LOOKS) - 1
         risk = config.calibration.risk * SHARES[look]
-        cohort, decider = (profile, episodes[: LOOKS[look]]), agent.decider
+        cohort, decider = Cohort(profile, episodes[: LOOKS[look]]), agent.decider
         standing = certify(cohort, lambda _, decider=decider: decider, decider.reads, config, installed.deciders, risk)  # type: ignore[misc]
         if standing.evidence.rung:
-            agent.standings = [standing, *(each for each in agent.standings if each.profile != profile)]
+            agent.standings = [standing, *(other for other in agent.standings if not _is_replaced(other, episodes))]
             promoted = True
     if promoted and home.models.current() == installed.version:
         version = home.models.install(draft)
         logger.info("A profile met the bound in shadow and is now live, as model %d.", version)
+
+
+def _is_replaced(standing: Standing, episodes: list[Episode]) -> bool:
+    """One that is live stays, for replicas that still send the earlier prompt."""
+    if standing.evidence.rung:
+        return False
+    return standing.migrated or not standing.profile.differences(episodes[-1].conversation)
 
 
 def _waiting(model: Model, installed: Installation, database: Database) -> Iterator[tuple[Agent, Cohort]]:
@@ -67,8 +75,8 @@ def _waiting(model: Model, installed: Installation, database: Database) -> Itera
         proven = match and not match.differences and match.standing.rung(config.calibration)
         if match and not episode.has_local_steps and not (proven and match.standing.deciders == signature):
             fresh.append(episode)
-    for cohorts in sort_by_agent(fresh):
+    for cohorts in sort_by_agent(fresh, {tool for agent in model.agents for tool in agent.decider.reads}):
         for profile, episodes in cohorts:
             match = model.match(episodes[0].conversation, config.calibration)
             if match and len(episodes) >= LOOKS[0]:
-                yield match.agent, (profile, episodes)
+                yield match.agent, Cohort(profile, episodes)

@@ -109,8 +109,7 @@ class Delegation:
 
 
 def usual_caveats(brief: Brief) -> Collection[str]:
-    """The caveats that the agent's recorded requests had."""
-    return ()
+    return brief.match.standing.profile.usual_caveats if brief.match else ()
 
 
 def _licences(brief: Brief, config: Config) -> dict[str, Licence]:

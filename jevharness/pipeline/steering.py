@@ -17,7 +17,7 @@ from jevharness.pipeline.deciding import Deciding
 from jevharness.pipeline.verdict import Verdict
 from jevharness.points.calls import tool_options
 from jevharness.points.modes import Decision
-from jevharness.policy.habits import Habits, successes
+from jevharness.policy.habits import Habits
 from jevharness.storage.installation import Installation
 
 REPLY_TOKENS = 200
@@ -63,7 +63,7 @@ def steer_tools(
         return False
     name = deciding.decide(installed, "tool", conversation, options).answer
     # A forced write is as final as a local one.
-    if not name or not config.tools.permitted([name]) or not habits.allow(name, set(successes(conversation))):
+    if not name or not config.tools.permitted([name]) or habits.objection_to_tool(name, conversation):
         return False
     verdict.request = format.forcing(request, name)
     return True

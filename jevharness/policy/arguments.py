@@ -8,12 +8,14 @@ from functools import lru_cache
 from typing import Any
 
 import orjson
+import regex
 from jsonschema import Draft202012Validator
 from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from referencing import Registry
 
 from jevharness.conversation import Conversation, Tool
+from jevharness.text.words import UNSPACED, find_whole
 
 _ACTIVE_NAME = re.compile(
     r"(?:^|_)(?:ur[il]|link|href|endpoint|host|hostname|domain|command|cmd|shell|script|query|queries|sql|q)s?(?:_|$)"
@@ -25,6 +27,17 @@ _ACTIVE_VALUE = re.compile(
       | [;|`<>\n]|&&|\$[({A-Za-z]|(?:^|\s)--?[a-z]|\s[/~]\S|\.\./|\w=|\bselect\s.+\sfrom\s|\bdrop\s+table\b""",
     re.IGNORECASE | re.VERBOSE,
 )
+_OPENS = rf"""(?<=^|[\s"'`(<\[{{“‘「『（、。，：{UNSPACED}])"""
+_QUOTE = r"""["'`”’」』]"""
+_WORD = (
+    regex.compile(_OPENS).match,
+    regex.compile(rf"""[.,;:!?)>\]}}"'`”’]*(?:\s|$)|{_QUOTE}|[、。，）]|(?<![/=&?#._-])[{UNSPACED}]""").match,
+)
+_CLAUSE = (
+    regex.compile(_OPENS).match,
+    regex.compile(rf"[.!?](?:\s|$)|[ \t]*(?:\n|$)|{_QUOTE}(?!\w)|[。、，]").match,
+)
+"""Where a value of one word may open and close, and where one of several may."""
 
 
 def fits_schema(tool: Tool, arguments: Mapping[str, Any]) -> bool:
@@ -51,10 +64,22 @@ def is_untrusted(tool: Tool, arguments: Mapping[str, Any], conversation: Convers
         schema = schema if isinstance(schema, dict) else {}
         active = _is_active(name, str(schema.get("description") or ""), str(schema.get("format") or ""))
         for text in _strings(argument):
-            if (active or _ACTIVE_VALUE.search(text)) and text not in (schema.get("enum") or ()):
-                written = (message.text for message in conversation.messages if message.role == "user")
-                if not any(text in each for each in (conversation.system, *written)):
-                    return True
+            if text in (schema.get("enum") or ()):
+                continue
+            if (active or _ACTIVE_VALUE.search(text)) and not _was_written(text, conversation):
+                return True
+    return False
+
+
+def _was_written(value: str, conversation: Conversation) -> bool:
+    """As a whole: a part of a URL or of a command is another URL or command."""
+    written = [message.text for message in conversation.messages if message.role in ("user", "system")]
+    planted = any(value in message.text for message in conversation.messages if message.role == "tool")
+    opening, closing = _CLAUSE if planted and " " in value else _WORD
+    for text in (conversation.system, *written):
+        for start in find_whole(value, text):
+            if opening(text, start) and closing(text, start + len(value)):
+                return True
     return False
 
 

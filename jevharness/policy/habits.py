@@ -1,21 +1,70 @@
-"""What an agent's logs show about the order and grouping of its calls. Local steps keep to these habits."""
+"""What an agent's logs show about when it makes each call. A local call is made only in a state like those."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from pydantic import BaseModel
 
-from jevharness.conversation import Conversation, Episode
+from jevharness.conversation import Call, Conversation, Message
+from jevharness.deciders import Proposal
+from jevharness.policy.forms import Form
+from jevharness.policy.origins import Origin, places_of, values_of
+from jevharness.policy.results import read_result
+from jevharness.policy.vocabulary import Vocabulary
+from jevharness.reasons import Reason
+from jevharness.text.sentences import salted, sentences_of
 
-NEARLY_ALWAYS = 0.9
-MAX_ALTERNATIVES = 3
+
+class ToolHabits(BaseModel, frozen=True):
+    gates: list[dict[str, Form]] = []
+    """Groups of tools, one of which nearly always comes first, with the results that the agent went on from."""
+    after: dict[str, Form] = {}
+    """The same for other tools that often come before it."""
+    origins: dict[int, Origin] = {}
+    """By the hash of the parameter."""
+    max_calls: int = 1
+    """The most that the agent made between two of the user's messages."""
+    barred_by: frozenset[int] = frozenset()
+    """The optional sentences of the prompt under which the agent does not call it."""
+
+    def objection_to_state(self, name: str, conversation: Conversation, usual: Mapping[str, Form]) -> Reason | None:
+        latest = latest_results(conversation)
+        for gate in self.gates:
+            tool = last_of(gate, latest)
+            if tool is None:
+                return Reason.OUT_OF_ORDER
+            if not gate[tool].fits(read_result(conversation.messages[latest[tool]]).traits):
+                return Reason.UNFAMILIAR_RESULT
+            latest = {other: index for other, index in latest.items() if other not in gate}
+        # What the LLM itself went on from no longer stands in the way.
+        since = _last_llm_call(name, conversation)
+        for tool, index in latest.items():
+            form = self.after.get(tool) or usual.get(tool)
+            if index > since and not (form and form.fits(read_result(conversation.messages[index]).traits)):
+                return Reason.UNFAMILIAR_RESULT
+        return None
+
+    def explains(self, proposal: Proposal, conversation: Conversation) -> bool:
+        for parameter, value in values_of(dict(proposal.arguments), conversation.tools.get(proposal.name)):
+            origin = self.origins.get(parameter)
+            places = places_of(value, conversation, self._vouches)
+            if not origin or not origin.explains(value, conversation, places, walks=self.max_calls > 1):
+                return False
+        return True
+
+    def _vouches(self, call: Call, result: Message) -> bool:
+        forms = [gate[call.name] for gate in self.gates if call.name in gate]
+        return all(form.fits(read_result(result).traits) for form in forms)
 
 
 class Habits(BaseModel):
-    prerequisites: dict[str, list[list[str]]] = {}
-    """For each tool, groups of tools. One of each group has nearly always succeeded before it is called."""
+    tools: dict[str, ToolHabits] | None = None
+    """None where there are no logs to go by: the user's own decider, with the user's own thresholds."""
+    results: dict[str, Form] = {}
+    """Of each tool, where the agent went on from it to another of these tools, or to its next record."""
+    vocabulary: Vocabulary | None = None
+    salt: str = ""
     parallel: bool = False
     """The agent's loop has handled several calls in one reply."""
     error_rates: dict[str, float] = {}
@@ -23,58 +72,55 @@ class Habits(BaseModel):
     asks_first: list[str] = []
     """Tools whose local calls would usually come before the agent had spoken to the user."""
 
-    def allow(self, tool: str, succeeded: set[str]) -> bool:
-        return all(not succeeded.isdisjoint(group) for group in self.prerequisites.get(tool, ()))
+    def objection_to_tool(self, name: str, conversation: Conversation) -> Reason | None:
+        if self.tools is None:
+            return None
+        if (tool := self.tools.get(name)) is None:
+            return Reason.OUT_OF_ORDER
+        if self.vocabulary and not self.vocabulary.covers(conversation):
+            return Reason.UNFAMILIAR_REQUEST
+        if tool.barred_by and not tool.barred_by.isdisjoint(sentence_hashes(conversation.system, self.salt)):
+            return Reason.SUSPENDED
+        return tool.objection_to_state(name, conversation, self.results)
+
+    def objection(self, proposal: Proposal, conversation: Conversation, beside: Sequence[Proposal]) -> Reason | None:
+        """`beside` are the calls that the same reply already holds."""
+        if self.tools is None:
+            return None
+        if reason := self.objection_to_tool(proposal.name, conversation):
+            return reason
+        tool = self.tools[proposal.name]
+        made = calls_this_turn(proposal.name, conversation) + sum(other.name == proposal.name for other in beside)
+        if made >= tool.max_calls:
+            return Reason.TOO_MANY_CALLS
+        return None if tool.explains(proposal, conversation) else Reason.UNFAMILIAR_SOURCE
 
 
-def successes(conversation: Conversation) -> dict[str, int]:
-    """The tools that have given a usable result, with the position of the first."""
-    found: dict[str, int] = {}
-    for index, call in conversation.answers.items():
-        result = conversation.messages[index]
-        if call.name not in found and not result.failed and not result.empty:
-            found[call.name] = index
-    return found
+def sentence_hashes(prompt: str, salt: str) -> set[int]:
+    return {salted(sentence.words, salt) for sentence in sentences_of(prompt)}
 
 
-def learn_habits(episodes: Sequence[Episode]) -> Habits:
-    before: defaultdict[str, list[set[str]]] = defaultdict(list)
-    failed: defaultdict[str, list[bool]] = defaultdict(list)
-    parallel = False
-    for episode in episodes:
-        conversation = episode.conversation
-        succeeded, answered = successes(conversation), set(conversation.answers.values())
-        called: set[str] = set()
-        for index, call in conversation.answers.items():
-            failed[call.name].append(conversation.messages[index].failed)
-        for step in episode.steps:
-            calls = conversation.messages[step].calls
-            parallel = parallel or (len(calls) > 1 and answered.issuperset(calls))
-            for name in {call.name for call in calls} - called:
-                called.add(name)
-                before[name].append({tool for tool, index in succeeded.items() if index < step})
-    prerequisites = {tool: _groups(before[tool]) for tool in sorted(before)}
-    error_rates = {tool: sum(results) / len(results) for tool, results in sorted(failed.items())}
-    return Habits(prerequisites=prerequisites, parallel=parallel, error_rates=error_rates)
+def latest_results(conversation: Conversation) -> dict[str, int]:
+    """The position of each tool's last result."""
+    return {call.name: index for index, call in conversation.answers.items()}
 
 
-def _groups(histories: list[set[str]]) -> list[list[str]]:
-    """Small groups of alternatives, such as finding a customer by email or by name, that cover nearly all histories."""
-    groups: list[list[str]] = []
-    taken: set[str] = set()
-    while True:
-        group: list[str] = []
-        left = histories
-        while len(group) < MAX_ALTERNATIVES:
-            counts = Counter(tool for history in left for tool in sorted(history - taken))
-            if not counts:
-                break
-            tool, times = counts.most_common(1)[0]
-            if group and times < 2:
-                break
-            group.append(tool)
-            left = [history for history in left if tool not in history]
-        if len(left) > (1 - NEARLY_ALWAYS) * len(histories) + 1e-9:
-            return groups
-        groups.append(group)
-        taken.update(group)
+def last_of(tools: Collection[str], latest: dict[str, int]) -> str | None:
+    return max(latest.keys() & tools, key=latest.__getitem__, default=None)
+
+
+def calls_this_turn(name: str, conversation: Conversation) -> int:
+    count = 0
+    for message in reversed(conversation.messages):
+        if message.role == "user":
+            break
+        count += sum(call.name == name for call in message.calls)
+    return count
+
+
+def _last_llm_call(name: str, conversation: Conversation) -> int:
+    for index in range(len(conversation.messages) - 1, -1, -1):
+        message = conversation.messages[index]
+        if any(call.name == name for call in message.calls) and not message.local:
+            return index
+    return -1

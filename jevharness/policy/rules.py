@@ -11,11 +11,11 @@ from jevharness.conversation import Conversation
 from jevharness.deciders import FINISH, Proposal
 from jevharness.policy.arguments import fits_schema, is_untrusted
 from jevharness.policy.evidence import Rung
-from jevharness.policy.habits import Habits, successes
+from jevharness.policy.habits import Habits
 from jevharness.reasons import Reason
 
 MAX_PARALLEL_CALLS = 8
-USUALLY = 0.6
+MAX_ASKS_FIRST = 0.6
 """Above this chance that the agent would speak first, a call is left to it."""
 
 
@@ -45,6 +45,8 @@ class Policy:
     max_local_steps: int
     habits: Habits = field(default_factory=Habits)
     demoted: frozenset[str] = frozenset()
+    suspended: frozenset[str] = frozenset()
+    """The tools that a change in this request may bear on."""
 
 
 class Ruling(NamedTuple):
@@ -102,13 +104,15 @@ def _objection(
         return Reason.NOT_READ_ONLY
     if tool.name in policy.demoted:
         return Reason.DEMOTED
-    if proposal.asks_first > USUALLY or tool.name in policy.habits.asks_first:
+    if tool.name in policy.suspended:
+        return Reason.SUSPENDED
+    if proposal.asks_first > MAX_ASKS_FIRST or tool.name in policy.habits.asks_first:
         return Reason.ASKS_FIRST
     key = proposal.key
     if any(key == call.key for call in conversation.calls) or any(key == other.key for other in accepted):
         return Reason.REPEAT
-    if not policy.habits.allow(tool.name, set(successes(conversation))):
-        return Reason.OUT_OF_ORDER
     if is_untrusted(tool, proposal.arguments, conversation):
         return Reason.UNTRUSTED_VALUE
-    return None if fits_schema(tool, proposal.arguments) else Reason.SCHEMA
+    if not fits_schema(tool, proposal.arguments):
+        return Reason.SCHEMA
+    return policy.habits.objection(proposal, conversation, accepted)

@@ -111,6 +111,10 @@ class Installation:
             failures.warn_once(
                 parts, f"the {parts} changed since `learn`. Such requests go to the LLM until there is fresh evidence."
             )
+        elif suspended := match.suspended:
+            names = ", ".join(sorted(suspended))
+            failures.warn_once(names, f"a change since `learn` bears on {names}. The LLM makes those calls for now.")
+        match.standing.profile.recurrence.observe(match.fit.data)
         learned, points = match.agent.decider, self.config.points
         current = match.standing.deciders == signature_of(points, self.deciders)
         rung = match.standing.rung(self.config.calibration) if current else None
@@ -118,8 +122,9 @@ class Installation:
         permitted = self.config.tools.permitted(learned.reads)
         withheld = Reason.NOT_READ_ONLY if not permitted else Reason.UNPROVEN if unproven else None
         policy = self.policy(permitted or frozenset(learned.reads), rung or SHADOW_RUNG)
+        policy = replace(policy, habits=match.standing.habits, suspended=match.suspended)
         decider = self.proposer(policy, learned, match.standing if current else None)
-        return Brief(decider, replace(policy, habits=match.standing.habits), withheld, unproven, match)
+        return Brief(decider, policy, withheld, unproven, match)
 
     def _unlearned(self, conversation: Conversation) -> Brief:
         points, permitted = self.config.points, self.config.tools.permitted(conversation.tools)

@@ -39,13 +39,17 @@ class Models:
             raise HomeError(f"{self.pointer} is damaged: it should hold a model's number. {_CURE}") from None
 
     def load(self, version: int) -> Model:
-        from jevharness.model.stored import FORMAT, Model  # Recording alone should not pay for importing NumPy.
+        # Recording alone should not pay for importing NumPy.
+        from jevharness.model.migration import from_format_2
+        from jevharness.model.stored import FORMAT, Model
 
         path = self.path(version)
         try:
             stored = orjson.loads(gzip.decompress(path.read_bytes()))
             if stored["format"] > FORMAT:
                 raise HomeError(f"{path} was made by a newer jevharness (format {stored['format']}). Upgrade this one.")
+            if stored["format"] == 2:
+                stored = from_format_2(stored)
             if stored["format"] < FORMAT:
                 raise HomeError(
                     f"{path} has format {stored['format']}, from before any release. Run `jevharness learn`."

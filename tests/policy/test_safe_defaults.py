@@ -56,7 +56,9 @@ def test_a_hint_or_a_name_grants_nothing():
 
 def test_a_pattern_does_not_cover_a_tool_first_seen_after_learn(home):
     newer = [*TOOLS, tool("get_fine", member_id=STRING)]
-    assert not any(verdict.local for verdict in play(Harness(home), episode(900), tools=newer))
+    verdicts = play(Harness(home), episode(900), tools=newer)
+    assert [name for verdict in verdicts for name, _ in calls_of(verdict)] == ["find_member", "get_member", "get_loan"]
+    assert not Harness(home).before_llm(request(tools=newer, tool_choice=named("get_fine"))).local
 
 
 def test_withdrawing_a_permission_takes_effect_at_once_even_in_a_broken_edit(home):

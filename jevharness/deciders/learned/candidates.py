@@ -57,7 +57,7 @@ def find_candidates(scene: Scene, lexicon: Lexicon, tools: Sequence[str], among:
         rivals = [len(calls), sum(traits.said_by_user for traits in weakest), best_name]
         for (key, values), score, traits in zip(calls.items(), scores, weakest, strict=True):
             standing = [score, score / best_score, traits.name_said - best_name, len(values), *_cohesion(values)]
-            constants = {name: value.argument for name, value in values.items() if value.source == CONSTANT}
+            constants = {name: value.label for name, value in values.items() if value.source == CONSTANT}
             head = tool + canonical(constants) if constants else tool
             routine = all(value.traits.from_user or value.traits.fellows <= 1 for value in values.values())
             found.append(Candidate(key, values, head, routine, [*state, *rivals, *standing, *traits]))

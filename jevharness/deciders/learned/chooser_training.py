@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from jevharness.conversation import folds_of
 from jevharness.deciders.learned.chooser import Chooser, features
+from jevharness.deciders.learned.counting import MIN_TASKS
 from jevharness.deciders.learned.forest import Floats
 from jevharness.deciders.question import Question
 
@@ -48,6 +49,13 @@ class _Choices:
         return np.asarray(optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 50}).x)
 
 
+def _shared_by_tasks(rows: sparse.csr_matrix, tasks: NDArray[np.str_]) -> sparse.csr_matrix:
+    """Without the terms of fewer than MIN_TASKS tasks, whose weights would show what those tasks held."""
+    owners = np.unique(tasks, return_inverse=True)[1]
+    by_task = sparse.csr_matrix((np.ones(len(owners)), (owners, np.arange(len(owners))))) @ rows
+    return rows @ sparse.diags((by_task.getnnz(axis=0) >= MIN_TASKS).astype(float))
+
+
 def train_chooser(
     questions: Sequence[Question], labels: Sequence[str], tasks: Sequence[str]
 ) -> tuple[Chooser, list[dict[str, float]]]:
@@ -58,6 +66,7 @@ def train_chooser(
     used, columns = np.unique(np.concatenate([buckets for buckets, _ in options]), return_inverse=True)
     ends = np.cumsum([0, *(len(buckets) for buckets, _ in options)])
     rows = sparse.csr_matrix((np.concatenate([values for _, values in options]), columns, ends), dtype=np.float64)
+    rows = _shared_by_tasks(rows, np.repeat(tasks, [len(question.options) for question in questions]))
     right = [option == label for question, label in zip(questions, labels, strict=True) for option in question.options]
     choices = _Choices(rows, np.array([len(question.options) for question in questions]), np.array(right))
     fold_of = folds_of(tasks, FOLDS)

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jevharness.conversation import Call, Conversation, Episode, canonical
+from jevharness.deciders.learned.anchors import anchors_of
 from jevharness.deciders.learned.lexicon import ALIAS, Lexicon, Slot, SlotName, phrases
 from jevharness.deciders.learned.reading import USER, Reading, passages, pattern, read
 from jevharness.deciders.learned.spellings import AS_IT_IS, essence, fields, spell, spellings
 from jevharness.deciders.learned.terms import name_words, term, words
+from jevharness.text.words import stands_in
 
 MIN_TASKS = 3
 """A word from the logs enters the model only if this many tasks share it."""
@@ -38,6 +40,9 @@ class Counts:
     tasks: Counter[Cued] = field(default_factory=Counter)
     unprompted: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     """The agent passed a value that nothing in the conversation held."""
+    anchored: Counter[tuple[str, str, str, str]] = field(default_factory=Counter)
+    """The agent passed a value that the prompt held, by each place there."""
+    signature_tasks: Counter[tuple[str, tuple[str, ...]]] = field(default_factory=Counter)
     phrases: Counter[Cued] = field(default_factory=Counter)
     renamed: Counter[tuple[str, str, str, str, str]] = field(default_factory=Counter)
     """By such a value, and each phrase that came before it."""
@@ -55,7 +60,8 @@ def count_task(episodes: Sequence[Episode], tools: Collection[str]) -> Counts:
     for episode in episodes:
         _Tracer(episode.conversation, counts).run(tools)
     counts.tasks = Counter(counts.seen.keys())
-    for name in ("unprompted", "phrases", "renamed", "words"):
+    counts.signature_tasks = Counter(counts.signatures.keys())
+    for name in ("unprompted", "anchored", "phrases", "renamed", "words"):
         setattr(counts, name, Counter(getattr(counts, name).keys()))
     return counts
 
@@ -77,7 +83,7 @@ class _Tracer:
         for index, passage in passages(self.conversation):
             for call in self.conversation.messages[index].calls if index >= 0 else ():
                 if call.name in tools:
-                    self._trace(call)
+                    self._trace(call, index)
             self._keep(reading := read(passage), passage.speaker == USER)
             if passage.speaker == USER:
                 said |= words(passage.text)
@@ -101,7 +107,7 @@ class _Tracer:
                     self.spoken[essence(value)].add(value)
         self.phrases.update((each.value, cue) for each in phrases(reading) for cue in ("", *each.cues))
 
-    def _trace(self, call: Call) -> None:
+    def _trace(self, call: Call, step: int) -> None:
         counts, given = self.counts, dict(fields(call.parsed))
         counts.signatures[call.name, tuple(sorted(given))] += 1
         for parameter, argument in given.items():
@@ -115,16 +121,38 @@ class _Tracer:
             self.hits.update(((*slot, *each), value) for each in found)
             item = argument[0] if isinstance(argument, list) and argument else argument
             counts.arguments.update([(*slot, "kind", type(item).__name__), (*slot, "shape", pattern(value))])
-            unprompted = all(source.endswith(")") for source, _, _ in found)
-            if unprompted or self._in_enum(slot, argument):
+            if self._in_enum(slot, argument):
                 counts.unprompted[*slot, canonical([argument])] += 1
-            if unprompted and isinstance(argument, str) and len(argument) <= 24:
-                counts.renamed.update((*slot, argument, *cued) for cued in self.phrases)
+            elif all(source.endswith(")") for source, _, _ in found):
+                self._count_constant(slot, argument, step)
+
+    def _count_constant(self, slot: SlotName, argument: Any, step: int) -> None:
+        """What the reader missed may still have stood somewhere, and then it belongs to this conversation alone."""
+        prompt = self.conversation.system
+        if type(argument) in (str, int, float):
+            anchors = anchors_of(str(argument), not isinstance(argument, str), prompt)
+            self.counts.anchored.update((*slot, canonical([argument]), anchor.key) for anchor in anchors)
+            if anchors:
+                return
+        texts = [prompt, *(message.text for message in self.conversation.messages[:step])]
+        if any(stands_in(value, text) for value in _scalars(argument) for text in texts):
+            return
+        self.counts.unprompted[*slot, canonical([argument])] += 1
+        if isinstance(argument, str) and len(argument) <= 24:
+            self.counts.renamed.update((*slot, argument, *cued) for cued in self.phrases)
 
     def _in_enum(self, slot: SlotName, argument: Any) -> bool:
         definition = self.conversation.tools.get(slot[0])
         schema = (definition.parameters.get("properties") or {}).get(slot[1]) if definition else None
         return isinstance(schema, dict) and argument in (schema.get("enum") or ())
+
+
+def _scalars(argument: Any) -> Iterator[str]:
+    if isinstance(argument, dict | list):
+        for item in argument.values() if isinstance(argument, dict) else argument:
+            yield from _scalars(item)
+    elif argument is not None and not isinstance(argument, bool):
+        yield str(argument)
 
 
 def build_lexicon(parts: Iterable[Counts]) -> Lexicon:
@@ -134,9 +162,11 @@ def build_lexicon(parts: Iterable[Counts]) -> Lexicon:
     aliases = _add_aliases(counts)
     used: defaultdict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
     for (tool, signature), times in counts.signatures.items():
-        used[tool][signature] = times
+        if counts.signature_tasks[tool, signature] >= MIN_TASKS:
+            used[tool][signature] = times
     signatures = {tool: [list(signature) for signature, _ in used[tool].most_common(3)] for tool in sorted(used)}
     hits, arguments, unprompted = _by_slot(counts.hits), _by_slot(counts.arguments), _by_slot(counts.unprompted)
+    anchored = _by_slot(counts.anchored)
     cues = defaultdict(list)
     for source, cue in sorted(cued for cued, tasks in counts.tasks.items() if tasks >= MIN_TASKS and cued[1]):
         cues[source].append(cue)
@@ -146,6 +176,8 @@ def build_lexicon(parts: Iterable[Counts]) -> Lexicon:
         kinds = _shares(arguments[name], "kind")
         calls = sum(times for signature, times in used[tool].items() if parameter in signature)
         spelled = _best_spellings(hits[name], 0.01 * calls)
+        # A path can hold a key that is somebody's name.
+        spelled = {source: spelling for source, spelling in spelled.items() if counts.tasks[source, ""] >= MIN_TASKS}
         sources = {
             source: min(0.99, (hits[name][source, spelling, ""] + 0.1) / (counts.seen[source, ""] + 1))
             for source, spelling in spelled.items()
@@ -160,13 +192,25 @@ def build_lexicon(parts: Iterable[Counts]) -> Lexicon:
                 for cue in cues[source]
             },
             shapes=_shares(arguments[name], "shape"),
-            constants={
-                value: min(0.99, tasks / calls)
-                for (value,), tasks in unprompted[name].most_common(MAX_CONSTANTS)
-                if tasks >= MIN_CONSTANT_TASKS and tasks >= 0.01 * calls
-            },
+            constants=_constants(unprompted[name], anchored[name], calls),
         )
     return Lexicon(slots=slots, signatures=signatures, aliases=aliases, finds=dict(_finds(counts.words)))
+
+
+def _constants(unprompted: Counter[tuple[str]], anchored: Counter[tuple[str, str]], calls: int) -> dict[str, float]:
+    best: dict[str, tuple[str, int]] = {}
+    for (value, anchor), tasks in anchored.most_common():
+        best.setdefault(value, (anchor, tasks))
+    found = Counter(dict(best.values()))
+    for (value,), tasks in unprompted.items():
+        # What mostly came from the prompt is no constant for the few tasks whose logs do not show that.
+        if tasks > best.get(value, ("", 0))[1]:
+            found[value] = tasks
+    return {
+        key: min(0.99, tasks / calls)
+        for key, tasks in found.most_common(MAX_CONSTANTS)
+        if tasks >= MIN_CONSTANT_TASKS and tasks >= 0.01 * calls
+    }
 
 
 def _add_aliases(counts: Counts) -> dict[int, str]:

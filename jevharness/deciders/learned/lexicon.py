@@ -33,7 +33,7 @@ class Slot(BaseModel):
     """How much each cue beside a value raises those odds, as a logarithm."""
     shapes: dict[str, float]
     constants: dict[str, float]
-    """As JSON."""
+    """As JSON in a list, or as the key of an anchor."""
 
     def argument(self, value: str) -> Any:
         """A mention as this parameter's type. Raises ValueError if it is not one."""

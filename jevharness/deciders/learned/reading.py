@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from jevharness.conversation import Call, CallKey, Conversation
 from jevharness.deciders.learned.documents import MAX_DEPTH, parse_document
 from jevharness.deciders.learned.spellings import LIST_MARK, essence, fields, spell
-from jevharness.deciders.learned.terms import MAX_PROSE
+from jevharness.deciders.learned.terms import MAX_PROSE, term
 
 MAX_VALUES = 3000
 """Read from one message."""
@@ -126,7 +126,9 @@ class Reading:
         value = " ".join(tokens[start:end])
         if len(value) <= MAX_VALUE_LENGTH:
             earlier, before, after = _cue(tokens[start - 2]), _cue(tokens[start - 1]), _cue(tokens[end])
-            cues = (f"<{before}", f"<<{earlier} {before}", f">{after}", f"<>{before} {after}")
+            cues: tuple[str, ...] = (f"<{before}", f"<<{earlier} {before}", f">{after}", f"<>{before} {after}")
+            if source == SYSTEM:
+                cues = tuple(map(hidden_cue, cues))
             self.mentions[f"{source}|{shape(value)}"].append(Mention(value, start, cues))
 
     def add_result(self, tool: str) -> None:
@@ -165,7 +167,7 @@ class Reading:
             self._add(path, node, self._records, beside)
 
     def _add_object(self, path: str, node: dict[str, Any], beside: tuple[str, ...], depth: int) -> None:
-        if _keys_are_data(node):
+        if keys_are_data(node):
             for key, child in islice(node.items(), self._left):
                 self._add(f"{path}.*key", key, self._records, ())
                 self.add_document(f"{path}.*", child, (key,), depth + 1)
@@ -241,6 +243,12 @@ def _cue(token: str) -> str:
     return token if token.islower() and token.isalpha() else shape(token)
 
 
+@lru_cache(maxsize=16384)
+def hidden_cue(cue: str) -> str:
+    """A model holds none of the prompt's words."""
+    return f"#{term(cue)}"
+
+
 def _lead(text: str, start: int) -> tuple[str, ...]:
     return tuple(f"<{_cue(word)}" for word in text[max(0, start - 30) : start].split()[-1:])
 
@@ -287,7 +295,7 @@ def _fields(path: str, record: dict[str, Any], nested: bool = False) -> Iterator
             yield key.lower(), f"{path} named {bool(value)}"
 
 
-def _keys_are_data(node: dict[str, Any]) -> bool:
+def keys_are_data(node: dict[str, Any]) -> bool:
     """Whether an object is a table keyed by ids or names, rather than a record with fields."""
     if not node or len(set(map(type, node.values()))) > 1:
         return False

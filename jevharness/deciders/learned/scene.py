@@ -92,6 +92,7 @@ def _short_values(text: str) -> tuple[str, ...]:
 class Scene:
     def __init__(self, conversation: Conversation, reader: Reader, reads: Collection[str]) -> None:
         self.messages = messages = conversation.messages
+        self.prompt = conversation.system
         self.done = {call.key for call in conversation.calls}
         self.counts = Counter(name for _, name, _ in conversation.calls)
         self.writes = sum(times for name, times in self.counts.items() if name not in reads)

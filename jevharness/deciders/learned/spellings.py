@@ -16,7 +16,7 @@ AS_IT_IS = ""
 
 _SIGN = re.compile(r"[^\W_]")
 _OTHER = re.compile(r"[\W_]+")
-_CASES: dict[str, Callable[[str], str]] = {
+CASES: dict[str, Callable[[str], str]] = {
     "lower": str.lower,
     "upper": str.upper,
     "title": str.title,
@@ -71,12 +71,12 @@ def respell(value: str, spelling: str) -> str:
         signs = essence(value).upper() if "X" in detail else essence(value)
         parts = _SIGN.split(detail)
         return "".join(map("".join, zip(parts, [*signs, ""], strict=True))) if len(signs) + 1 == len(parts) else value
-    return _CASES[kind](value) if kind else value
+    return CASES[kind](value) if kind else value
 
 
 def spellings(value: str, argument: str) -> list[str]:
     """Each way to turn a value into this argument. The prefix of a list makes a list of one item."""
-    tried = [AS_IT_IS, *_CASES]
+    tried = [AS_IT_IS, *CASES]
     if not argument[:1].isalnum():
         tried.append(f"prefix {argument[:1]}")
     if len(argument) <= 40 and any(map(str.isdigit, argument)):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from jevharness.deciders.learned import anchors
 from jevharness.deciders.learned.lexicon import CONSTANT, Slot, SlotName
 from jevharness.deciders.learned.reading import USER, pattern
 from jevharness.deciders.learned.said import overlap
@@ -57,6 +58,12 @@ class Value(NamedTuple):
     """Where the user spoke of it, or of the record that it came from."""
     origin: int | None = None
     """That record's message."""
+    anchor: str = ""
+    """Stands for a constant from the prompt, whose text the model may not hold."""
+
+    @property
+    def label(self) -> Any:
+        return self.anchor or self.argument
 
 
 class Choices:
@@ -97,8 +104,13 @@ class Choices:
                 self._described[key] = None
         return self._described[key]
 
-    def _constant(self, key: str) -> Value:
-        return Value(orjson.loads(key.removeprefix(CONSTANT))[0], CONSTANT, Traits(self._ranks[key], self._ranks[key]))
+    def _constant(self, key: str) -> Value | None:
+        stored = key.removeprefix(CONSTANT)
+        traits = Traits(self._ranks[key], self._ranks[key])
+        if not stored.startswith(anchors.MARK):
+            return Value(orjson.loads(stored)[0], CONSTANT, traits)
+        argument = anchors.resolve(stored, self._scene.prompt)
+        return None if argument is None else Value(argument, CONSTANT, traits, anchor=stored)
 
     def _offered(self, value: str) -> Value:
         scene, offers, used = self._scene, self.offered[value], self.used

@@ -19,7 +19,6 @@ from jevharness.conversation import (
     history_digests,
 )
 from jevharness.formats.format import Format, plain
-from jevharness.model.prompts import masked
 from jevharness.pipeline.narrowing.anthropic import AnthropicEditor
 from jevharness.pipeline.narrowing.chat import ChatEditor
 from jevharness.pipeline.narrowing.editor import Editor
@@ -33,6 +32,7 @@ from jevharness.runtime.pacing import paced
 from jevharness.runtime.recent import Recent
 from jevharness.storage.journal import Journal
 from jevharness.storage.state import add_turn, find_turns
+from jevharness.text.sentences import masked
 
 EDITORS: dict[str, Editor] = {"chat": ChatEditor(), "responses": ResponsesEditor(), "anthropic": AnthropicEditor()}
 # With these there are several replies, or the provider holds the history and hidden turns would end up in it.

@@ -1,0 +1,158 @@
+"""Learns an agent's habits from its episodes."""
+
+from __future__ import annotations
+
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from jevharness.conversation import Call, Conversation, Episode
+from jevharness.policy.forms import MIN_TASKS, NEARLY_ALWAYS, Form, Observed, learn_form
+from jevharness.policy.habits import Habits, ToolHabits, calls_this_turn, last_of, latest_results, sentence_hashes
+from jevharness.policy.origins import Argument, Origin, learn_origin, places_of, values_of
+from jevharness.policy.results import read_result
+from jevharness.policy.vocabulary import learn_vocabulary
+
+MAX_ALTERNATIVES = 3
+MIN_OFTEN = 15
+"""Tasks in which one tool follows another. With fewer, too much would look constant by chance."""
+MIN_DROP = 0.2
+"""A sentence bars a tool if calls fall to this share of those without it."""
+
+
+class LoggedStep(NamedTuple):
+    """The agent's calls to one tool in one reply."""
+
+    task: str
+    state: Conversation
+    calls: list[Call]
+    latest: dict[str, int]
+
+    def result_of(self, tool: str) -> Observed:
+        return Observed(self.task, read_result(self.state.messages[self.latest[tool]]).traits)
+
+
+def learn_habits(episodes: Sequence[Episode], tools: Collection[str]) -> Habits:
+    """Of the `tools` that may be called locally."""
+    steps: defaultdict[str, list[LoggedStep]] = defaultdict(list)
+    failed: defaultdict[str, list[bool]] = defaultdict(list)
+    parallel = False
+    for episode in episodes:
+        conversation = episode.conversation
+        answered = set(conversation.answers.values())
+        for index, call in conversation.answers.items():
+            failed[call.name].append(conversation.messages[index].failed)
+        for index in episode.steps:
+            calls = conversation.messages[index].calls
+            parallel = parallel or (len(calls) > 1 and answered.issuperset(calls))
+            for name in {call.name for call in calls if call.name in tools}:
+                state = conversation.before(index)
+                own = [call for call in calls if call.name == name]
+                steps[name].append(LoggedStep(episode.task, state, own, latest_results(state)))
+    salt = secrets.token_hex(8)
+    barred_by = _barring_sentences(episodes, steps.keys(), salt)
+    return Habits(
+        tools={name: _tool_habits(name, steps[name], barred_by[name]) for name in sorted(steps)},
+        results=_usual_results(step for own in steps.values() for step in own),
+        vocabulary=learn_vocabulary(episodes),
+        salt=salt,
+        parallel=parallel,
+        error_rates={tool: sum(results) / len(results) for tool, results in sorted(failed.items())},
+    )
+
+
+def _usual_results(steps: Iterable[LoggedStep]) -> dict[str, Form]:
+    results = defaultdict(list)
+    for step in steps:
+        for tool in step.latest:
+            if tool != step.calls[0].name or _is_next_record(step):
+                results[tool].append(step.result_of(tool))
+    forms = {tool: learn_form(seen) for tool, seen in sorted(results.items())}
+    return {tool: form for tool, form in forms.items() if form}
+
+
+def _is_next_record(step: LoggedStep) -> bool:
+    """A tool that is called again after the user has spoken may be a check that failed."""
+    return calls_this_turn(step.calls[0].name, step.state) > 0
+
+
+def _tool_habits(name: str, steps: list[LoggedStep], barred_by: set[int]) -> ToolHabits:
+    firsts = [set(step.latest) for step in steps if name not in step.latest]
+    before = {tool for step in steps for tool in step.latest}
+    results = {tool: [step.result_of(tool) for step in steps if tool in step.latest] for tool in sorted(before)}
+    after = {tool: learn_form(seen) for tool, seen in results.items() if len({task for task, _ in seen}) >= MIN_OFTEN}
+    return ToolHabits(
+        gates=[_gate(group, steps) for group in _groups(firsts)],
+        after={tool: form for tool, form in after.items() if form},
+        origins=_origins(steps),
+        max_calls=max(calls_this_turn(name, step.state) + len(step.calls) for step in steps),
+        barred_by=frozenset(barred_by),
+    )
+
+
+def _gate(group: list[str], steps: list[LoggedStep]) -> dict[str, Form]:
+    """A failed search by email that a search by name made good is not a result that the agent went on from."""
+    results = defaultdict(list)
+    for step in steps:
+        if tool := last_of(group, step.latest):
+            results[tool].append(step.result_of(tool))
+    forms = {tool: learn_form(observed) for tool, observed in sorted(results.items())}
+    return {tool: form for tool, form in forms.items() if form}
+
+
+def _origins(steps: list[LoggedStep]) -> dict[int, Origin]:
+    arguments = defaultdict(list)
+    for step in steps:
+        for call in step.calls:
+            for parameter, value in values_of(call.parsed, step.state.tools.get(call.name)):
+                places = places_of(value, step.state, trusted=lambda call, result: True)
+                arguments[parameter].append(Argument(step.task, value, places, step.state))
+    origins = {parameter: learn_origin(given) for parameter, given in sorted(arguments.items())}
+    return {parameter: origin for parameter, origin in origins.items() if origin}
+
+
+def _groups(histories: list[set[str]]) -> list[list[str]]:
+    """Small groups of alternatives, such as finding a customer by email or by name, that cover nearly all histories."""
+    groups: list[list[str]] = []
+    taken: set[str] = set()
+    while histories:
+        group: list[str] = []
+        left = histories
+        while len(group) < MAX_ALTERNATIVES:
+            counts = Counter(tool for history in left for tool in sorted(history - taken))
+            if not counts:
+                break
+            tool, times = counts.most_common(1)[0]
+            if group and times < 2:
+                break
+            group.append(tool)
+            left = [history for history in left if tool not in history]
+        if len(left) > (1 - NEARLY_ALWAYS) * len(histories) + 1e-9:
+            break
+        groups.append(group)
+        taken.update(group)
+    return groups
+
+
+def _barring_sentences(episodes: Sequence[Episode], tools: Collection[str], salt: str) -> dict[str, set[int]]:
+    tasks_with = defaultdict(set)
+    tasks_calling = defaultdict(set)
+    for episode in episodes:
+        # A task can have run both with a sentence and without it.
+        case = (episode.task, episode.conversation.system)
+        for sentence in sentence_hashes(episode.conversation.system, salt):
+            tasks_with[sentence].add(case)
+        for call in episode.conversation.calls:
+            tasks_calling[call.name].add(case)
+    cases = len({(episode.task, episode.conversation.system) for episode in episodes})
+    barred_by: dict[str, set[int]] = {tool: set() for tool in tools}
+    for sentence, having in tasks_with.items():
+        if len(having) == cases or len({task for task, _ in having}) < MIN_TASKS:
+            continue
+        for tool in tools:
+            called = len(having & tasks_calling[tool])
+            expected = len(having) * (len(tasks_calling[tool]) - called) / (cases - len(having))
+            if expected >= MIN_TASKS and called <= MIN_DROP * expected:
+                barred_by[tool].add(sentence)
+    return barred_by

@@ -1,0 +1,1 @@
+"""Words, sentences and values in text of any script."""
