@@ -70,7 +70,7 @@ MEANINGS = {
     Reason.NOT_READ_ONLY: "the tool is not declared read-only",
     Reason.ASKS_FIRST: "the agent usually speaks to the user first",
     Reason.REPEAT: "the call was made already",
-    Reason.OUT_OF_ORDER: "a tool that nearly always comes first has not been called yet",
+    Reason.OUT_OF_ORDER: "a tool that nearly always comes first has not succeeded yet",
     Reason.SUSPENDED: "a changed tool or a sentence in the request may bear on this tool",
     Reason.UNFAMILIAR_REQUEST: "the user's words are unlike those in the logs",
     Reason.UNFAMILIAR_RESULT: "a result is unlike those that the agent went on from",

@@ -20,7 +20,7 @@ from jevharness.model.recurrence import Recurrence
 from jevharness.policy.forms import MIN_TASKS
 from jevharness.runtime.pacing import paced
 from jevharness.runtime.recent import Recent
-from jevharness.text.sentences import Words, masked, sentences_of, words_of
+from jevharness.text.sentences import Words, masked, words_of
 
 MIN_USUAL = 0.1
 """Of episodes."""
