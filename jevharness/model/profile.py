@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import orjson
 from pydantic import BaseModel
 
-from jevharness.config import Providers
+from jevharness.config import ProviderSettings
 from jevharness.conversation import Conversation, Episode, Tool, Toolset, digest
 from jevharness.formats.caveats import Blocker, blocker_of
 from jevharness.model.mentions import Mentions, NewText, count_mentions, usual_mentions
@@ -71,7 +71,7 @@ class Profile(BaseModel):
     def usual_caveats(self) -> frozenset[str]:
         return frozenset[str]().union(*(names for names, share in self.caveats if share >= MIN_USUAL))
 
-    def blockers(self, providers: Providers) -> dict[Blocker, float]:
+    def blockers(self, providers: ProviderSettings) -> dict[Blocker, float]:
         """What keeps requests like the logged ones from local steps, with the share of episodes that each stops."""
         shares: defaultdict[Blocker, float] = defaultdict(float)
         for names, share in self.caveats:
