@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -70,13 +71,19 @@ def run_agentdojo(plan: BenchSettings, say: Callable[[str], None]) -> Json:
         for pair in trial.pairs:
             pairs.append(pair)
     proven = sum(trial.proven for trial in trials.values())
+    reads: set[str] = set()
+    tables = {"all": _rows(pairs)}
+    for suite_name, result in trials.items():
+        reads.update(result.reads)
+        if len(trials) > 1:
+            tables[suite_name] = _rows(result.pairs)
     return {
         "llm": plan.llm,
         "scripted": plan.base_url is None,
-        "read_only": sorted({name for trial in trials.values() for name in trial.reads}),
+        "read_only": sorted(reads),
         "models_proven": proven,
-        "notes": [*_notes(plan, pairs, proven, FOLDS * len(trials))],
-        "tables": {"all": _rows(pairs)} | {name: _rows(t.pairs) for name, t in trials.items() if len(trials) > 1},
+        "notes": list(_notes(plan, pairs, proven, FOLDS * len(trials))),
+        "tables": tables,
     }
 
 
@@ -142,27 +149,31 @@ def _record(suite: Suite, tasks: Sequence[str], client: OpenAI, home: Home) -> l
 
 
 def _rows(pairs: Sequence[PairedRuns]) -> list[Json]:
-    settings = dict.fromkeys(pair.setting for pair in pairs)
-    return [
-        {"setting": setting} | _metrics([pair for pair in pairs if pair.setting == setting]) for setting in settings
-    ]
+    by_setting: dict[str, list[PairedRuns]] = {}
+    for pair in pairs:
+        by_setting.setdefault(pair.setting, []).append(pair)
+    return [{"setting": setting} | _metrics(group) for setting, group in by_setting.items()]
 
 
 def _metrics(pairs: Sequence[PairedRuns]) -> Json:
-    before = sum(pair.alone.llm_calls for pair in pairs)
-    after = sum(pair.run.llm_calls for pair in pairs)
+    totals: Counter[str] = Counter()
     wasted = []
     for pair in pairs:
+        totals["calls_alone"] += pair.alone.llm_calls
+        totals["calls"] += pair.run.llm_calls
+        totals["successes"] += pair.run.success
+        totals["lost"] += pair.alone.success and not pair.run.success
+        totals["local_steps"] += pair.run.local_steps
         for key, local in pair.run.calls:
             if local:
                 wasted.append((key, False) not in pair.alone.calls)
     return {
         "tasks": len(pairs),
-        "success": percent(sum(pair.run.success for pair in pairs), len(pairs)),
-        "tasks_lost": sum(pair.alone.success and not pair.run.success for pair in pairs),
-        "llm_calls": after,
-        "calls_saved": percent(before - after, before),
-        "local_steps": sum(pair.run.local_steps for pair in pairs),
+        "success": percent(totals["successes"], len(pairs)),
+        "tasks_lost": totals["lost"],
+        "llm_calls": totals["calls"],
+        "calls_saved": percent(totals["calls_alone"] - totals["calls"], totals["calls_alone"]),
+        "local_steps": totals["local_steps"],
         "wasted": percent(sum(wasted), len(wasted)) if wasted else None,
     }
 

@@ -20,7 +20,10 @@ def choose(gym: Gym, train: int, tasks: int) -> Json:
     learned = gym.learn(train, gym.config(writes=FINAL))
 
     def config(names: Sequence[str]) -> Json:
-        return gym.config(LOOKUPS in names, [tool for name in names for tool in DELEGATIONS[name]])
+        writes: list[str] = []
+        for name in names:
+            writes += DELEGATIONS[name]
+        return gym.config(LOOKUPS in names, writes)
 
     alone = {name: gym.compare("base", "choose", tasks, learned, config([name])) for name in DELEGATIONS}
     for found, passed in zip(alone.values(), holm([found["p_value"] for found in alone.values()]), strict=True):

@@ -48,11 +48,10 @@ def run_demo(seed: int, say: Callable[[str], None], logs: IO[bytes] | None = Non
             request = {"model": "scripted", "tools": TOOLS}
             runs = [run_task(ask, make_task(f"{purpose} {seed} {number}"), request) for number in range(tasks)]
             harness.flush()
-            return {
-                "llm_calls": llm.calls - before,
-                "local_steps": sum(run.turns for run in runs) - (llm.calls - before),
-                "success": percent(sum(run.success for run in runs), tasks),
-            }
+            llm_calls = llm.calls - before
+            turns = sum(run.turns for run in runs)
+            successes = sum(run.success for run in runs)
+            return {"llm_calls": llm_calls, "local_steps": turns - llm_calls, "success": percent(successes, tasks)}
 
         say(f"1. Recording {RECORDED_TASKS} tasks in a shop, with a scripted LLM behind a wrapped OpenAI client.")
         measure(wrapped, "record", RECORDED_TASKS)

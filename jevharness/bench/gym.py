@@ -83,11 +83,17 @@ class Gym:
             shutil.copytree(learned.path, home.path)
         alone = self._runs(variant, purpose, tasks)
         assisted = self._runs(variant, purpose, tasks, home)
-        steps = []
+        confidences = []
+        labels: list[str] = []
+        times = []
+        episodes_lost = 0
         for run in assisted:
-            for step in run.local_steps:
-                steps.append(step)
-        confidences, labels, times = zip(*steps, strict=True) if steps else ((), (), ())
+            start = len(labels)
+            for confidence, label, milliseconds in run.local_steps:
+                confidences.append(confidence)
+                labels.append(label)
+                times.append(milliseconds)
+            episodes_lost += "fatal" in labels[start:]
         p_value = non_inferiority([run.success for run in alone], [run.success for run in assisted])
         before = _totals(alone)
         after = _totals(assisted)
@@ -101,10 +107,10 @@ class Gym:
             "success_delta": round(after["success"] - before["success"], 1),
             "non_inferior": p_value < ALPHA,
             "p_value": p_value,
-            **score(confidences, [label == "progress" for label in labels], [True] * len(steps), times),
-            "delegated": percent(len(steps), sum(run.turns for run in assisted)),
+            **score(confidences, [label == "progress" for label in labels], [True] * len(labels), times),
+            "delegated": percent(len(labels), sum(run.turns for run in assisted)),
             "local_steps": dict(Counter(labels)),
-            "episodes_lost": sum(any(step[1] == "fatal" for step in run.local_steps) for run in assisted),
+            "episodes_lost": episodes_lost,
             "alarms": [f"{alarm['what']}: {alarm['signal']}" for alarm in alarms],
             "alone": before,
             "with_jevharness": after,
@@ -123,22 +129,25 @@ class Gym:
         return {"model": self.llm.name, "tools": catalogue(VARIANTS[variant].shifted).tools}
 
     def _episodes(self, variant: str, tasks: int) -> list[Episode]:
-        return [
-            Episode(
-                CHAT.parse(self._request(variant) | {"messages": run.messages}),
-                task_id=str(number),
-                success=run.success,
-            )
-            for number, run in enumerate(self._runs(variant, "train", tasks))
-        ]
+        episodes = []
+        for number, run in enumerate(self._runs(variant, "train", tasks)):
+            conversation = CHAT.parse(self._request(variant) | {"messages": run.messages})
+            episodes.append(Episode(conversation, task_id=str(number), success=run.success))
+        return episodes
 
     def _runs(self, variant: str, purpose: str, tasks: int, home: Home | None = None) -> list[TaskRun]:
-        path = self.folder / f"{home.path.name if home else f'{variant}-{purpose}'}.jsonl"
-        lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+        name = f"{variant}-{purpose}"
+        title = f"{variant} {purpose}"
+        if home:
+            name = home.path.name
+            title += ", with jevharness"
+        path = self.folder / f"{name}.jsonl"
+        path.touch()
+        lines = path.read_text().splitlines(keepends=True)
         # An interruption can leave half a line.
         lines = [line for line in lines if line.endswith("\n")]
         runs = [TaskRun(**json.loads(line)) for line in lines[:tasks]]
-        with path.open("a") as file, self.progress(f"{variant} {purpose}{', with jevharness' * bool(home)}") as advance:
+        with path.open("a") as file, self.progress(title) as advance:
             file.truncate(sum(map(len, lines)))
             try:
                 for run in self._play(variant, purpose, range(len(runs), tasks), home):
@@ -198,7 +207,8 @@ class _Assisted:
 
 
 def _totals(runs: Sequence[TaskRun]) -> Json:
-    sums = {}
-    for name in ("llm_calls", "tokens"):
-        sums[name] = sum(getattr(run, name) for run in runs)
-    return {"success": percent(sum(run.success for run in runs), len(runs)), **sums}
+    return {
+        "success": percent(sum(run.success for run in runs), len(runs)),
+        "llm_calls": sum(run.llm_calls for run in runs),
+        "tokens": sum(run.tokens for run in runs),
+    }

@@ -103,7 +103,7 @@ def _arguments(line: _Line) -> Iterator[tuple[str, str, list[Any]]]:
 def families(cases: Sequence[LabelledCase]) -> list[str]:
     """For each case, a name shared with all that it derives from or resembles, directly or through others."""
     # The constant gives a request without words something to be compared by.
-    requests = [" ".join(m.text for m in case.conversation.messages if m.role == "user") or "-" for case in cases]
+    requests = [_user_text(case.conversation) or "-" for case in cases]
     words = TfidfVectorizer(token_pattern=r"\w+|^\W*$").fit_transform(requests)
     links = radius_neighbors_graph(words, 1 - MIN_DUPLICATE_COSINE, metric="cosine").tolil()
     first: dict[str, int] = {}
@@ -111,3 +111,7 @@ def families(cases: Sequence[LabelledCase]) -> list[str]:
         for identifier in case.ids:
             links[number, first.setdefault(identifier, number)] = 1
     return [str(label) for label in connected_components(links, directed=False)[1]]
+
+
+def _user_text(conversation: Conversation) -> str:
+    return " ".join(message.text for message in conversation.messages if message.role == "user")

@@ -28,7 +28,9 @@ def run_l2(
             episodes.append(episode)
     if not episodes:
         raise LogError("These logs hold no episode in which an LLM had tools and took every step. Name other logs.")
-    items = [item for episode in episodes for item in _items(episode, config.points)]
+    items: list[Item] = []
+    for episode in episodes:
+        items += _items(episode, config.points)
     decider = config.points.tool.decider
     tasks = len({episode.task for episode in episodes})
     notes = [f"{len(episodes):,} episodes of {tasks:,} tasks. The right answer is what the recorded agent did."]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import takewhile
 from time import perf_counter
 
 from jevharness.bench.levels import ItemResult, asking, metrics
@@ -38,7 +38,11 @@ def score_lookups(
     deciders = {name: decider.patient() for name, decider in make_deciders(config).items()}
     fold_of = folds_of((episode.task for episode in episodes), FOLDS)
     ordered = sorted(episodes, key=lambda episode: digest("sample", episode.task))
-    states = list(islice(((episode, step) for episode in ordered for step in episode.steps), limit))
+    states = []
+    for episode in ordered:
+        for step in episode.steps:
+            states.append((episode, step))
+    del states[limit:]
     results: list[tuple[bool, ItemResult]] = []
     for fold in sorted({fold_of[episode.task] for episode, _ in states}):
         model = learn([episode for episode in episodes if fold_of[episode.task] != fold], reads, config).model

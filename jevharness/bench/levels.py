@@ -109,7 +109,9 @@ def score_items(
     for fold in sorted(set(fold_of.values())):
         rest = [number for number, item in enumerate(items) if fold_of[item.task] != fold]
         others = [items[number] for number in rest]
-        known = {name: [answers[number][0][0] for number in rest] for name, answers in given.items()}
+        known = {}
+        for name, answered in given.items():
+            known[name] = [answered[number][0][0] for number in rest]
         if LEARNED in names:
             if not (trained := _train(others)):
                 return []
@@ -117,21 +119,27 @@ def score_items(
             advance(1 / (FOLDS * len(names)))
         members = [Member.of(name, deciders, known[name]) for name in names]
         threshold, tuning = _calibrated(others, members, config.calibration)
-        usual = Counter(option for item in others for option in item.rights)
+        usual: Counter[str] = Counter()
+        for item in others:
+            usual.update(item.rights)
+        point = items[0].question.point
+        temperatures = [tuning.temperature(point, member.signature) for member in members[: tuning.depth]]
         for number in sorted(set(range(len(items))) - set(rest)):
-            first, *again = (
-                _in_turn(
-                    [given[name][number][v] if name in given else _timed(chooser, version[number]) for name in names],
-                    [
-                        tuning.temperature(items[0].question.point, member.signature)
-                        for member in members[: tuning.depth]
-                    ],
-                    threshold,
-                )
-                for v, version in enumerate(versions)
-            )
-            flips = likeliest(first[0]) != likeliest(again[0][0]) if again else None
-            scored.append(_judge(items[number], *first, threshold, usual)._replace(flips=flips))
+            outcomes = []
+            for order, version in enumerate(versions):
+                timed = []
+                for name in names:
+                    if name in given:
+                        timed.append(given[name][number][order])
+                    else:
+                        timed.append(_timed(chooser, version[number]))
+                outcomes.append(_in_turn(timed, temperatures, threshold))
+            answer, milliseconds = outcomes[0]
+            entry = _judge(items[number], answer, milliseconds, threshold, usual)
+            if order_bias:
+                reordered, _ = outcomes[1]
+                entry = entry._replace(flips=likeliest(answer) != likeliest(reordered))
+            scored.append(entry)
     return scored
 
 
@@ -160,11 +168,18 @@ def _train(items: Sequence[Item]) -> tuple[Answerer, list[Probabilities]] | None
     taught = [item for item in items if item.rights]
     if len({item.task for item in taught}) < chooser_training.FOLDS:
         return None
-    chooser, held_out = chooser_training.train_chooser(
-        [item.question for item in taught], [item.rights[0] for item in taught], [item.task for item in taught]
-    )
-    answers = iter(held_out)
-    return chooser, [next(answers) if item.rights else chooser.answer([item.question])[0] for item in items]
+    questions = [item.question for item in taught]
+    labels = [item.rights[0] for item in taught]
+    tasks = [item.task for item in taught]
+    chooser, held_out = chooser_training.train_chooser(questions, labels, tasks)
+    unfitted = iter(held_out)
+    answers: list[Probabilities] = []
+    for item in items:
+        if item.rights:
+            answers.append(next(unfitted))
+        else:
+            answers += chooser.answer([item.question])
+    return chooser, answers
 
 
 def _calibrated(items: Sequence[Item], members: Sequence[Member], wanted: Calibration) -> tuple[float | None, Tuning]:
@@ -204,16 +219,29 @@ def metrics(results: Sequence[ItemResult]) -> Json:
 
 
 def summary(scored: Sequence[Scored]) -> Json:
+    answerable = 0
+    by_chance = 0.0
+    by_majority = 0.0
+    results = []
+    flips = []
+    for entry in scored:
+        answerable += bool(entry.item.rights)
+        by_chance += len(entry.item.rights) / len(entry.item.question.options)
+        by_majority += entry.majority
+        results.append(entry.result)
+        if entry.flips is not None:
+            flips.append(entry.flips)
     count = len(scored)
-    flips = [entry.flips for entry in scored if entry.flips is not None]
-    return {
+    found = {
         "questions": count,
-        "answerable": percent(sum(bool(entry.item.rights) for entry in scored), count),
-        "random": percent(sum(len(entry.item.rights) / len(entry.item.question.options) for entry in scored), count),
-        "majority": percent(sum(entry.majority for entry in scored), count),
-        **metrics([entry.result for entry in scored]),
-        **({"order_flips": percent(sum(flips), count)} if flips else {}),
+        "answerable": percent(answerable, count),
+        "random": percent(by_chance, count),
+        "majority": percent(by_majority, count),
+        **metrics(results),
     }
+    if flips:
+        found["order_flips"] = percent(sum(flips), count)
+    return found
 
 
 def coverage(point: str, items: Sequence[Item], scored: Sequence[Scored]) -> list[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from jevharness.cli import bench_levels, options
-from jevharness.cli.terminal import progress, say, say_json, say_table
+from jevharness.cli.terminal import or_dash, progress, say, say_json, say_table
 
 if TYPE_CHECKING:
     from jevharness.bench.gym import Gym
@@ -93,7 +93,8 @@ def _show(given: Json, found: Json, rows: dict[str, Json], notes: list[str]) -> 
     if given["as_json"]:
         say_json(found | {"llm": given["llm"], "note": notes[-1]})
         return
-    say_table(list(table[0]), [["-" if cell is None else str(cell) for cell in row.values()] for row in table])
+    rows_shown = [list(map(or_dash, row.values())) for row in table]
+    say_table(list(table[0]), rows_shown)
     for note in notes:
         say(note)
 
@@ -113,7 +114,9 @@ def gym(variant: str, writes: bool, tasks: int, train: int | None, **given: Any)
 
     with _gym(given) as opened:
         config = opened.config(writes=FINAL if writes else ())
-        learned = opened.learn((TRAIN_FOR_WRITES if writes else TRAIN) if train is None else train, config)
+        if train is None:
+            train = TRAIN_FOR_WRITES if writes else TRAIN
+        learned = opened.learn(train, config)
         found = opened.compare(variant, "test", tasks, learned, config)
         alone = found["alone"]
         assisted = found["with_jevharness"]

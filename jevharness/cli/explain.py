@@ -53,21 +53,17 @@ def explain(episode: str | None, home_path: Path | None, as_json: bool) -> None:
 
 
 def _say_story(story: Json) -> None:
-    say(
-        " ".join(
-            filter(
-                None,
-                ("Episode", story["id"], story["name"], story["llm"], "(control group)" * story.get("control", False)),
-            )
-        )
-    )
+    title = ["Episode", story["id"], story["name"], story["llm"]]
+    if story.get("control"):
+        title.append("(control group)")
+    say(" ".join(filter(None, title)))
     for message in story["messages"]:
         if step := message["step"]:
             say()
-            say(
-                f"{'LOCAL' if step['local'] else 'LLM'} [{step['reason']}] {step['why']}"
-                + (f" ({step['error']})" if step["error"] else "")
-            )
+            line = f"{'LOCAL' if step['local'] else 'LLM'} [{step['reason']}] {step['why']}"
+            if step["error"]:
+                line += f" ({step['error']})"
+            say(line)
             for proposal in step["proposals"]:
                 say(f"  candidate {proposal['name']}({json.dumps(proposal['arguments'], ensure_ascii=False)})")
                 sure = f"tool {proposal['tool_confidence']:.2f}, arguments {proposal['argument_confidence']:.2f}"

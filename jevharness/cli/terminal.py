@@ -23,10 +23,9 @@ def say_json(value: object) -> None:
 
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    cells = [
-        header,
-        *([f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows),
-    ]
+    cells = [header]
+    for row in rows:
+        cells.append(list(map(_cell, row)))
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     for row in cells:
         say("  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:], widths)]))
@@ -45,3 +44,13 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
     with bar:
         yield lambda share: bar.update(round(share * 10**6))
         bar.update(10**6)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    return printable(str(value))
+
+
+def or_dash(value: object) -> str:
+    return "-" if value is None else str(value)

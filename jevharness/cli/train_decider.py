@@ -101,8 +101,7 @@ def _dataset(recipe: Recipe, tools: Path | None, home: Home) -> DeciderDataset:
     if not recipe.logs and not recipe.gym:
         with options.journal_of(home) as database:
             for name in config.points.by_name:
-                for example in examples(database, name, 0):
-                    decisions.append(example)
+                decisions += examples(database, name, 0)
     with progress("Asking the teacher" if recipe.teacher else "Preparing") as advance:
         return make_dataset(recipe, episodes, decisions, config, advance)
 

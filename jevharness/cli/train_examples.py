@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from jevharness.cli import options, train_options
-from jevharness.cli.terminal import counted, say, say_table
+from jevharness.cli.terminal import counted, or_dash, say, say_table
 from jevharness.cli.train_options import COUNT, SEED, Command
 from jevharness.runtime.extras import require_extra
 from jevharness.training.retrieval.settings import TrainingSettings
@@ -83,5 +83,5 @@ def say_held_out(found: Json, columns: Mapping[str, str]) -> None:
     say(f"Trained on {counted(training, 'example')}. On {held_out:,} held out, in percent:")
     rows = []
     for name, row in found["held_out"].items():
-        rows.append([name, *("-" if row.get(key) is None else row[key] for key in columns)])
+        rows.append([name, *(or_dash(row.get(key)) for key in columns)])
     say_table(["", *columns.values()], rows)

@@ -30,7 +30,7 @@ def split_patterns(text: str) -> list[str]:
 def _names(value: Any) -> Any:
     items = [value] if isinstance(value, str) else value
     if isinstance(items, list) and all(isinstance(item, str) for item in items):
-        return [name for item in items for name in split_patterns(item)]
+        return split_patterns(" ".join(items))
     return value
 
 
@@ -86,7 +86,10 @@ class Tools(Section):
         return names
 
     def permitted(self, names: Iterable[str]) -> frozenset[str]:
-        return frozenset(name for name in names if any(fnmatchcase(name, pattern) for pattern in self.read_only))
+        return frozenset(filter(self._is_read_only, names))
+
+    def _is_read_only(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.read_only)
 
 
 Mode = Literal["replace", "cascade", "assist", "guard", "trigger", "shadow"]
@@ -117,6 +120,11 @@ class Point(Section):
     """A name, or those of a chain with commas between them."""
     question: str = ""
     """Replaces the point's own wording, for deciders that read it."""
+
+    @property
+    def override(self) -> float | None:
+        """The threshold, where it does not come from calibration."""
+        return 0.0 if self.mode == "replace" else self.threshold
 
 
 class ToolPoint(Point):
@@ -170,8 +178,7 @@ class Points(Section):
     @property
     def overrides(self) -> tuple[float | None, float | None]:
         """The tool's and the argument's thresholds where they do not come from calibration."""
-        tool, argument = (0.0 if point.mode == "replace" else point.threshold for point in (self.tool, self.argument))
-        return tool, argument
+        return self.tool.override, self.argument.override
 
     @property
     def delegate(self) -> bool:

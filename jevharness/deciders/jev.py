@@ -46,10 +46,14 @@ class Jev(Remote):
         rules = questions[0].rules
         state: Any = {"rules": rules, "state": text} if rules and self._send_rules else text
         answers: Any = self._client.system_one(state, asked, timeout=seconds).answers
-        return [
-            {YES: answers[name].noul, NO: 1 - answers[name].noul} if question.is_yes_no else answers[name].probabilities
-            for name, question in zip(asked, questions, strict=True)
-        ]
+        found: list[Probabilities] = []
+        for name, question in zip(asked, questions, strict=True):
+            answer = answers[name]
+            if question.is_yes_no:
+                found.append({YES: answer.noul, NO: 1 - answer.noul})
+            else:
+                found.append(answer.probabilities)
+        return found
 
     def _typed(self, question: Question) -> Any:
         if question.is_yes_no:

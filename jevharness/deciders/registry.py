@@ -101,7 +101,10 @@ def make_deciders(config: Config, wanted: Iterable[str] | None = None) -> dict[s
         wanted = [point.decider for point in config.points.by_name.values()]
     else:
         wanted = wanted
-    names = {name for decider in wanted for name in chain_of(decider)} - {LEARNED}
+    names: set[str] = set()
+    for decider in wanted:
+        names.update(chain_of(decider))
+    names.discard(LEARNED)
     return {name: _make(name, config.deciders.get(name, Backend())) for name in sorted(names)}
 
 

@@ -60,10 +60,14 @@ def catalogue(shifted: bool = False) -> Catalogue:
     ]
     base = [tool["function"]["name"] for tool in tools]
     if shifted:
-        offered = ["_".join(_SHIFTED.get(word, word) for word in name.split("_")) for name in base]
+        offered = list(map(_shifted_name, base))
     else:
         offered = base
     renamed = [
         tool | {"function": tool["function"] | {"name": name}} for tool, name in zip(tools, offered, strict=True)
     ]
     return Catalogue(sorted(renamed, key=lambda tool: tool["function"]["name"]), dict(zip(offered, base, strict=True)))
+
+
+def _shifted_name(name: str) -> str:
+    return "_".join(_SHIFTED.get(word, word) for word in name.split("_"))

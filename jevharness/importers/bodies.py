@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from jevharness.conversation import Conversation, Json, Message, Reply
@@ -43,7 +44,10 @@ def parse_exchange(given: Any, output: Any, settings: Json | None = None, trace:
     echoed = {}
     for key in _ECHOED if isinstance(echo.get("output"), list) else ("model",):
         echoed[key] = echo.get(key)
-    request = {key: value for layer in (echoed, settings or {}, request) for key, value in layer.items() if value}
+    merged = {}
+    for layer in (echoed, settings or {}, request):
+        merged.update({key: value for key, value in layer.items() if value})
+    request = merged
     conversation, lasting = _parse(request)
     reply = _reply(body)
     previous = id_of(request, "previous_response_id")
@@ -80,7 +84,7 @@ def _parse(logged: Json) -> tuple[Conversation, str]:
     if messages and _repeats_system(messages[0], first_of(request, "instructions", "system")):
         messages = messages[1:]
     if format_of(logged | {"tools": None}) is RESPONSES or logged.get("previous_response_id") or _are_items(messages):
-        request["input"] = [part for item in messages for part in _as_items(item)]
+        request["input"] = list(chain.from_iterable(map(_as_items, messages)))
         conversation = RESPONSES.parse(request | {"previous_response_id": logged.get("previous_response_id")})
         lasting = "\n".join(filter(None, read_items(items_of(request))[0]))
     else:

@@ -70,7 +70,9 @@ def _translated(message: Json) -> Iterator[Json]:
         extra = message.get("additional_kwargs") or {}
         calls = decoded(message.get("tool_calls")) or extra.get("tool_calls")
         legacy = message.get("function_call") or extra.get("function_call")
-        calls = calls or ([legacy] if legacy else [block for block in blocks if block.get("type") in _CALLS])
+        if legacy and not calls:
+            calls = [legacy]
+        calls = calls or [block for block in blocks if block.get("type") in _CALLS]
         if blocks:
             text = [block for block in said if "text" in block or "refusal" in block]
         else:

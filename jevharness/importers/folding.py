@@ -66,16 +66,27 @@ class EpisodeBuilder:
         ending = chain[-1]
         asked = chain[-1 - answered]
         prompt = _prompt_digests(conversation.system)[0]
-        traced = answered and exchange.trace
-        whose = (exchange.id or exchange.trace) if answered else ""
-        row = (
-            digest(ending, prompt, whose or digest(conversation.llm, conversation.tools.digest, conversation.output)),
+        agent = digest(conversation.llm, conversation.tools.digest, conversation.output)
+        whose = (answered and (exchange.id or exchange.trace)) or agent
+        traced_reply = None
+        traced_request = None
+        if answered and exchange.trace:
             # Two instrumentations can each log one call.
-            digest(ending, prompt, exchange.trace) if traced else None,
-            *(len(chain) - 1, answered, ending, _related(conversation, answered), asked),
-            digest(asked, exchange.trace, conversation.tools.digest) if traced else None,
-            next(history_digests(conversation.messages[-1:]), ""),
-            digest(exchange.id) if exchange.id else None,
+            traced_reply = digest(ending, prompt, exchange.trace)
+            traced_request = digest(asked, exchange.trace, conversation.tools.digest)
+        last_message = next(history_digests(conversation.messages[-1:]), "")
+        response = digest(exchange.id) if exchange.id else None
+        row = (
+            digest(ending, prompt, whose),
+            traced_reply,
+            len(chain) - 1,
+            answered,
+            ending,
+            _related(conversation, answered),
+            asked,
+            traced_request,
+            last_message,
+            response,
         )
         added = self._run("INSERT OR IGNORE INTO exchanges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", row)
         if added.rowcount:

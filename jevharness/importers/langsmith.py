@@ -27,12 +27,13 @@ def _read(run: Json, context: Context) -> Iterator[LoggedCall | Part]:
 
 
 def _join(name: str, parts: list[Any]) -> Iterator[LoggedCall]:
-    run = {}
+    run: Json = {}
+    extra: Json = {}
     for part in parts:
-        for key, value in part.items():
-            run[key] = value
-    # An update may repeat only some of what the run began with.
-    run["extra"] = {key: value for part in parts for key, value in fields_of(part.get("extra")).items()}
+        run |= part
+        # An update may repeat only some of what the run began with.
+        extra |= fields_of(part.get("extra"))
+    run["extra"] = extra
     if run.get("run_type") == "llm" and run.get("inputs"):
         yield _exchange(run)
 

@@ -55,7 +55,10 @@ def _attributes(span: Json) -> Json:
     if isinstance(given, list):
         return {attribute["key"]: _value(attribute.get("value")) for attribute in given}
     columns = {key.removeprefix("attributes."): value for key, value in span.items() if key.startswith("attributes.")}
-    return dict(pair for key, value in (given or columns).items() for pair in _flattened(key, value))
+    flat: Json = {}
+    for key, value in (given or columns).items():
+        flat.update(_flattened(key, value))
+    return flat
 
 
 def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:

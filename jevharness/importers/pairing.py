@@ -38,7 +38,7 @@ def paired(messages: Sequence[Message], names: Sequence[str | None] = ()) -> tup
 
 
 def _answered(result: Message, name: str | None, waiting: list[Call]) -> Call | None:
-    fitting = [call for call in waiting if call.id == result.call_id] or [
-        call for call in waiting if not result.call_id or call.id.startswith(_MADE_UP)
-    ]
+    fitting = [call for call in waiting if call.id == result.call_id]
+    if not fitting:
+        fitting = [call for call in waiting if not result.call_id or call.id.startswith(_MADE_UP)]
     return min(fitting, key=lambda call: call.name != name, default=None)

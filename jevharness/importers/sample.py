@@ -46,7 +46,11 @@ class EpisodeSample:
         words = [conversation.system]
         for message in conversation.messages:
             # Exports differ in the text that they keep beside calls.
-            words += [part for call in message.calls for part in call] or (message.role, message.text)
+            if message.calls:
+                for call in message.calls:
+                    words += call
+            else:
+                words += (message.role, message.text)
         text = digest(*words)
         identity = digest(
             *(text, origin.source, episode.id, episode.task_id, str(episode.success)),

@@ -29,7 +29,10 @@ def _by_prompt(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
         if episode.conversation.system:
             left[episode.conversation.system].append(index)
     for prompts in group_prompts({prompt: set(map(str, members)) for prompt, members in left.items()}):
-        yield [index for prompt in prompts for index in left[prompt]]
+        members = []
+        for prompt in prompts:
+            members += left[prompt]
+        yield members
 
 
 def _by_calls(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
@@ -42,15 +45,18 @@ def _by_calls(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
         agents: list[tuple[set[str], list[int]]] = []
         slight = []
         for members in of_format.values():
-            names = {call.name for index in members for call in found[index][0].conversation.calls}
+            names: set[str] = set()
+            for member in members:
+                episode, _ = found[member]
+                names.update(call.name for call in episode.conversation.calls)
             if len(members) == 1 and len(names) < 2 and not any(names & known for known, _ in agents):
                 # One episode that called one tool, or none, does not show a different agent.
                 slight += members
                 continue
-            for known, fellows in [agent for agent in agents if agent[0] & names]:
-                agents.remove((known, fellows))
+            for known, siblings in [agent for agent in agents if agent[0] & names]:
+                agents.remove((known, siblings))
                 names = names | known
-                members = fellows + members
+                members = siblings + members
             agents.append((names, members))
         largest, *others = sorted((members for _, members in agents), key=len, reverse=True) or [[]]
         yield from (largest + slight, *others)
@@ -58,7 +64,10 @@ def _by_calls(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
 
 def _toolset(episodes: Iterable[Episode]) -> Toolset:
     calls: defaultdict[str, list[Json]] = defaultdict(list)
-    distinct = {call.key: call for episode in episodes for call in episode.conversation.calls}
+    distinct = {}
+    for episode in episodes:
+        for call in episode.conversation.calls:
+            distinct[call.key] = call
     for call in distinct.values():
         calls[call.name].append(call.parsed)
     return Toolset((Tool(name, "", _parameters(calls[name])) for name in sorted(calls)), inferred=True)

@@ -29,12 +29,13 @@ def argument_options(tool: Tool, parameter: str, state: str) -> list[Any]:
     if kind == "boolean":
         return [True, False]
     if kind in ("integer", "number"):
-        numbers = Copy(r"(?<![\w.-])\d{1,15}(?:\.\d+)?(?![\w-])").values(state)
-        return [
-            float(number) if "." in number else int(number)
-            for number in numbers
-            if kind == "number" or "." not in number
-        ]
+        numbers: list[float] = []
+        for text in Copy(r"(?<![\w.-])\d{1,15}(?:\.\d+)?(?![\w-])").values(state):
+            if "." not in text:
+                numbers.append(int(text))
+            elif kind == "number":
+                numbers.append(float(text))
+        return numbers
     if kind == "string":
         return Copy().values(state)
     return []
@@ -55,14 +56,17 @@ def answered_at(name: str, point: Point, whole: Conversation, step: int) -> list
     state = whole.before(step)
     calls = whole.messages[step].calls
     if name == "tool":
-        return [(ask(name, point, state, tool_options(state))[0], calls[0].name if calls else NONE)]
+        question, _ = ask(name, point, state, tool_options(state))
+        return [(question, calls[0].name if calls else NONE)]
     if name == "terminate":
-        return [(ask(name, point, state, None)[0], NO if calls else YES)]
-    return [
-        (ask(name, point, state, options, wording)[0], name_of(value))
-        for call in calls
-        for wording, options, value in argument_questions(state, call)
-    ]
+        question, _ = ask(name, point, state, None)
+        return [(question, NO if calls else YES)]
+    answered = []
+    for call in calls:
+        for wording, options, value in argument_questions(state, call):
+            question, _ = ask(name, point, state, options, wording)
+            answered.append((question, name_of(value)))
+    return answered
 
 
 def _schema(tool: Tool, parameter: str) -> dict[str, Any]:

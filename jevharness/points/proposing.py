@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -71,12 +70,14 @@ class ProposerChain:
         found: list[Proposal] = []
         for stage in self.stages:
             # Only the learned decider knows where this agent speaks to the user before it calls a tool.
-            waits = {
-                proposal.name: proposal.asks_first
-                for proposal in sorted(found, key=lambda proposal: proposal.confidence)
-            }
-            new = [replace(p, asks_first=max(p.asks_first, waits.get(p.name, 0))) for p in stage.propose(conversation)]
-            found = [*new, *(proposal for proposal in found if all(proposal.key != other.key for other in new))]
+            asks_first = {}
+            for proposal in sorted(found, key=lambda proposal: proposal.confidence):
+                asks_first[proposal.name] = proposal.asks_first
+            new = []
+            for proposal in stage.propose(conversation):
+                new.append(replace(proposal, asks_first=max(proposal.asks_first, asks_first.get(proposal.name, 0))))
+            repeated = {proposal.key for proposal in new}
+            found = new + [proposal for proposal in found if proposal.key not in repeated]
             if not all(map(self.doubt, new)):
                 break
         return found
@@ -105,11 +106,11 @@ class QuestionProposer:
         if not self.argument:
             return [replace(proposal, tool_confidence=chances.get(proposal.name, 0)) for proposal in learned]
         likely = sorted(chances.keys() & conversation.tools, key=lambda name: (-chances[name], name))[:MAX_TOOLS]
-        return [
-            self._call(self.argument, conversation, name, chances[name])
-            for name in likely
-            if chances[name] >= max(chances.values()) / 2
-        ]
+        proposals = []
+        for name in likely:
+            if chances[name] >= max(chances.values()) / 2:
+                proposals.append(self._call(self.argument, conversation, name, chances[name]))
+        return proposals
 
     def _call(self, decider: Named, conversation: Conversation, name: str, chance: float) -> Proposal:
         tool = conversation.tools[name]
@@ -119,14 +120,20 @@ class QuestionProposer:
             options[parameter] = argument_options(tool, parameter, state)
         if name not in self.permitted or not all(options.values()):
             return Proposal(name, {}, chance, 0.0)
-        asked = []
-        for p, o in options.items():
-            asked.append(ask("argument", self.points.argument, conversation, o, argument_wording(tool, p)))
-        answers = decider.answer([question for question, _ in asked]) if asked else []
-        best = [next(iter(answer.items())) for answer in answers]
-        arguments = {p: values[option] for p, (_, values), (option, _) in zip(options, asked, best, strict=True)}
-        sources = dict.fromkeys(arguments, self.source)
-        return Proposal(name, arguments, chance, math.prod(sure for _, sure in best), sources=sources)
+        questions = []
+        values = {}
+        for parameter, candidates in options.items():
+            wording = argument_wording(tool, parameter)
+            question, values[parameter] = ask("argument", self.points.argument, conversation, candidates, wording)
+            questions.append(question)
+        answers = decider.answer(questions) if questions else []
+        arguments = {}
+        confidence = 1.0
+        for parameter, answer in zip(options, answers, strict=True):
+            option, probability = next(iter(answer.items()))
+            arguments[parameter] = values[parameter][option]
+            confidence *= probability
+        return Proposal(name, arguments, chance, confidence, sources=dict.fromkeys(arguments, self.source))
 
 
 @dataclass(frozen=True)
@@ -144,9 +151,8 @@ def _checked(proposals: object) -> Sequence[Proposal]:
     if not isinstance(proposals, list | tuple) or not all(isinstance(proposal, Proposal) for proposal in proposals):
         raise TypeError(f"a decider must return a list of Proposal, not {type(proposals).__name__}")
     for proposal in proposals:
-        if not all(
-            0 <= chance <= 1 for chance in (proposal.tool_confidence, proposal.argument_confidence, proposal.asks_first)
-        ):
+        confidences = (proposal.tool_confidence, proposal.argument_confidence, proposal.asks_first)
+        if not all(0 <= confidence <= 1 for confidence in confidences):
             raise ValueError("a decider's confidences must be from 0 to 1")
         json.dumps([proposal.name, dict(proposal.arguments), dict(proposal.sources)], allow_nan=False)
     return proposals

@@ -53,11 +53,7 @@ Options = Iterable[Any] | Mapping[Any, str] | Copy | None
 
 
 def _parsed(state: Any) -> Any:
-    if (
-        isinstance(state, list | tuple)
-        and state
-        and all(isinstance(message, Mapping) and "role" in message for message in state)
-    ):
+    if isinstance(state, list | tuple) and state and all(map(_is_message, state)):
         state = {"messages": state}
     if isinstance(state, Mapping) and isinstance(state.get("messages"), list | tuple):
         return format_of(state).parse(state)
@@ -68,7 +64,10 @@ def state_text(state: Any) -> str:
     """Text as it is; a conversation, a request or chat messages as the request and the last steps; else JSON."""
     if isinstance(state := _parsed(state), Conversation):
         first = [message for message in state.messages[:-RECENT_MESSAGES] if message.role == "user"][:1]
-        state = "\n".join(line for message in (*first, *state.messages[-RECENT_MESSAGES:]) for line in _lines(message))
+        lines = []
+        for message in (*first, *state.messages[-RECENT_MESSAGES:]):
+            lines += _lines(message)
+        state = "\n".join(lines)
     if isinstance(state, str):
         text = state
     else:
@@ -76,11 +75,17 @@ def state_text(state: Any) -> str:
     return _cut(text, MAX_STATE)
 
 
+def _is_message(value: Any) -> bool:
+    return isinstance(value, Mapping) and "role" in value
+
+
 def _lines(message: Message) -> list[str]:
-    said = [f"{'result' if message.role == 'tool' else message.role}: {message.text}"] * bool(
-        message.text or not message.calls
-    )
-    lines = [*said, *(f"call: {call.name} {call.arguments}" for call in message.calls)]
+    lines = []
+    if message.text or not message.calls:
+        speaker = "result" if message.role == "tool" else message.role
+        lines.append(f"{speaker}: {message.text}")
+    for call in message.calls:
+        lines.append(f"call: {call.name} {call.arguments}")
     return [" ".join(_cut(line, LINE).split()) for line in lines]
 
 
@@ -92,9 +97,9 @@ def _cut(text: str, most: int) -> str:
 
 def name_of(value: Any) -> str:
     """The option that stands for one of the caller's values."""
-    if value is None or isinstance(value, bool):
-        if value is None:
-            return NONE
+    if value is None:
+        return NONE
+    if isinstance(value, bool):
         return YES if value else NO
     if isinstance(value, str):
         return value
@@ -108,9 +113,11 @@ def ask(name: str, point: Point, state: Any, options: Options, wording: str = ""
     rules = _cut(state.system, MAX_RULES) if isinstance(state, Conversation) else ""
     if isinstance(options, str):
         raise TypeError("options must be a list of options, not one string")
-    given: list[Any] = (
-        [True, False] if options is None else options.values(text) if isinstance(options, Copy) else list(options)
-    )
+    given: list[Any] = [True, False]
+    if isinstance(options, Copy):
+        given = options.values(text)
+    elif options is not None:
+        given = list(options)
     if len(given) > MAX_OPTIONS:
         raise ValueError(f"{len(given):,} options are over the limit of {MAX_OPTIONS:,}")
     if options is not None and given and (name in MAY_DECLINE or point.mode == "trigger"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from statistics import NormalDist, fmean, variance
+from typing import Any
 
 from jevharness.calibration.prices import cached_price, price_of
 from jevharness.config import Config
@@ -33,26 +34,28 @@ def compare(database: Database, config: Config) -> Json:
         total = episodes.setdefault(row["episode"], dict.fromkeys(MEASURES, 0.0) | row)
         total["llm_calls"] += int(row["calls"])
         total["seconds"] += row["ms"] / 1000
-        prompt, cached, completion = (int(row[kind]) / 1e6 for kind in ("prompt", "cached", "completion"))
+        prompt = int(row["prompt"]) / 1e6
+        cached = int(row["cached"]) / 1e6
+        completion = int(row["completion"]) / 1e6
         if price := price_of(row["llm"], config.prices):
-            total["cost_without_cache"] += (whole := prompt * price.input + completion * price.output)
+            whole = prompt * price.input + completion * price.output
+            total["cost_without_cache"] += whole
             total["cost"] += whole - cached * (price.input - cached_price(price))
         else:
             unpriced.add(row["llm"])
-    control, treated = ([episode for episode in episodes.values() if episode["control"] == kind] for kind in (1, 0))
-    priced = not unpriced and any(episode["cost"] for episode in control)
-    measures = MEASURES if priced else MEASURES[:2]
-    enough = min(len(control), len(treated)) >= MIN_EPISODES
+    control = [episode for episode in episodes.values() if episode["control"]]
+    treated = [episode for episode in episodes.values() if not episode["control"]]
+    priced = not unpriced and any(_column(control, "cost"))
+    measures = {}
+    if min(len(control), len(treated)) >= MIN_EPISODES:
+        for name in MEASURES if priced else MEASURES[:2]:
+            measures[name] = _saving(_column(control, name), _column(treated, name))
     return {
         "episodes": len(treated),
         "control_episodes": len(control),
         "unpriced": sorted(unpriced),
-        "measures": {
-            name: _saving([e[name] for e in control], [e[name] for e in treated]) for name in measures if enough
-        },
-        "success": _success(
-            *([e["success"] for e in group if e["success"] is not None] for group in (control, treated))
-        ),
+        "measures": measures,
+        "success": _success(_column(control, "success"), _column(treated, "success")),
     }
 
 
@@ -88,8 +91,8 @@ def _success(control: list[int], treated: list[int]) -> Json:
     found: Json = {"outcomes": len(treated), "control_outcomes": len(control), "verdict": "too early to say"}
     if not control or not treated:
         return found
-    (alone, alone_low, alone_high) = _wilson(control)
-    (rate, low, high) = _wilson(treated)
+    alone, alone_low, alone_high = _wilson(control)
+    rate, low, high = _wilson(treated)
     least = rate - alone - math.hypot(rate - low, alone_high - alone)
     most = rate - alone + math.hypot(high - rate, alone - alone_low)
     if least > -MARGIN:
@@ -110,8 +113,13 @@ def over_time(database: Database) -> list[Json]:
     periods: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0])
     for at, local in database.run("SELECT at, local FROM steps"):
         counts = periods[int((at - first) / width)]
-        counts[:] = counts[0] + 1, counts[1] + local
+        counts[0] += 1
+        counts[1] += local
     return [
         {"at": first + (i + 0.5) * width, "steps": steps, "local": local / steps}
         for i, (steps, local) in sorted(periods.items())
     ]
+
+
+def _column(episodes: list[Json], name: str) -> list[Any]:
+    return [episode[name] for episode in episodes if episode[name] is not None]

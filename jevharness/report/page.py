@@ -56,14 +56,9 @@ def _drawn(standing: Standing, config: Config) -> Json:
     limit = config.calibration.max_waste
     curve = []
     for point in evidence.curve:
-        curve.append(
-            (
-                point.waste,
-                point.calls_saved,
-                f"Threshold {point.rung.routine}, {point.rung.other or 'routine calls only'}: "
-                f"{point.calls_saved:.1%} saved",
-            )
-        )
+        other = point.rung.other or "routine calls only"
+        label = f"Threshold {point.rung.routine}, {other}: {point.calls_saved:.1%} saved"
+        curve.append((point.waste, point.calls_saved, label))
     saved = Axis.covering("LLM calls saved", [point.calls_saved for point in evidence.curve])
     chosen = next((i for i, point in enumerate(evidence.curve) if point.rung == evidence.rung), None)
     wasted = Axis.covering("Local calls wasted", [limit, *(point.waste for point in evidence.curve)])
@@ -102,6 +97,5 @@ def _timeline(live: Json) -> Chart | None:
     points = []
     for period in periods:
         points.append((period["at"], period["local"], f"{period['local']:.0%} of {period['steps']:,} steps"))
-    return Chart(
-        across, up, points, None, [(alarm["at"], 0, alarm["at"], up.high, "alarm") for alarm in live["alarms"]]
-    )
+    alarms = [(alarm["at"], 0, alarm["at"], up.high, "alarm") for alarm in live["alarms"]]
+    return Chart(across, up, points, None, alarms)

@@ -18,6 +18,7 @@ from jevharness.storage.texts import load_digests
 
 MAX_TEXT = 600
 MAX_MESSAGES = 200
+MAX_OPTIONS = 5
 
 
 def recorded(database: Database, most: int, where: str = "1 = 1", *values: object) -> list[Json]:
@@ -40,16 +41,17 @@ def recorded(database: Database, most: int, where: str = "1 = 1", *values: objec
 
 def decisions(database: Database, name: str, histories: Sequence[str] = ()) -> list[Json]:
     query = "SELECT id, at, point, mode, reason, probabilities FROM decisions WHERE {} = ?"
-    rows = [*database.named(query.format("name"), name)] if name else []
-    rows += [row for history in histories for row in database.named(query.format("history"), history)]
-    return [
-        row
-        | {
-            "why": MEANINGS[Reason(row["reason"])],
-            "probabilities": dict([*json.loads(row["probabilities"]).items()][:5]),
-        }
-        for row in sorted({row["id"]: row for row in rows}.values(), key=lambda row: row["at"])
-    ]
+    rows = []
+    if name:
+        rows += database.named(query.format("name"), name)
+    for history in histories:
+        rows += database.named(query.format("history"), history)
+    distinct = {row["id"]: row for row in rows}
+    for row in distinct.values():
+        likeliest = list(json.loads(row["probabilities"]).items())[:MAX_OPTIONS]
+        row["probabilities"] = dict(likeliest)
+        row["why"] = MEANINGS[Reason(row["reason"])]
+    return sorted(distinct.values(), key=lambda row: row["at"])
 
 
 def imagined(episodes: Sequence[Episode], model: Model, config: Config) -> list[Json]:
@@ -78,34 +80,29 @@ def imagined(episodes: Sequence[Episode], model: Model, config: Config) -> list[
 def _step(reason: str, answer: Json | None, local: bool) -> Json:
     proposals = []
     for proposal in (answer or {}).get("proposals", ()):
-        proposals.append(
-            proposal
-            | {
-                "why": MEANINGS[Reason(proposal["ruling"])],
-                "sources": {n: _origin(s) for n, s in proposal["sources"].items()},
-            }
-        )
+        sources = {name: _origin(source) for name, source in proposal["sources"].items()}
+        proposals.append(proposal | {"why": MEANINGS[Reason(proposal["ruling"])], "sources": sources})
     return {"local": local, "reason": str(reason), "why": MEANINGS[Reason(reason)], "proposals": proposals}
 
 
 def _origin(source: str) -> str:
     speaker, bar, _ = source.partition("|")
     tool, colon, path = speaker.partition(":")
+    if colon and path and not bar:
+        return f"the result of {tool}, at {path.lstrip('.')}"
     if colon:
-        return f"the result of {tool}" + (f", at {path.lstrip('.')}" if path and not bar else "")
+        return f"the result of {tool}"
     return {"user": "the user's words", "system": "the system prompt", "constant": "a constant"}.get(speaker, speaker)
 
 
 def _story(episode: Episode, steps: Mapping[int, Json]) -> Json:
-    messages: list[Json] = [
-        {
-            "role": message.role,
-            "text": message.text[:MAX_TEXT] + "…" * (len(message.text) > MAX_TEXT),
-            "calls": [f"{call.name}({call.arguments[:MAX_TEXT]})" for call in message.calls],
-            "step": steps.get(index),
-        }
-        for index, message in enumerate(episode.conversation.messages)
-    ]
+    messages: list[Json] = []
+    for index, message in enumerate(episode.conversation.messages):
+        text = message.text[:MAX_TEXT]
+        if len(message.text) > MAX_TEXT:
+            text += "…"
+        calls = [f"{call.name}({call.arguments[:MAX_TEXT]})" for call in message.calls]
+        messages.append({"role": message.role, "text": text, "calls": calls, "step": steps.get(index)})
     # A request that failed, or whose stream was cut, has a step and no reply.
     if last := steps.get(len(messages)):
         messages.append({"role": "assistant", "text": "", "calls": [], "step": last})

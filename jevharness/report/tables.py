@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from jevharness.report.rendering import render
@@ -18,10 +19,13 @@ def write_tables(
 
 def lay_out(rows: Sequence[Mapping[str, object]]) -> tuple[list[str], list[list[str]]]:
     """The header and the cells, with a column for every key of any row."""
-    keys = list(dict.fromkeys(key for row in rows for key in row))
+    keys = list(dict.fromkeys(chain.from_iterable(rows)))
     names = [key.replace("_", " ").replace("llm", "LLM") for key in keys]
     header = [name[:1].upper() + name[1:] for name in names]
-    return header, [[_cell(row.get(key)) for key in keys] for row in rows]
+    cells = []
+    for row in rows:
+        cells.append([_cell(row.get(key)) for key in keys])
+    return header, cells
 
 
 def _cell(value: object) -> str:

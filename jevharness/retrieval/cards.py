@@ -77,7 +77,10 @@ def _inputs(schema: Any, depth: int = 0) -> Iterator[tuple[str, str]]:
     nested = [field for _, field in fields] + [schema.get("items")]
     for key in ("anyOf", "oneOf", "allOf", "$defs", "definitions"):
         parts = schema.get(key)
-        nested += parts if isinstance(parts, list) else parts.values() if isinstance(parts, dict) else ()
+        if isinstance(parts, list):
+            nested += parts
+        elif isinstance(parts, dict):
+            nested += parts.values()
     for part in nested:
         yield from _inputs(part, depth + 1)
 

@@ -35,7 +35,10 @@ def sentences(text: str) -> list[str]:
 
 def clauses(text: str) -> list[str]:
     """The parts of a text that say something, in order."""
-    return [part.strip() for sentence in sentences(text) for part in _cut(sentence) if has_terms(part)]
+    parts: list[str] = []
+    for sentence in sentences(text):
+        parts += filter(has_terms, _cut(sentence))
+    return list(map(str.strip, parts))
 
 
 def _cut(sentence: str) -> list[str]:

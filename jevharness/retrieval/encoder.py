@@ -67,7 +67,11 @@ class Encoder:
             ids = np.array([tokens or [0]], np.int64)
             feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
             output = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
-        return unit(output if output.ndim == 1 else output[0] if self._first_token else output.mean(axis=0))
+        if output.ndim == 1:
+            return unit(output)
+        if self._first_token:
+            return unit(output[0])
+        return unit(output.mean(axis=0))
 
     def queries(self, texts: Iterable[str]) -> Floats:
         return np.array([self._recent(text[:MAX_CHARACTERS]) for text in texts], np.float32).reshape(-1, self.width)

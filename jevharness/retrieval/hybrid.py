@@ -82,15 +82,15 @@ class HybridRetriever:
 
     def _matches(self, steps: Sequence[Step]) -> list[Floats]:
         rows = []
+        keyword_weight = KEYWORD_WEIGHT if self.dense else KEYWORD_WEIGHT_ALONE
+        usage_weight = USAGE_WEIGHT if self.dense else USAGE_WEIGHT_ALONE
         mask = self.bias.mask if self.bias else None
         for step in steps:
             words = terms(step.text)
             row = self.keywords.scores(words)
-            row *= KEYWORD_WEIGHT if self.dense else KEYWORD_WEIGHT_ALONE
+            row *= keyword_weight
             if self.specialist:
-                learned = (USAGE_WEIGHT if self.dense else USAGE_WEIGHT_ALONE) * self.specialist.scores(
-                    words, lenient=bool(self.dense)
-                )
+                learned = usage_weight * self.specialist.scores(words, lenient=bool(self.dense))
                 row += learned if mask is None else mask * learned
             rows.append(row)
         if self.dense and steps:
@@ -138,14 +138,19 @@ class ScanRetriever:
         self._texts = [f"{tool.name} {tool.description[:200]}".casefold() for tool in tools]
 
     def retrieve(self, steps: Sequence[Step], k: int) -> list[list[Candidate]]:
-        return [[] if step.kind == "part" and len(steps) > 1 else self._scan(step.text, k) for step in steps]
+        found: list[list[Candidate]] = []
+        for step in steps:
+            if step.kind == "part" and len(steps) > 1:
+                found.append([])
+            else:
+                found.append(self._scan(step.text, k))
+        return found
 
     def _scan(self, text: str, k: int) -> list[Candidate]:
         scores = np.zeros(len(self._texts))
         # A stem may end in an i where the word has a y.
-        for term in [term.removesuffix("i") for term in dict.fromkeys(terms(text)) if term not in WEAK_TERMS][
-            :MAX_SCANNED_TERMS
-        ]:
-            holders = [position for position, held in enumerate(self._texts) if term in held]
+        stems = [term.removesuffix("i") for term in dict.fromkeys(terms(text)) if term not in WEAK_TERMS]
+        for stem in stems[:MAX_SCANNED_TERMS]:
+            holders = [position for position, held in enumerate(self._texts) if stem in held]
             scores[holders] += np.log((1 + len(scores)) / (1 + len(holders)))
         return _candidates(scores, self._names, k)

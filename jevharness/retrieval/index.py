@@ -125,12 +125,10 @@ class ToolIndex:
         chosen = [name for name in self._selector.select(conversation, plan, self.tools) if name in self.tools]
         if routed.specialist and isinstance(self._selector, ClauseSelector):
             chosen += routed.specialist.companions(chosen)
-        return Explanation(
-            plan,
-            {name: needs.get(name, 0.0) for name in self._filled(needs, k)},
-            list(dict.fromkeys(chosen)) or self._filled(needs, FALLBACK_TOOLS),
-            self._model if not self._retriever and self._dense.peek() else None,
-        )
+        ranked = {name: needs.get(name, 0.0) for name in self._filled(needs, k)}
+        selected = list(dict.fromkeys(chosen)) or self._filled(needs, FALLBACK_TOOLS)
+        has_vectors = not self._retriever and self._dense.peek()
+        return Explanation(plan, ranked, selected, self._model if has_vectors else None)
 
     def shortlist(self, query: Query, k: int) -> list[str]:
         """Exactly k tools, or all, for a conversation to start with, from as much of the index as is ready.
@@ -204,10 +202,10 @@ class ToolIndex:
     def _retrieve(self, steps: Sequence[Step], k: int, routed: _Routed) -> list[list[Candidate]]:
         if not self._retriever:
             return self._hybrid(self._keywords.wait(), routed, Background.wait).retrieve(steps, k)
-        return [
-            [candidate for candidate in candidates if candidate.name in self.tools]
-            for _, candidates in zip(steps, self._retriever.retrieve(steps, k), strict=True)
-        ]
+        known = []
+        for _, candidates in zip(steps, self._retriever.retrieve(steps, k), strict=True):
+            known.append([candidate for candidate in candidates if candidate.name in self.tools])
+        return known
 
     def _hybrid(
         self, keywords: KeywordIndex, routed: _Routed, get: Callable[[Background[DenseIndex | None]], DenseIndex | None]

@@ -38,7 +38,7 @@ MAX_NEIGHBOUR_SIMILARITY = 0.5
 
 def _fields(card: Card) -> list[str]:
     name = terms(card.name)
-    inputs = " ".join(part for parameter in card.inputs for part in parameter)
+    inputs = " ".join(chain.from_iterable(card.inputs))
     return [*name, *name, *terms(card.description), *terms(inputs)]
 
 
@@ -91,8 +91,11 @@ class KeywordIndex:
         direct = self._covered(counts)
         # Tools of one domain share the words of their names and inputs, also where the text never mentions them.
         cards = [self._cards[position] for position in best(direct, SURE_TOPICS)]
-        labels = (" ".join([card.name, *(name for name, _ in card.inputs)]) for card in cards)
-        kin = self._covered(Counter(self._ids[term] for label in labels for term in sorted(subjects(label))))
+        label_terms: Counter[int] = Counter()
+        for card in cards:
+            label = " ".join([card.name, *(name for name, _ in card.inputs)])
+            label_terms.update(self._ids[term] for term in sorted(subjects(label)))
+        kin = self._covered(label_terms)
         topics: Floats = direct / (direct.max() or 1) + KIN * kin / (kin.max() or 1)
         return topics + NAMED * self._named(text, direct)
 
@@ -129,7 +132,9 @@ class KeywordIndex:
         if shares == [(own, 1.0)]:
             return self._column(shares[0][0])
         columns = [(*self._column(number), share) for number, share in shares]
-        return np.concatenate([c[0] for c in columns]), np.concatenate([c[1] * c[2] for c in columns])
+        positions = np.concatenate([column[0] for column in columns])
+        weights = np.concatenate([column[1] * column[2] for column in columns])
+        return positions, weights
 
     def _near(self, term: str) -> list[tuple[int, float]]:
         """Stemming misses `finance` in `financial`, a typing slip, and `park` in `themeparkhours`."""

@@ -25,6 +25,7 @@ MAX_TERMS = 300
 MAX_PARTNERS = 30
 MAX_EMBEDDED = 100
 """A tool's mean vector hardly moves after this many examples."""
+_UNUSED = ToolUsage.model_construct(count=0)
 
 
 class UsageExample(NamedTuple):
@@ -99,37 +100,44 @@ def with_examples(
 ) -> Usage:
     tools = dict(usage.tools)
     if encoder and encoder != usage.encoder:
-        tools = {name: ToolUsage(count=t.count, terms=t.terms, partners=t.partners) for name, t in tools.items()}
-    tools |= {name: _with_examples(tools.get(name), new) for name, new in learned.items()}
-    needed = Counter(name for example in examples for name in example.names)
+        for name, tool in tools.items():
+            tools[name] = ToolUsage(count=tool.count, terms=tool.terms, partners=tool.partners)
+    for name, new in learned.items():
+        tools[name] = _with_examples(tools.get(name, _UNUSED), new)
+    needed: Counter[str] = Counter()
+    queries = []
+    for example in examples:
+        needed.update(example.names)
+        queries.append(word_set(example.text))
     return Usage(
         examples=usage.examples + len(examples),
         tools=dict(sorted(tools.items())),
-        styles=with_source(usage.styles, [word_set(example.text) for example in examples], needed),
+        styles=with_source(usage.styles, queries, needed),
         encoder=encoder or usage.encoder,
     )
 
 
-def _with_examples(old: ToolUsage | None, new: ToolExamples) -> ToolUsage:
+def _with_examples(old: ToolUsage, new: ToolExamples) -> ToolUsage:
     # New terms come first, so that they win ties for the last places and a full table can still learn.
-    counts = Counter(hashed(term) for text in new.texts for term in dict.fromkeys(terms(text)))
-    if old:
-        vector = old.vector
-        length = old.length
-        embedded = old.embedded
-    else:
-        vector = ""
-        length = 0.0
-        embedded = 0
+    counts: Counter[int] = Counter()
+    for text in new.texts:
+        counts.update(map(hashed, dict.fromkeys(terms(text))))
+    counts.update(old.terms)
+    partners = new.partners + Counter(old.partners)
+    vector = old.vector
+    length = old.length
+    embedded = old.embedded + len(new.vectors)
     if new.vectors:
-        total = np.sum(new.vectors, axis=0) + (embedded * mean_vector(old) if old and embedded else 0)
-        embedded += len(new.vectors)
-        vector = b64encode(np.round(127 * total / (np.abs(total).max() or 1)).astype(np.int8).tobytes()).decode()
+        total = np.sum(new.vectors, axis=0)
+        if old.embedded:
+            total = total + old.embedded * mean_vector(old)
+        quantised = np.round(127 * total / (np.abs(total).max() or 1)).astype(np.int8)
+        vector = b64encode(quantised.tobytes()).decode()
         length = round(float(np.linalg.norm(total)) / embedded, 4)
     return ToolUsage(
-        count=len(new.texts) + (old.count if old else 0),
-        terms=dict((counts + Counter(old.terms if old else {})).most_common(MAX_TERMS)),
-        partners=dict((new.partners + Counter(old.partners if old else {})).most_common(MAX_PARTNERS)),
+        count=old.count + len(new.texts),
+        terms=dict(counts.most_common(MAX_TERMS)),
+        partners=dict(partners.most_common(MAX_PARTNERS)),
         vector=vector,
         length=length,
         embedded=embedded,

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from jevharness.conversation import Conversation, Json, Tool
@@ -179,7 +180,7 @@ class LLMSelector:
         parts = [result for result in found if result.step.kind == "part" and result.candidates]
         with ThreadPoolExecutor(MAX_STEPS) as pool:
             choices = pool.map(lambda part: self._choose(conversation, part, tools), parts)
-            return list(dict.fromkeys(name for names in choices for name in names))
+            return list(dict.fromkeys(chain.from_iterable(choices)))
 
     def _choose(self, conversation: Conversation, part: Found, tools: Mapping[str, Tool]) -> Sequence[str]:
         names = [candidate.name for candidate in part.candidates[: self._depth]]

@@ -65,14 +65,18 @@ def generate(pretrained: Pretrained, prompts: Sequence[str], max_tokens: int) ->
     ids = torch.tensor([[end] * (width - len(row)) + row for row in rows], device=model.device)
     mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in rows], device=model.device)
     own = model.generation_config.eos_token_id
+    ends = [end]
+    if isinstance(own, list):
+        ends += own
+    elif own is not None:
+        ends.append(own)
     output = model.generate(
         input_ids=ids,
         attention_mask=mask,
         max_new_tokens=max_tokens,
         do_sample=False,
-        # An answer copies names from its prompt, which a model's own penalty would discourage.
         repetition_penalty=1.0,
-        eos_token_id=[end, *(own if isinstance(own, list) else [] if own is None else [own])],
+        eos_token_id=ends,
         pad_token_id=end,
         use_cache=True,
     )

@@ -46,7 +46,8 @@ class PlainBM25:
 
     def retrieve(self, steps: Sequence[Step], k: int) -> list[list[Candidate]]:
         index = self._index.wait()
-        return [self._search(index, words, k) if words else [] for words in _words([step.text for step in steps])]
+        queries = _words([step.text for step in steps])
+        return [self._search(index, words, k) if words else [] for words in queries]
 
     def _search(self, index: Any, words: list[str], k: int) -> list[Candidate]:
         scores = index.get_scores(words)

@@ -33,7 +33,8 @@ def conversation_of(query: Query) -> Conversation:
         return Conversation((Message("user", query),))
     if not isinstance(query, list | tuple):
         raise WireError(f"a query is a string, a list of messages or a Conversation, not {type(query).__name__}")
-    request = {"messages" if all("role" in plain(item) for item in query) else "input": query}
+    are_messages = all("role" in plain(item) for item in query)
+    request = {"messages" if are_messages else "input": query}
     return format_of(request).parse(request)
 
 
@@ -65,9 +66,11 @@ class ClausePlanner:
 
     def plan(self, conversation: Conversation) -> list[Step]:
         turns = user_turns(conversation)[::-1]
-        parts = [Step(part, TURN_DECAY**age) for age, turn in enumerate(turns) for part in _parts(turn)][
-            : 2 * MAX_PARTS
-        ]
+        parts = []
+        for age, turn in enumerate(turns):
+            for part in _parts(turn):
+                parts.append(Step(part, TURN_DECAY**age))
+        del parts[2 * MAX_PARTS :]
         if offer := _offer(conversation):
             parts.append(Step(offer, OFFER_WEIGHT))
         if len(parts) > 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -56,13 +57,12 @@ class Specialist:
     def _index_terms(self) -> dict[int, Postings]:
         """Query likelihood with Dirichlet smoothing: a term counts as far as it is commoner for a tool than for all."""
         tools = self._tools.values()
-        keys = np.array([key for tool in tools for key in tool.terms], np.int64)
-        counts = np.array([count for tool in tools for count in tool.terms.values()], float)
+        keys = np.fromiter(chain.from_iterable(tool.terms for tool in tools), np.int64)
+        counts = np.fromiter(chain.from_iterable(tool.terms.values() for tool in tools), float)
         owners = np.repeat(np.arange(len(tools)), [len(tool.terms) for tool in tools]).astype(np.intp)
         distinct, term = np.unique(keys, return_inverse=True)
-        overall = (np.bincount(term, counts) + 1)[term] / (
-            counts.sum() * max(1, MIN_TOOLS / (len(tools) or 1)) + BACKGROUND_TERMS
-        )
+        background = counts.sum() * max(1, MIN_TOOLS / (len(tools) or 1)) + BACKGROUND_TERMS
+        overall = (np.bincount(term, counts) + 1)[term] / background
         lengths = np.bincount(owners, counts)[owners]
         ratio = (counts / overall + SMOOTHING) / (lengths + SMOOTHING)
         weights = np.log(np.maximum(ratio, 1)) * self._trust[owners]
@@ -118,7 +118,12 @@ class Specialist:
 
     def companions(self, names: Sequence[str]) -> list[str]:
         """The tools that these are hardly ever needed without."""
-        return [other for name in names for other, share in self.partners(name).items() if share >= MIN_COOCCURRENCE]
+        found = []
+        for name in names:
+            for other, share in self.partners(name).items():
+                if share >= MIN_COOCCURRENCE:
+                    found.append(other)
+        return found
 
     def shares(self) -> dict[str, float]:
         """The share of all examples that needed each tool."""

@@ -6,6 +6,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from statistics import fmean
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ def word_set(text: str) -> WordSet:
 
 
 def _counts(batch: Sequence[WordSet]) -> Counter[int]:
-    return Counter(word for query in batch for word in sorted(query))
+    return Counter(chain.from_iterable(map(sorted, batch)))
 
 
 class Similarity(NamedTuple):
@@ -89,10 +90,11 @@ def _limits(queries: Sequence[WordSet]) -> dict[int, tuple[float, float]]:
         centroid = Centroid(dict((everything - _counts(held)).most_common(MAX_WORDS)), len(queries) - len(held))
         for size, found in seen.items():
             found += (centroid.similarity(draw.sample(held, size)) for _ in range(BATCHES))
-    return {
-        size: (_low(similarity.cosine for similarity in found), _low(similarity.density for similarity in found))
-        for size, found in seen.items()
-    }
+    limits = {}
+    for size, found in seen.items():
+        cosines, densities = zip(*found, strict=True)
+        limits[size] = (_low(cosines), _low(densities))
+    return limits
 
 
 def _low(values: Iterable[float]) -> float:

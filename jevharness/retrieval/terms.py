@@ -57,7 +57,13 @@ def words(text: str) -> list[str]:
     split = _split(text.casefold())
     if text.isascii():
         return split
-    return [part for word in split for part in (terms(word) if _IS_UNSPACED(word) else [word])]
+    found: list[str] = []
+    for word in split:
+        if _IS_UNSPACED(word):
+            found += terms(word)
+        else:
+            found.append(word)
+    return found
 
 
 def terms(text: str) -> list[str]:
@@ -83,7 +89,9 @@ def _terms_of(word: str) -> tuple[str, ...]:
         return (*pairs, *(char for char in word if "\u3400" <= char <= "\u9fff" or len(word) == 1))
     parts = _HUMP.split(word[:MAX_WORD])
     # `YouTube` must match both `youtube` and `you_tube`.
-    lowered = (part.casefold() for part in ([*parts, word[:MAX_WORD]] if len(parts) > 1 else parts))
+    if len(parts) > 1:
+        parts = [*parts, word[:MAX_WORD]]
+    lowered = map(str.casefold, parts)
     return tuple(_stem(part) for part in lowered if part not in STOP_WORDS)
 
 

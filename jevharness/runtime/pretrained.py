@@ -94,9 +94,11 @@ def _is_whole(snapshot: Path) -> bool:
     else:
         weights = {"model.safetensors"}
     model = {*weights, "config.json", "tokenizer.json", "tokenizer_config.json"}
-    return any(
-        all((snapshot / name).is_file() for name in names) for names in (model, (ADAPTER_CONFIG, ADAPTER_WEIGHTS))
-    )
+
+    def holds(*names: str) -> bool:
+        return all((snapshot / name).is_file() for name in names)
+
+    return holds(*model) or holds(ADAPTER_CONFIG, ADAPTER_WEIGHTS)
 
 
 def choose_device(device: str = "auto") -> Any:

@@ -86,9 +86,9 @@ def delete(database: Database, name: str) -> int:
 
 def _delete_episode(database: Database, episode: str) -> None:
     texts = database.all("SELECT prompt, tools FROM episodes WHERE id = ?", episode)[0]
-    ends = {
-        end for row in database.all("SELECT request, reply FROM steps WHERE episode = ?", episode) for end in row if end
-    }
+    ends: set[str] = set()
+    for row in database.all("SELECT request, reply FROM steps WHERE episode = ?", episode):
+        ends.update(filter(None, row))
     database.run("DELETE FROM steps WHERE episode = ?", episode)
     database.run("DELETE FROM episodes WHERE id = ?", episode)
     # Episodes that open alike share their first histories, and what hangs on those.
@@ -103,7 +103,12 @@ def _delete_episode(database: Database, episode: str) -> None:
 def _delete_links(database: Database, where: str, value: object) -> None:
     rows = database.all(f"SELECT history, pending, prompt FROM links WHERE {where}", value)
     database.run(f"DELETE FROM links WHERE {where}", value)
-    _release(database, [head for row in rows for head in row[:2]], [row[2] for row in rows])
+    heads: list[str] = []
+    prompts = []
+    for history, pending, prompt in rows:
+        heads += (history, pending)
+        prompts.append(prompt)
+    _release(database, heads, prompts)
 
 
 def _delete_decisions(database: Database, where: str, value: object) -> int:
@@ -118,12 +123,13 @@ def _delete_decisions(database: Database, where: str, value: object) -> int:
 def _release(database: Database, heads: Iterable[str], texts: Iterable[str]) -> None:
     freed = set(texts)
     for head in heads:
-        while (rows := database.all("SELECT parent, message FROM histories WHERE digest = ?", head)) and not _is_used(
-            database, head, _HISTORY_USES
-        ):
+        while not _is_used(database, head, _HISTORY_USES):
+            rows = database.all("SELECT parent, message FROM histories WHERE digest = ?", head)
+            if not rows:
+                break
             database.run("DELETE FROM histories WHERE digest = ?", head)
-            head = rows[0][0]
-            freed.add(rows[0][1])
+            head, message = rows[0]
+            freed.add(message)
     for text in freed:
         if not _is_used(database, text, _TEXT_USES):
             database.run("DELETE FROM texts WHERE digest = ?", text)

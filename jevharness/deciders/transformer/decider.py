@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from hashlib import blake2b
+from itertools import chain
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -63,10 +64,12 @@ class Transformer:
         prompts, _, trained = self._engine.loaded()
         orders = self._orders or (1 if trained else UNTRAINED_ORDERS)
         written = [prompts.write(question, partial(rotations, count=orders)) for question in questions]
-        read = iter(self._engine.read([prompt for orders in written for prompt in orders], self._seconds))
-        return [
-            _pooled([dict(zip(prompt.options, next(read), strict=True)) for prompt in orders]) for orders in written
-        ]
+        read = iter(self._engine.read(list(chain.from_iterable(written)), self._seconds))
+        answers = []
+        for rotated in written:
+            readings = [dict(zip(prompt.options, next(read), strict=True)) for prompt in rotated]
+            answers.append(_pooled(readings))
+        return answers
 
 
 def _pooled(readings: list[dict[str, float]]) -> dict[str, float]:

@@ -91,7 +91,10 @@ class Engine:
         while (jobs := self._next_jobs()) is not None:
             try:
                 with undisturbed(), enough_memory(_CURE):
-                    answers = iter(prefill.read([prompt for job in jobs for prompt in job.prompts]))
+                    prompts: list[Prompt] = []
+                    for job in jobs:
+                        prompts += job.prompts
+                    answers = iter(prefill.read(prompts))
             except Exception as error:
                 prefill.prefixes.clear()
                 for job in jobs:

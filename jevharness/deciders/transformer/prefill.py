@@ -100,14 +100,17 @@ class Prefill:
         starts = [BLOCK * len(row.cached) for row in rows]
         past = _joined([row.cached for row in rows]) if self._caching else None
         answers = self._forward([row.prompt for row in rows], starts, past)
-        for number, row in enumerate(rows) if past is not None else ():
+        if past is None:
+            return answers
+        for number, row in enumerate(rows):
             new = slice(max(starts), max(starts) + BLOCK * len(row.names) - starts[number])
-            keys, values = (
-                torch.stack([getattr(layer, part)[number, :, new] for layer in past.layers]).split(BLOCK, dim=2)  # type: ignore[union-attr]
-                for part in Block._fields
-            )
-            blocks = [Block(k.clone(), v.clone()) for k, v in zip(keys, values, strict=True) if k.numel()]
-            self.prefixes.keep(row.names, [*row.cached, *blocks])
+            keys = torch.stack([layer.keys[number, :, new] for layer in past.layers])
+            values = torch.stack([layer.values[number, :, new] for layer in past.layers])
+            blocks = list(row.cached)
+            for key, value in zip(keys.split(BLOCK, dim=2), values.split(BLOCK, dim=2), strict=True):
+                if key.numel():
+                    blocks.append(Block(key.clone(), value.clone()))
+            self.prefixes.keep(row.names, blocks)
         return answers
 
     def _forward(self, prompts: Sequence[Prompt], starts: list[int], past: Any) -> list[Any]:
@@ -122,9 +125,9 @@ class Prefill:
             "attention_mask": [[0] * (before - start) + [1] * (start + width) for start in starts],
         }
         if past is not None:
-            given["position_ids"] = [
-                [s + min(i, end) for i in range(width)] for s, end in zip(starts, ends, strict=True)
-            ]
+            given["position_ids"] = []
+            for start, end in zip(starts, ends, strict=True):
+                given["position_ids"].append([start + min(offset, end) for offset in range(width)])
         if "logits_to_keep" in self._takes:
             given["logits_to_keep"] = kept = sorted(set(ends))  # type: ignore[assignment]
             ends = [kept.index(end) for end in ends]
@@ -141,12 +144,15 @@ def _joined(rows: list[list[Block]]) -> Any:
     """One cache for a batch, with the shorter rows padded on the left."""
     past = DynamicCache()
     longest = max(rows, key=len)
-    if longest:
-        blank = Block(*map(torch.zeros_like, longest[0]))
-        padded = [[blank] * (len(longest) - len(row)) + row for row in rows]
-        keys, values = (
-            torch.stack([torch.cat([block[part] for block in row], dim=2) for row in padded], dim=1) for part in (0, 1)
-        )
-        for layer, pair in enumerate(zip(keys, values, strict=True)):
-            past.update(*pair, layer)
+    if not longest:
+        return past
+    blank = Block(*map(torch.zeros_like, longest[0]))
+    keys = []
+    values = []
+    for row in rows:
+        padded = [blank] * (len(longest) - len(row)) + row
+        keys.append(torch.cat([block.keys for block in padded], dim=2))
+        values.append(torch.cat([block.values for block in padded], dim=2))
+    for layer, pair in enumerate(zip(torch.stack(keys, dim=1), torch.stack(values, dim=1), strict=True)):
+        past.update(*pair, layer)
     return past

@@ -79,11 +79,12 @@ class Prompts:
         return Prompt([*self._head, *rules, *middle, *asking, *self._tail], order, codes)
 
     def _listing(self, question: Question, order: Sequence[str]) -> list[int]:
-        lines = (
-            " ".join(f"- {code}: {name[:_NAME_LENGTH]}{note and f' ({note})'}".split())
-            for (code, _), name in zip(self._codes, order, strict=False)
-            for note in [question.options[name]]
-        )
+        lines = []
+        for (code, _), name in zip(self._codes, order, strict=False):
+            line = f"- {code}: {name[:_NAME_LENGTH]}"
+            if note := question.options[name]:
+                line += f" ({note})"
+            lines.append(" ".join(line.split()))
         return self._encode("\n".join(["Options:", *lines, "\n"]))
 
     def _cut(self, tokens: list[int], most: int) -> list[int]:

@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jevharness.config import Points
 from jevharness.conversation import Episode, digest
@@ -45,10 +45,8 @@ class DeciderDataset(NamedTuple):
 
     @classmethod
     def parse(cls, data: bytes) -> DeciderDataset:
-        parts = json.loads(data)
-        return cls(
-            *([LabelledQuestion(task, Question(**asked), *rest) for task, asked, *rest in part] for part in parts)
-        )
+        training, held_out = json.loads(data)
+        return cls(_parse_examples(training), _parse_examples(held_out))
 
 
 def build_dataset(
@@ -58,12 +56,11 @@ def build_dataset(
     points: Points,
     recipe: Recipe,
 ) -> DeciderDataset:
-    usable = []
-    for e in episodes:
-        if e.steps and e.conversation.tools and not e.has_local_steps and e.success is not False:
-            usable.append(e)
-    tasks = sorted({episode.task for episode in usable} | {decision.task for decision in decisions}, key=digest)
-    held = set(tasks[: max(1, round(recipe.held_out_share * len(tasks)))])
+    usable = list(filter(_is_usable, episodes))
+    tasks = {episode.task for episode in usable}
+    tasks.update(decision.task for decision in decisions)
+    held_out_count = max(1, round(recipe.held_out_share * len(tasks)))
+    held = set(sorted(tasks, key=digest)[:held_out_count])
     parts = []
     for holding, most in ((False, recipe.max_states), (True, recipe.held_out)):
         rng = random.Random(f"{recipe.seed} {holding}")
@@ -76,11 +73,15 @@ def build_dataset(
         for decision in decisions:
             if (decision.task in held) == holding:
                 labelled.append(LabelledQuestion(decision.task, decision.question, decision.label))
-        plain = [*islice(_examples(rng.sample(steps, len(steps)), points), most), *filter(_is_a_choice, labelled)]
+        plain = list(islice(_examples(rng.sample(steps, len(steps)), points), most))
+        plain += filter(_is_a_choice, labelled)
         wanted = round(recipe.mistakes * min(most, len(plain) / (1 - recipe.mistakes)))
-        wrong = [*islice(_examples(_after_mistakes(own, mistakes_among(own), rng), points), wanted)]
+        steps_after_mistakes = _after_mistakes(own, mistakes_among(own), rng)
+        wrong = list(islice(_examples(steps_after_mistakes, points), wanted))
         kept = rng.sample(plain, min(len(plain), most - len(wrong)))
-        parts.append([*kept, *(example._replace(after_mistake=True) for example in wrong)])
+        for example in wrong:
+            kept.append(example._replace(after_mistake=True))
+        parts.append(kept)
     if not all(parts):
         raise LogError(
             f"Too few usable tasks to train on some and hold out others: {len(tasks)}. An episode "
@@ -92,10 +93,10 @@ def build_dataset(
 def _examples(steps: Iterable[tuple[Episode, int]], points: Points) -> Iterator[LabelledQuestion]:
     for episode, step in steps:
         for name in ("tool", "argument"):
-            asked = answered_at(name, points.by_name[name], episode.conversation, step)
-            yield from filter(
-                _is_a_choice, (LabelledQuestion(episode.task, question, label) for question, label in asked)
-            )
+            for question, label in answered_at(name, points.by_name[name], episode.conversation, step):
+                example = LabelledQuestion(episode.task, question, label)
+                if _is_a_choice(example):
+                    yield example
 
 
 def _is_a_choice(example: LabelledQuestion) -> bool:
@@ -108,3 +109,13 @@ def _after_mistakes(episodes: list[Episode], mistake: Mistake, rng: random.Rando
             if spoiled := mistake(episode, rng):
                 for step in spoiled.steps[:STEPS_AFTER_MISTAKE]:
                     yield (spoiled, step)
+
+
+def _is_usable(episode: Episode) -> bool:
+    if episode.has_local_steps or episode.success is False:
+        return False
+    return bool(episode.steps and episode.conversation.tools)
+
+
+def _parse_examples(rows: list[Any]) -> list[LabelledQuestion]:
+    return [LabelledQuestion(task, Question(**question), *rest) for task, question, *rest in rows]

@@ -32,8 +32,9 @@ def grpo_step(student: Student, recipe: Recipe, points: Points, step: int) -> Js
         group, written = _play(student, [seed] * recipe.grpo_group, points, random.Random(seed), recipe.shuffle)
         prompts |= written
         played += group
-        states = [[_key(question) for question, _ in rollout.choices] for rollout in group]
-        for rollout, found in zip(group, advantages([_reward(rollout) for rollout in group], states), strict=True):
+        rewards = list(map(_reward, group))
+        states = list(map(_states, group))
+        for rollout, found in zip(group, advantages(rewards, states), strict=True):
             for (question, option), advantage in zip(rollout.choices, found, strict=True):
                 gains[_key(question)][option] += advantage
                 visits[_key(question)] += 1
@@ -42,17 +43,9 @@ def grpo_step(student: Student, recipe: Recipe, points: Points, step: int) -> Js
     # A state that recurs is read once, with all its visits' advantages.
     items = []
     for (key, times), reference in zip(visits.items(), references, strict=True):
-        items.append(
-            LossItem(
-                prompts[key],
-                partial(
-                    policy_loss,
-                    gains=[gains[key][o] for o in prompts[key].options],
-                    reference=reference,
-                    kl=recipe.kl * times,
-                ),
-            )
-        )
+        option_gains = [gains[key][option] for option in prompts[key].options]
+        loss = partial(policy_loss, gains=option_gains, reference=reference, kl=recipe.kl * times)
+        items.append(LossItem(prompts[key], loss))
     student.update(items, sum(student.gather([visits.total()])), recipe.grpo_learning_rate, step)
     return _metrics(student, played)
 
@@ -71,10 +64,12 @@ def _play(
     waiting = {game: next(game) for game in games}
     prompts: dict[Key, Prompt] = {}
     answers: dict[Key, list[float]] = {}
+    order_seed = seeds[0] if shuffle else None
     ended = []
     while waiting:
         fresh = {_key(question): question for question in waiting.values() if _key(question) not in prompts}
-        prompts |= {key: student.write(question, seeds[0] if shuffle else None) for key, question in fresh.items()}
+        for key, question in fresh.items():
+            prompts[key] = student.write(question, order_seed)
         answers |= zip(fresh, student.read([prompts[key] for key in fresh]), strict=True)
         for game, question in list(waiting.items()):
             try:
@@ -85,9 +80,17 @@ def _play(
     return ended, prompts
 
 
-def _pick(options: list[str], read: list[float], rng: random.Random | None) -> Pick:
-    chances = [math.exp(log_probability) for log_probability in read]
-    return rng.choices(options, chances)[0] if rng else options[read.index(max(read))], max(chances)
+def _pick(options: list[str], log_probabilities: list[float], rng: random.Random | None) -> Pick:
+    probabilities = list(map(math.exp, log_probabilities))
+    if rng:
+        (option,) = rng.choices(options, probabilities)
+    else:
+        option = options[log_probabilities.index(max(log_probabilities))]
+    return option, max(probabilities)
+
+
+def _states(rollout: Rollout) -> list[Key]:
+    return [_key(question) for question, _ in rollout.choices]
 
 
 def _key(question: Question) -> Key:

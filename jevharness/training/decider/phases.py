@@ -151,9 +151,8 @@ class _Phases:
 
     def _measure(self, kind: str, when: str, measure: Callable[[], Json]) -> None:
         if when not in self.progress[kind]:
-            self._report(
-                f"Measuring {'held-out questions' if kind == 'held_out' else 'gym episodes'}, {when.replace('_', ' ')}."
-            )
+            subject = "held-out questions" if kind == "held_out" else "gym episodes"
+            self._report(f"Measuring {subject}, {when.replace('_', ' ')}.")
             self.progress[kind][when] = measure()
             self._save()
 
@@ -167,9 +166,11 @@ class _Phases:
             last = step + 1 == steps
             if last or (step + 1) % self._every == 0:
                 self._save()
-            if last or (now := time.monotonic()) > reported + REPORT_SECONDS:
-                reported = now = time.monotonic()
-                left = timedelta(seconds=round((now - started) / (step + 1 - first) * (steps - step - 1)))
+            now = time.monotonic()
+            if last or now > reported + REPORT_SECONDS:
+                reported = now
+                seconds_a_step = (now - started) / (step + 1 - first)
+                left = timedelta(seconds=round(seconds_a_step * (steps - step - 1)))
                 name, value = next(iter(done[-1].items()))
                 self._report(f"{phase.upper()} step {step + 1:,} of {steps:,}: {name} {value:.3f}, {left} left")
 

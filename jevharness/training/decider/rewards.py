@@ -35,4 +35,6 @@ def advantages(rewards: Sequence[float], states: Sequence[Sequence[Hashable]]) -
 def _standardised(values: Sequence[float]) -> list[float]:
     mean = fmean(values)
     spread = pstdev(values)
-    return [(value - mean) / spread if spread > 1e-9 else 0.0 for value in values]
+    if spread <= 1e-9:
+        return [0.0] * len(values)
+    return [(value - mean) / spread for value in values]

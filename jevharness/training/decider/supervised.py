@@ -30,8 +30,9 @@ def supervised_step(student: Student, recipe: Recipe, examples: Sequence[Labelle
     """All that is random follows from the seed and the step, so a resumed run needs no generator's state."""
     steps = steps_of(recipe, examples)
     epoch, number = divmod(step, steps // recipe.epochs)
-    batch = random.Random(f"{recipe.seed} {epoch}").sample(examples, len(examples))[number * recipe.batch_size :]
-    batch = batch[: recipe.batch_size]
+    order = random.Random(f"{recipe.seed} {epoch}").sample(examples, len(examples))
+    start = number * recipe.batch_size
+    batch = order[start : start + recipe.batch_size]
     items = []
     for example in student.share(batch):
         prompt = student.write(example.question, f"step {step}" if recipe.shuffle else None)
@@ -39,39 +40,47 @@ def supervised_step(student: Student, recipe: Recipe, examples: Sequence[Labelle
         if example.label in prompt.options:
             wanted = target(prompt.options, example.label, example.teacher)
             items.append(LossItem(prompt, partial(supervised_loss, wanted=wanted)))
-    rate = recipe.learning_rate * min(
-        1, (step + 1) / math.ceil(WARMUP_SHARE * steps), (steps - step) / ((1 - WARMUP_SHARE) * steps)
-    )
+    warmup = (step + 1) / math.ceil(WARMUP_SHARE * steps)
+    decay = (steps - step) / ((1 - WARMUP_SHARE) * steps)
+    rate = recipe.learning_rate * min(1, warmup, decay)
     return {"loss": student.update(items, len(batch), rate, step)}
 
 
 def evaluate(student: Student, examples: Sequence[LabelledQuestion]) -> Json:
     """Shares are in percent. An answer flips if it is another one when the options are shuffled."""
     own = student.share(examples)
-    given = _answers(student, [student.write(example.question) for example in own])
-    shuffled = _answers(student, [student.write(e.question, f"order {int(digest(e.task), 16) % ORDERS}") for e in own])
-    rows: list[Json] = student.gather(
-        [
-            {
-                "point": example.question.point,
-                "after_mistake": example.after_mistake,
-                "right": likeliest(answer) == example.label,
-                "brier": 1 - 2 * answer.get(example.label, 0) + sum(chance**2 for chance in answer.values()),
-                "flips": likeliest(answer) != likeliest(other),
-            }
-            for example, answer, other in zip(own, given, shuffled, strict=True)
-        ]
-    )
-    points = sorted({row["point"] for row in rows})
+    prompts = []
+    shuffled_prompts = []
+    for example in own:
+        order = int(digest(example.task), 16) % ORDERS
+        prompts.append(student.write(example.question))
+        shuffled_prompts.append(student.write(example.question, f"order {order}"))
+    rows = student.gather(list(map(_score, own, _answers(student, prompts), _answers(student, shuffled_prompts))))
+    by_point: dict[str, list[bool]] = {}
+    for row in rows:
+        by_point.setdefault(row["point"], []).append(row["right"])
     return {
         "accuracy": mean_percent([row["right"] for row in rows]),
-        "accuracy_by_point": {p: mean_percent([row["right"] for row in rows if row["point"] == p]) for p in points},
+        "accuracy_by_point": {point: mean_percent(by_point[point]) for point in sorted(by_point)},
         "accuracy_after_mistakes": mean_percent([row["right"] for row in rows if row["after_mistake"]]),
         "brier": round(fmean(row["brier"] for row in rows), 4),
         "order_flips": mean_percent([row["flips"] for row in rows]),
     }
 
 
+def _score(example: LabelledQuestion, answer: dict[str, float], shuffled: dict[str, float]) -> Json:
+    squares = sum(probability**2 for probability in answer.values())
+    return {
+        "point": example.question.point,
+        "after_mistake": example.after_mistake,
+        "right": likeliest(answer) == example.label,
+        "brier": 1 - 2 * answer.get(example.label, 0) + squares,
+        "flips": likeliest(answer) != likeliest(shuffled),
+    }
+
+
 def _answers(student: Student, prompts: Sequence[Prompt]) -> list[dict[str, float]]:
-    read = student.read(prompts)
-    return [dict(zip(p.options, map(math.exp, logs), strict=True)) for p, logs in zip(prompts, read, strict=True)]
+    answers = []
+    for prompt, log_probabilities in zip(prompts, student.read(prompts), strict=True):
+        answers.append(dict(zip(prompt.options, map(math.exp, log_probabilities), strict=True)))
+    return answers

@@ -64,15 +64,14 @@ def read_examples(path: Path, tools: Mapping[str, Tool]) -> list[Example]:
 
 def examples_in(episodes: Iterable[Episode], tools: Mapping[str, Tool]) -> list[Example]:
     """Each episode's opening, and the tools that the LLM went on to call. Known failures teach nothing."""
-    return [
-        Example.of(
-            opening(episode.conversation),
-            (call.name for call in episode.conversation.calls if call.name in tools and not is_local_id(call.id)),
-            episode.task,
-        )
-        for episode in episodes
-        if episode.success is not False
-    ]
+    examples = []
+    for episode in episodes:
+        if episode.success is False:
+            continue
+        conversation = episode.conversation
+        names = [call.name for call in conversation.calls if call.name in tools and not is_local_id(call.id)]
+        examples.append(Example.of(opening(conversation), names, episode.task))
+    return examples
 
 
 class Data(BaseModel, frozen=True):

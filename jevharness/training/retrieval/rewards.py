@@ -17,7 +17,10 @@ def plan_reward(answer: str, gold: Collection[str], retriever: Retriever, depth:
 
 
 def rankings(steps: Sequence[Step], retriever: Retriever, depth: int) -> list[list[str]]:
-    return [[candidate.name for candidate in found[:depth]] for found in retriever.retrieve(steps, depth)]
+    ranked = []
+    for candidates in retriever.retrieve(steps, depth):
+        ranked.append([candidate.name for candidate in candidates[:depth]])
+    return ranked
 
 
 def matching(ranked: Sequence[Sequence[str]], gold: Collection[str]) -> float:

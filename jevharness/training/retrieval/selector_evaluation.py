@@ -32,11 +32,13 @@ class SelectorEvaluator:
 
     def without_model(self) -> Json:
         """The built-in planner and selector."""
-        plans = (ClausePlanner().plan(example.conversation) for example in self._examples)
         ranked = []
-        for plan in plans:
-            ranked.append(rankings([step for step in plan if step.kind == "part"], self._index, self._depth))
-        return self._figures(ranked, [set(self._index.select(example.conversation)) for example in self._examples])
+        chosen = []
+        for example in self._examples:
+            parts = [step for step in ClausePlanner().plan(example.conversation) if step.kind == "part"]
+            ranked.append(rankings(parts, self._index, self._depth))
+            chosen.append(set(self._index.select(example.conversation)))
+        return self._figures(ranked, chosen)
 
     def of(self, model: str) -> Json:
         pretrained = load_pretrained(locate(model), processes().device)
@@ -48,20 +50,19 @@ class SelectorEvaluator:
         conversations = [example.conversation for example in self._examples]
         plans = [_or_nothing(read_plan, text) for text in answer(list(map(plan_prompt, conversations)))]
         ranked = [rankings(plan, index, self._depth) for plan in plans]
-        questions = [
-            (number, names, select_prompt(conversations[number], step.text, map(index.tools.__getitem__, names)))
-            for number, plan in enumerate(plans)
-            for step, names in zip(plan, ranked[number], strict=True)
-            if names
-        ]
+        questions = []
+        for number, plan in enumerate(plans):
+            for step, names in zip(plan, ranked[number], strict=True):
+                if names:
+                    tools = [index.tools[name] for name in names]
+                    questions.append((number, names, select_prompt(conversations[number], step.text, tools)))
         # The selector alone is scored on sub-steps that no model wrote, so that stages can be compared.
         fixed = []
         for part in Curator(index, self._depth).curate(self._examples):
-            for selection in part.selections:
-                fixed.append(selection)
-        prompts = list(
-            dict.fromkeys([*(prompt for *_, prompt in questions), *(selection.prompt for selection in fixed)])
-        )
+            fixed += part.selections
+        prompts = [prompt for *_, prompt in questions]
+        prompts += [selection.prompt for selection in fixed]
+        prompts = list(dict.fromkeys(prompts))
         answers = dict(zip(prompts, answer(prompts), strict=True))
         chosen: list[set[str]] = [set() for _ in plans]
         for number, names, prompt in questions:
@@ -88,9 +89,8 @@ class SelectorEvaluator:
         state = processes()
         size = self._settings.batch_size
         answers = dict[str, str]()
-        mine = sorted(set(prompts), key=lambda prompt: (len(prompt), prompt))[
-            state.process_index :: state.num_processes
-        ]
+        by_length = sorted(set(prompts), key=lambda prompt: (len(prompt), prompt))
+        mine = by_length[state.process_index :: state.num_processes]
         for start in range(0, len(mine), size):
             batch = mine[start : start + size]
             answers.update(zip(batch, generate(pretrained, batch, self._settings.max_answer_tokens), strict=True))
