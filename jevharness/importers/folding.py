@@ -16,7 +16,7 @@ from typing import Any
 
 from jevharness.conversation import Conversation, Episode, Message, Toolset, dialogue_digests, digest, history_digests
 from jevharness.importers.pairing import paired
-from jevharness.importers.source import LoggedCall, Origin
+from jevharness.importers.source import LoggedCall, LogOrigin
 
 _SCHEMA = """
 CREATE TABLE exchanges (
@@ -56,7 +56,7 @@ class EpisodeBuilder:
         self._shared = lru_cache(maxsize=32)(self._load_shared)
         self.duplicates = 0
 
-    def add(self, exchange: LoggedCall, origin: Origin) -> None:
+    def add(self, exchange: LoggedCall, origin: LogOrigin) -> None:
         if exchange.previous:
             self._run("INSERT INTO waiting VALUES (?, ?)", (digest(exchange.previous), self._pack(exchange, origin)))
             return
@@ -94,7 +94,7 @@ class EpisodeBuilder:
         else:
             self.duplicates += 1
 
-    def _pack(self, exchange: LoggedCall, origin: Origin) -> bytes:
+    def _pack(self, exchange: LoggedCall, origin: LogOrigin) -> bytes:
         """Prompts and tools are stored once."""
         conversation = exchange.conversation
         keys = _prompt_digests(conversation.system)[0], digest("tools", toolset_key(conversation.tools))
@@ -105,23 +105,23 @@ class EpisodeBuilder:
         agent = conversation.llm, conversation.output, conversation.caveats
         return pickle.dumps((messages, keys, agent, exchange[1:], tuple(origin)))
 
-    def _unpack(self, body: bytes) -> tuple[LoggedCall, Origin]:
+    def _unpack(self, body: bytes) -> tuple[LoggedCall, LogOrigin]:
         messages, (system, tools), (llm, output, caveats), rest, origin = pickle.loads(body)
         history = tuple(map(Message._make, messages))
         conversation = Conversation(history, self._shared(system), self._shared(tools), llm, output, caveats=caveats)
-        return LoggedCall(conversation, *rest), Origin(*origin)
+        return LoggedCall(conversation, *rest), LogOrigin(*origin)
 
     def _load_shared(self, key: str) -> Any:
         return pickle.loads(self._one("SELECT body FROM agents WHERE key = ?", key))
 
-    def _load(self, row: int) -> tuple[LoggedCall, Origin]:
+    def _load(self, row: int) -> tuple[LoggedCall, LogOrigin]:
         return self._unpack(self._one("SELECT body FROM bodies WHERE exchange = ?", row))
 
     def _one(self, query: str, *values: object) -> Any:
         row = self._run(query, values).fetchone()
         return row[0] if row else None
 
-    def follow_chains(self) -> Iterator[Origin]:
+    def follow_chains(self) -> Iterator[LogOrigin]:
         """Give each request the history that its `previous_response_id` stands for. Yields those that cannot be."""
         row = 0
         # A request that gets its history becomes a later row, so one pass reaches the end of every chain.
@@ -136,7 +136,7 @@ class EpisodeBuilder:
         for (body,) in self._run("SELECT body FROM waiting"):
             yield self._unpack(body)[1]
 
-    def episodes(self) -> Iterator[tuple[Episode, Origin]]:
+    def episodes(self) -> Iterator[tuple[Episode, LogOrigin]]:
         self._run(
             "CREATE TABLE turns AS SELECT rowid AS row FROM exchanges ORDER BY length DESC, answered DESC, rowid DESC"
         )

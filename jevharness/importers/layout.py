@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jevharness.runtime.json_files import Fields, Layout, Unwrapped
+from jevharness.runtime.json_files import Fields, RecordLayout, Unwrapped
 
 _LISTS = frozenset(
     """data records items results episodes simulations attempts observations traces runs post patch batches
@@ -14,7 +14,7 @@ _LISTS = frozenset(
 _RECORD_KEYS = frozenset({"messages", "message", "request", "run_type", "traj", "history", "attributes"})
 
 
-class LogLayout(Layout):
+class LogLayout(RecordLayout):
     salvages = True
 
     def unwrap(self, value: Any, envelope: Fields) -> Unwrapped:

@@ -22,11 +22,11 @@ from jevharness.importers.otel import OTEL
 from jevharness.importers.pi import PI
 from jevharness.importers.sample import EpisodeSample
 from jevharness.importers.scratch import Parts
-from jevharness.importers.source import Context, Found, LoggedCall, Origin, Part
+from jevharness.importers.source import Context, Found, LoggedCall, LogOrigin, Part
 from jevharness.importers.swe_agent import MINI_SWE_AGENT, SWE_AGENT
 from jevharness.importers.tau_bench import TAU_BENCH
 from jevharness.importers.traffic import TRAFFIC
-from jevharness.runtime.json_files import MAX_RECORD, STDIN, Broken, Record, read_records
+from jevharness.runtime.json_files import MAX_RECORD, STDIN, BrokenRecord, Record, read_records
 
 # The first to claim a record reads it, so the formats with the plainest marks come last.
 _ORDER = (LITELLM, MINI_SWE_AGENT, SWE_AGENT, TAU_BENCH, LANGFUSE, LANGSMITH, OTEL, PI, CLAUDE_CODE, TRAFFIC, NATIVE)
@@ -70,7 +70,7 @@ class LogReader:
         try:
             with closing(read_records(path, LogLayout())) as records:
                 for record in records:
-                    if isinstance(record, Broken):
+                    if isinstance(record, BrokenRecord):
                         self._problem(file, *record)
                     else:
                         self._read_record(record, file, context)
@@ -94,10 +94,10 @@ class LogReader:
                 raise WireError("the record is in no known format")
             file.source = context.source = source.name
             context.position += 1
-            origin = Origin(source.name, len(self._files) - 1, record.where, next(self._order))
+            origin = LogOrigin(source.name, len(self._files) - 1, record.where, next(self._order))
             self._keep(source.read(value, context), origin, [file])
 
-    def _keep(self, found: Iterable[Found | Part], origin: Origin, files: list[_File]) -> None:
+    def _keep(self, found: Iterable[Found | Part], origin: LogOrigin, files: list[_File]) -> None:
         for item in found:
             if isinstance(item, Part):
                 self._parts.add(item, origin)
@@ -127,7 +127,7 @@ class LogReader:
         elif len(file.held) < _MAX_HELD:
             file.held.append(problem)
 
-    def finish(self) -> list[tuple[Episode, Origin]]:
+    def finish(self) -> list[tuple[Episode, LogOrigin]]:
         for key, values, origin, files in self._parts.groups():
             with self._skipping(self._files[origin.file], origin.where):
                 if values is None:

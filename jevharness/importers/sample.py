@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jevharness.conversation import Episode, digest
 from jevharness.importers.folding import toolset_key
-from jevharness.importers.source import Origin
+from jevharness.importers.source import LogOrigin
 
 MAX_EPISODES = 10_000
 MAX_CHARACTERS = 200_000_000
@@ -21,7 +21,7 @@ _OVERHEAD = 100
 class _Kept(NamedTuple):
     priority: int
     episode: Episode
-    origin: Origin
+    origin: LogOrigin
     size: int
     shared: tuple[str, str]
 
@@ -41,7 +41,7 @@ class EpisodeSample:
         self.duplicates = 0
         self.left_out = 0
 
-    def add(self, episode: Episode, origin: Origin) -> None:
+    def add(self, episode: Episode, origin: LogOrigin) -> None:
         conversation = episode.conversation
         words = [conversation.system]
         for message in conversation.messages:
@@ -100,7 +100,7 @@ class EpisodeSample:
                 del self._users[key]
                 self._size -= self._shared.pop(key)[1]
 
-    def take(self) -> list[tuple[Episode, Origin]]:
+    def take(self) -> list[tuple[Episode, LogOrigin]]:
         """In the order of the logs. Of an episode that was exported again after it went on, the longer."""
         longest: dict[tuple[str, str], Episode] = {}
         kept = []

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jevharness.conversation import Episode, Json, Tool, Toolset
-from jevharness.importers.source import Origin
+from jevharness.importers.source import LogOrigin
 from jevharness.model.prompt_learning import group_prompts
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
-def infer_toolsets(found: Sequence[tuple[Episode, Origin]]) -> list[Toolset]:
+def infer_toolsets(found: Sequence[tuple[Episode, LogOrigin]]) -> list[Toolset]:
     """A toolset for each episode, shared by the episodes of one agent."""
     toolsets = [Toolset()] * len(found)
     for agent in (*_by_prompt(found), *_by_calls(found)):
@@ -23,7 +23,7 @@ def infer_toolsets(found: Sequence[tuple[Episode, Origin]]) -> list[Toolset]:
     return toolsets
 
 
-def _by_prompt(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
+def _by_prompt(found: Sequence[tuple[Episode, LogOrigin]]) -> Iterator[list[int]]:
     left: defaultdict[str, list[int]] = defaultdict(list)
     for index, (episode, _) in enumerate(found):
         if episode.conversation.system:
@@ -35,7 +35,7 @@ def _by_prompt(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
         yield members
 
 
-def _by_calls(found: Sequence[tuple[Episode, Origin]]) -> Iterator[list[int]]:
+def _by_calls(found: Sequence[tuple[Episode, LogOrigin]]) -> Iterator[list[int]]:
     """With no prompt to go by, a file is one agent, and so are files of one format that share a tool."""
     files: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, (episode, origin) in enumerate(found):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jevharness.conversation import digest
 from jevharness.errors import LogError
-from jevharness.importers.source import Origin, Part
+from jevharness.importers.source import LogOrigin, Part
 from jevharness.runtime.json_files import MAX_RECORD
 
 
@@ -29,7 +29,7 @@ class Group(NamedTuple):
     key: str
     values: list[Any] | None
     """None if together they are over the limit for a record."""
-    origin: Origin
+    origin: LogOrigin
     files: set[int]
 
 
@@ -39,12 +39,12 @@ class Parts:
         self._run("CREATE TABLE parts (key, body)")
         self._run("CREATE INDEX parts_by_key ON parts (key)")
 
-    def add(self, part: Part, origin: Origin) -> None:
+    def add(self, part: Part, origin: LogOrigin) -> None:
         self._run("INSERT INTO parts VALUES (?, ?)", (digest(origin.source, part.key), pickle.dumps((part, origin))))
 
     def groups(self) -> Iterator[Group]:
         for (key,) in self._run("SELECT key FROM parts GROUP BY key ORDER BY min(rowid)"):
-            found: list[tuple[Part, Origin]] = []
+            found: list[tuple[Part, LogOrigin]] = []
             size = 0
             for (body,) in self._run("SELECT body FROM parts WHERE key = ? ORDER BY rowid", (key,)):
                 found.append(pickle.loads(body))

@@ -32,7 +32,7 @@ class Part(NamedTuple):
     value: Any
 
 
-class Origin(NamedTuple):
+class LogOrigin(NamedTuple):
     source: str
     file: int
     where: str

@@ -40,12 +40,12 @@ class Record(NamedTuple):
     envelope: Fields
 
 
-class Broken(NamedTuple):
+class BrokenRecord(NamedTuple):
     where: str
     cause: str
 
 
-class Layout:
+class RecordLayout:
     """Where the records stand in a JSON value. Here, each item of a list is one, and so is any other value."""
 
     salvages = False
@@ -80,21 +80,21 @@ def open_file(path: Path) -> Iterator[IO[bytes]]:
             yield stream
 
 
-def read_records(path: Path, layout: Layout) -> Generator[Record | Broken, None, None]:
+def read_records(path: Path, layout: RecordLayout) -> Generator[Record | BrokenRecord, None, None]:
     """Goes on after a broken line, and holds one record at a time."""
     with open_file(path) as file:
         stream = _RewindableStream(file)
         yield from _records(stream, layout)
         if stream.damage:
-            yield Broken("", stream.damage)
+            yield BrokenRecord("", stream.damage)
 
 
 def read_values(path: Path, cure: str) -> list[tuple[str, Any]]:
     """Each record with its place, from a file that has to be whole."""
     values = []
-    for record in read_records(path, Layout()):
+    for record in read_records(path, RecordLayout()):
         where = f"{path}{record.where}"
-        if isinstance(record, Broken):
+        if isinstance(record, BrokenRecord):
             raise JevharnessError(f"{where} is neither JSON nor JSON Lines: {record.cause}. {cure}")
         values.append((where, record.value))
     return values
@@ -152,7 +152,7 @@ class _RewindableStream:
         return chunk
 
 
-def _records(stream: _RewindableStream, layout: Layout) -> Iterator[Record | Broken]:
+def _records(stream: _RewindableStream, layout: RecordLayout) -> Iterator[Record | BrokenRecord]:
     opening = stream.opening()
     if not _is_document(opening):
         return _lines(stream, layout)
@@ -163,7 +163,7 @@ def _records(stream: _RewindableStream, layout: Layout) -> Iterator[Record | Bro
             return iter([Record(f", record {number}", *pair) for number, pair in enumerate(found, 1)])
         except json.JSONDecodeError as error:
             if not layout.salvages and error.msg != "Extra data":
-                return iter([Broken(f":{error.lineno}", error.msg)])
+                return iter([BrokenRecord(f":{error.lineno}", error.msg)])
         except (ValueError, RecursionError):
             pass
     return _streamed(stream, layout)
@@ -197,32 +197,32 @@ def _is_document(opening: bytes) -> bool:
     return not (len(lines) == 2 and lines[1].rstrip().endswith(b"}"))
 
 
-def _lines(stream: _RewindableStream, layout: Layout) -> Iterator[Record | Broken]:
+def _lines(stream: _RewindableStream, layout: RecordLayout) -> Iterator[Record | BrokenRecord]:
     for number, line in enumerate(iter(stream.readline, b""), 1):
         where = f":{number}"
         if len(line) >= MAX_RECORD and not line.endswith(b"\n"):
-            yield Broken(where, _TOO_BIG)
+            yield BrokenRecord(where, _TOO_BIG)
             while line and not line.endswith(b"\n"):
                 line = stream.readline()
         elif not line.isspace():
             yield from _in_line(line, where, layout)
 
 
-def _in_line(line: bytes, where: str, layout: Layout) -> list[Record | Broken]:
+def _in_line(line: bytes, where: str, layout: RecordLayout) -> list[Record | BrokenRecord]:
     try:
         return [Record(where, *pair) for pair in layout.unwrap(json.loads(line.decode("utf-8-sig")), {})]
     except RecursionError:
-        return [Broken(where, _TOO_DEEP)]
+        return [BrokenRecord(where, _TOO_DEEP)]
     except UnicodeDecodeError:
-        return [Broken(where, "the line is not UTF-8 text")]
+        return [BrokenRecord(where, "the line is not UTF-8 text")]
     except ValueError as error:
         detail = getattr(error, "msg", error)
         if line.endswith(b"\n"):
-            return [Broken(where, f"the line is not JSON ({detail})")]
-        return [Broken(where, f"the last line is cut off or not JSON ({detail})")]
+            return [BrokenRecord(where, f"the line is not JSON ({detail})")]
+        return [BrokenRecord(where, f"the last line is cut off or not JSON ({detail})")]
 
 
-def _streamed(stream: _RewindableStream, layout: Layout) -> Iterator[Record | Broken]:
+def _streamed(stream: _RewindableStream, layout: RecordLayout) -> Iterator[Record | BrokenRecord]:
     events = ijson.basic_parse(stream, multiple_values=True, use_float=True, buf_size=1 << 20)
     number = 1
     try:
@@ -235,11 +235,11 @@ def _streamed(stream: _RewindableStream, layout: Layout) -> Iterator[Record | Br
         cause = str(error).partition("\n")[0].rstrip(".")[:100]
         if not isinstance(error, _PastLimit):
             cause = f"the JSON is cut off or broken ({cause})"
-        yield Broken(f", from record {number} on", cause)
+        yield BrokenRecord(f", from record {number} on", cause)
 
 
-def _walk(event: str, value: Any, events: Events, layout: Layout, envelope: Fields, depth: int) -> Unwrapped:
-    """As `Layout.unwrap`, holding one record at a time."""
+def _walk(event: str, value: Any, events: Events, layout: RecordLayout, envelope: Fields, depth: int) -> Unwrapped:
+    """As `RecordLayout.unwrap`, holding one record at a time."""
     if depth > MAX_DEPTH:
         raise _PastLimit(_TOO_DEEP)
     if event == "start_array":
@@ -253,7 +253,7 @@ def _walk(event: str, value: Any, events: Events, layout: Layout, envelope: Fiel
         yield value, envelope
 
 
-def _walk_object(events: Events, layout: Layout, envelope: Fields, depth: int) -> Unwrapped:
+def _walk_object(events: Events, layout: RecordLayout, envelope: Fields, depth: int) -> Unwrapped:
     fields: Fields = {}
     had_records = False
     for event, key in events:

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
-from jevharness.deciders.transformer.prompt import Prompt, Prompts
+from jevharness.deciders.transformer.prompt import PromptWriter, TokenizedPrompt
 from jevharness.runtime.background import Background, undisturbed
 from jevharness.runtime.pretrained import ModelFiles, Precision, enough_memory, load_pretrained, locate
 
@@ -40,14 +40,14 @@ class Build(NamedTuple):
 
 
 class Loaded(NamedTuple):
-    prompts: Prompts
+    prompts: PromptWriter
     prefill: Prefill
     trained_on: frozenset[str]
     """The marks of its tasks, if it comes from `jevharness train decider`."""
 
 
 class _Job(NamedTuple):
-    prompts: Sequence[Prompt]
+    prompts: Sequence[TokenizedPrompt]
     expires: float
     answers: Future[list[list[float]]]
 
@@ -75,7 +75,7 @@ class Engine:
             raise ConnectionError("the model is still loading")
         return self._loading.wait()
 
-    def read(self, prompts: Sequence[Prompt], seconds: float) -> list[list[float]]:
+    def read(self, prompts: Sequence[TokenizedPrompt], seconds: float) -> list[list[float]]:
         if self._process != os.getpid():
             self._start_afresh()
         job = _Job(prompts, time.monotonic() + seconds, Future())
@@ -91,7 +91,7 @@ class Engine:
         while (jobs := self._next_jobs()) is not None:
             try:
                 with undisturbed(), enough_memory(_CURE):
-                    prompts: list[Prompt] = []
+                    prompts: list[TokenizedPrompt] = []
                     for job in jobs:
                         prompts += job.prompts
                     answers = iter(prefill.read(prompts))
@@ -142,4 +142,4 @@ def _load(build: Build) -> Loaded:
 
         pretrained = load_pretrained(source, build.device, build.precision)
         prefill = Prefill(pretrained.model, build.batch_size, build.cache_mb)
-        return Loaded(Prompts(pretrained, build.max_tokens, build.max_options), prefill, trained_on(source))
+        return Loaded(PromptWriter(pretrained, build.max_tokens, build.max_options), prefill, trained_on(source))

@@ -11,7 +11,7 @@ import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from jevharness.deciders.transformer.prefixes import BLOCK, Block, PrefixCache, block_names
-from jevharness.deciders.transformer.prompt import Prompt
+from jevharness.deciders.transformer.prompt import TokenizedPrompt
 
 MIN_SHARED_TOKENS = 64
 """Tokens. A shorter opening is read twice sooner than in a pass of its own."""
@@ -22,7 +22,7 @@ SMALL_BATCH = 256
 
 class _Row(NamedTuple):
     number: int
-    prompt: Prompt
+    prompt: TokenizedPrompt
     names: list[bytes]
     cached: list[Block]
 
@@ -45,7 +45,7 @@ class Prefill:
         self._resumable = self._can_resume()
         self._caching = self._resumable and cache_mb > 0
 
-    def read(self, prompts: Sequence[Prompt]) -> list[list[float]]:
+    def read(self, prompts: Sequence[TokenizedPrompt]) -> list[list[float]]:
         """For each prompt, the log-probability of each of its options."""
         answers: dict[int, list[float]] = {}
         names = []
@@ -57,7 +57,7 @@ class Prefill:
                 answers |= {row.number: scores.tolist() for row, scores in zip(rows, self._read(rows), strict=True)}
         return [answers[number] for number in range(len(prompts))]
 
-    def differentiable(self, prompts: Sequence[Prompt], recomputed: bool) -> list[Any]:
+    def differentiable(self, prompts: Sequence[TokenizedPrompt], recomputed: bool) -> list[Any]:
         """The same as tensors, in one batch, for training. An opening that all share is read once."""
         columns = zip(*(prompt.tokens[:-1] for prompt in prompts), strict=False)
         shared = len([*takewhile(lambda column: len(set(column)) == 1, columns)])
@@ -76,7 +76,7 @@ class Prefill:
         try:
             past = DynamicCache(config=self._model.config)
             with torch.no_grad():
-                self._forward([Prompt([0, 0], [], [0])], [0], past)
+                self._forward([TokenizedPrompt([0, 0], [], [0])], [0], past)
             alike = len({(layer.keys.shape, layer.values.shape) for layer in past.layers}) == 1
         except (AttributeError, TypeError, ValueError, IndexError):
             return False
@@ -113,7 +113,7 @@ class Prefill:
             self.prefixes.keep(row.names, blocks)
         return answers
 
-    def _forward(self, prompts: Sequence[Prompt], starts: list[int], past: Any) -> list[Any]:
+    def _forward(self, prompts: Sequence[TokenizedPrompt], starts: list[int], past: Any) -> list[Any]:
         """Rows are padded on the right, where no real token looks. `past` holds each one's tokens before its start."""
         rows = [prompt.tokens[start:] for prompt, start in zip(prompts, starts, strict=True)]
         width = max(map(len, rows))

@@ -26,7 +26,7 @@ _NOTE_LENGTHS = (600, 200, 60, 0)
 _NAME_LENGTH = 200
 
 
-class Prompt(NamedTuple):
+class TokenizedPrompt(NamedTuple):
     tokens: list[int]
     options: list[str]
     """Those that were kept, in the order in which they are listed."""
@@ -34,7 +34,7 @@ class Prompt(NamedTuple):
     """The token that answers with each."""
 
 
-class Prompts:
+class PromptWriter:
     def __init__(self, pretrained: Pretrained, max_tokens: int = MAX_TOKENS, max_options: int = MAX_OPTIONS) -> None:
         model, tokenizer = pretrained
         # The rules and the list of options recur in every question of an agent.
@@ -46,7 +46,7 @@ class Prompts:
         if len(self._codes) < 2 or self._room < MIN_TOKENS // 2:
             raise ModelError("This model has no single tokens for A and B, or takes too few tokens. Use another.")
 
-    def write(self, question: Question, orders: Callable[[list[str]], Iterable[list[str]]]) -> list[Prompt]:
+    def write(self, question: Question, orders: Callable[[list[str]], Iterable[list[str]]]) -> list[TokenizedPrompt]:
         """A prompt for each of the orders that `orders` makes of the options that fit."""
         fitted = self._fitted(question)
         # What recurs goes first, where it is cached. Described options are a catalogue; bare ones come from the state.
@@ -65,7 +65,7 @@ class Prompts:
                 return cut
             question = shortlisted(question, max(2, len(question.options) * 2 // 3))
 
-    def _prompt(self, question: Question, order: list[str], catalogue: bool) -> Prompt:
+    def _prompt(self, question: Question, order: list[str], catalogue: bool) -> TokenizedPrompt:
         listing = self._cut(self._listing(question, order), self._room * 5 // 8)
         asking = self._cut(self._encode(f"{question.text} Answer with the option's code."), self._room // 8)
         left = self._room - len(listing) - len(asking)
@@ -76,7 +76,7 @@ class Prompts:
         state = self._cut(self._encode(f"State:\n{question.state}\n\n"), left - len(rules))
         middle = listing + state if catalogue else state + listing
         codes = [token for _, token in self._codes[: len(order)]]
-        return Prompt([*self._head, *rules, *middle, *asking, *self._tail], order, codes)
+        return TokenizedPrompt([*self._head, *rules, *middle, *asking, *self._tail], order, codes)
 
     def _listing(self, question: Question, order: Sequence[str]) -> list[int]:
         lines = []

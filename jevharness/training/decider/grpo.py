@@ -12,7 +12,7 @@ from statistics import fmean
 from jevharness.config import Points
 from jevharness.conversation import Json
 from jevharness.deciders.question import Question
-from jevharness.deciders.transformer.prompt import Prompt
+from jevharness.deciders.transformer.prompt import TokenizedPrompt
 from jevharness.training.decider.losses import policy_loss
 from jevharness.training.decider.recipe import Recipe
 from jevharness.training.decider.rewards import advantages, reward
@@ -24,7 +24,7 @@ Key = tuple[str, str]
 
 def grpo_step(student: Student, recipe: Recipe, points: Points, step: int) -> Json:
     seeds = [f"{MARK} {recipe.seed} step {step} task {number}" for number in range(recipe.grpo_tasks)]
-    prompts: dict[Key, Prompt] = {}
+    prompts: dict[Key, TokenizedPrompt] = {}
     gains: defaultdict[Key, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     visits: Counter[Key] = Counter()
     played = []
@@ -58,11 +58,11 @@ def evaluate_in_gym(student: Student, recipe: Recipe, points: Points) -> Json:
 
 def _play(
     student: Student, seeds: Sequence[str], points: Points, rng: random.Random | None, shuffle: bool
-) -> tuple[list[Rollout], dict[Key, Prompt]]:
+) -> tuple[list[Rollout], dict[Key, TokenizedPrompt]]:
     """The episodes advance side by side, so that their questions are read in batches."""
     games = [roll_out(seed, points) for seed in seeds]
     waiting = {game: next(game) for game in games}
-    prompts: dict[Key, Prompt] = {}
+    prompts: dict[Key, TokenizedPrompt] = {}
     answers: dict[Key, list[float]] = {}
     order_seed = seeds[0] if shuffle else None
     ended = []

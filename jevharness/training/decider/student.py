@@ -18,7 +18,7 @@ from safetensors.torch import save
 from jevharness.conversation import Json
 from jevharness.deciders.question import Question, shuffled
 from jevharness.deciders.transformer.prefill import Prefill
-from jevharness.deciders.transformer.prompt import Prompt, Prompts
+from jevharness.deciders.transformer.prompt import PromptWriter, TokenizedPrompt
 from jevharness.errors import JevharnessError
 from jevharness.storage.files import write_atomically
 from jevharness.training.decider.recipe import Recipe, Resources
@@ -32,7 +32,7 @@ Item = TypeVar("Item")
 
 
 class LossItem(NamedTuple):
-    prompt: Prompt
+    prompt: TokenizedPrompt
     loss: Callable[[Any], Any]
     """Of the options' log-probabilities."""
 
@@ -46,7 +46,7 @@ class Student:
         set_seed(recipe.seed)
         pretrained = load_trainable(recipe.base, recipe.rank, device, resources.precision)
         self.model = model = pretrained.model.eval()
-        self._prompts = Prompts(pretrained, resources.max_tokens)
+        self._prompts = PromptWriter(pretrained, resources.max_tokens)
         self._prefill = Prefill(model, resources.micro_batch, CACHE_MB)
         if resources.recompute is None:
             self._recompute = device.type == "cuda"
@@ -70,7 +70,7 @@ class Student:
     def gather(self, items: list[Item]) -> list[Item]:
         return list(gather_object(items))
 
-    def write(self, question: Question, shuffle: str | None = None) -> Prompt:
+    def write(self, question: Question, shuffle: str | None = None) -> TokenizedPrompt:
         """Questions with the same options and the same `shuffle` get the same order, so that they share an opening."""
 
         def order(options: list[str]) -> list[list[str]]:
@@ -78,7 +78,7 @@ class Student:
 
         return self._prompts.write(question, order)[0]
 
-    def read(self, prompts: Sequence[Prompt]) -> list[list[float]]:
+    def read(self, prompts: Sequence[TokenizedPrompt]) -> list[list[float]]:
         return self._prefill.read(prompts)
 
     def update(self, items: Sequence[LossItem], count: int, learning_rate: float, step: int) -> float:

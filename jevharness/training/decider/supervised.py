@@ -10,7 +10,7 @@ from statistics import fmean
 
 from jevharness.conversation import Json, digest
 from jevharness.deciders.question import likeliest
-from jevharness.deciders.transformer.prompt import Prompt
+from jevharness.deciders.transformer.prompt import TokenizedPrompt
 from jevharness.learning.findings import mean_percent
 from jevharness.training.decider.dataset import LabelledQuestion
 from jevharness.training.decider.losses import supervised_loss, target
@@ -79,7 +79,7 @@ def _score(example: LabelledQuestion, answer: dict[str, float], shuffled: dict[s
     }
 
 
-def _answers(student: Student, prompts: Sequence[Prompt]) -> list[dict[str, float]]:
+def _answers(student: Student, prompts: Sequence[TokenizedPrompt]) -> list[dict[str, float]]:
     answers = []
     for prompt, log_probabilities in zip(prompts, student.read(prompts), strict=True):
         answers.append(dict(zip(prompt.options, map(math.exp, log_probabilities), strict=True)))
