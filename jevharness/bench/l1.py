@@ -32,10 +32,9 @@ def run_l1(
         for name, parameter, accepted in case.arguments:
             if item := argument_item(case.source, family, state, tools[name], parameter, accepted, config.points):
                 items["argument"].append(item)
-    scored = {
-        point: score_items(point_items, config, limit, order_bias, lambda share: advance(share / 2))
-        for point, point_items in items.items()
-    }
+    scored = {}
+    for point, point_items in items.items():
+        scored[point] = score_items(point_items, config, limit, order_bias, lambda share: advance(share / 2))
     if not scored["tool"]:
         raise LogError("These are too few different questions to train on some and score the others. Give more.")
     decider = config.points.tool.decider
@@ -47,14 +46,11 @@ def run_l1(
         notes.append(f"Cases left out because they offer no tool: {toolless:,}.")
     if unlisted := sum(len(case.arguments) for case in cases) - len(items["argument"]):
         notes.append(f"Arguments left out because they have no options, such as lists and objects: {unlisted:,}.")
+    tables = {}
     for point in items:
-        for note in coverage(point, items[point], scored[point]):
-            notes.append(note)
-    return {
-        "decider": decider,
-        "notes": notes,
-        "tables": {point: _rows(point_scores) for point, point_scores in scored.items()},
-    }
+        notes += coverage(point, items[point], scored[point])
+        tables[point] = _rows(scored[point])
+    return {"decider": decider, "notes": notes, "tables": tables}
 
 
 def _rows(scored: Sequence[Scored]) -> list[Json]:

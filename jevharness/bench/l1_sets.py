@@ -80,18 +80,17 @@ def _case(source: str, line: _Line) -> LabelledCase:
     if missing := [name for name in line.gold if name not in conversation.tools]:
         raise WireError(f"gold names {missing[0]}, which is not among the tools")
     ids = tuple(str(identifier) for identifier in (line.id, line.source_id) if identifier is not None)
-    return LabelledCase(
-        source, ids, conversation, line.gold, [argument for argument in _arguments(line) if argument[0] in line.gold]
-    )
+    arguments = [argument for argument in _arguments(line) if argument[0] in line.gold]
+    return LabelledCase(source, ids, conversation, line.gold, arguments)
 
 
 def _arguments(line: _Line) -> Iterator[tuple[str, str, list[Any]]]:
     if isinstance(line.answers, list):
         for name, parameters in (pair for call in line.answers for pair in call.items()):
             # In BFCL, an empty string among the accepted values means that the argument may be left out.
-            yield from (
-                (name, parameter, values) for parameter, values in parameters.items() if values and "" not in values
-            )
+            for parameter, accepted in parameters.items():
+                if accepted and "" not in accepted:
+                    yield name, parameter, accepted
         return
     # When2Call spells its one call as JSON text.
     with suppress(KeyError, TypeError, ValueError, AttributeError):

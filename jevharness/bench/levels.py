@@ -208,12 +208,8 @@ def _judge(
 
 def metrics(results: Sequence[ItemResult]) -> Json:
     taken = [result.right for result in results if result.delegated]
-    found = score(
-        [result.confidence for result in results],
-        [result.right for result in results],
-        [result.delegated for result in results],
-        [result.milliseconds for result in results],
-    )
+    confidences, right, delegated, milliseconds = zip(*results, strict=True) if results else ((), (), (), ())
+    found = score(confidences, right, delegated, milliseconds)
     latency = {key: found.pop(key) for key in ("latency_ms", "latency_p99_ms")}
     return found | {"wrong_if_delegated": percent(taken.count(False), len(taken)) if taken else None} | latency
 

@@ -76,9 +76,10 @@ def _as_json(explained: Explanation, k: int) -> dict[str, Any]:
     def scored(pairs: Any) -> list[dict[str, Any]]:
         return [{"name": name, "score": round(score, 4)} for name, score in pairs]
 
+    plan = [step._asdict() | {"candidates": scored(candidates[:k])} for step, candidates in explained.plan]
     return {
         "embeddings": explained.model,
-        "plan": [step._asdict() | {"candidates": scored(candidates[:k])} for step, candidates in explained.plan],
+        "plan": plan,
         "ranking": scored(explained.ranking.items()),
         "selected": explained.selected,
     }

@@ -84,7 +84,8 @@ def decider(
     with interruptible():
         record = train_decider(recipe, resources, home.config().points, out, resume, prepare, report)
     if record and as_json:
-        say_json({key: value for key, value in record.items() if key != "trained_on"} | {"model": str(out.absolute())})
+        del record["trained_on"]
+        say_json(record | {"model": str(out.absolute())})
     elif record:
         _show(record, out, home)
 
@@ -109,54 +110,53 @@ def _dataset(recipe: Recipe, tools: Path | None, home: Home) -> DeciderDataset:
 def _show(record: dict[str, Any], out: Path, home: Home) -> None:
     from jevharness.training.decider.phases import BEFORE_GRPO
 
-    def percent(value: float | None) -> str:
-        return "-" if value is None else f"{value}%"
-
-    if record["recipe"]["epochs"]:
+    recipe = record["recipe"]
+    if recipe["epochs"]:
         say(
             f"Trained on {counted(record['questions'], 'question')} from {counted(record['tasks'], 'task')}, "
             f"{record['after_mistakes']:,} of them after a mistake."
         )
         say()
-    say_table(
-        [f"{record['held_out_questions']:,} held out", "accuracy", "after a mistake", "Brier", "flips with order"],
-        [
-            [
-                _when(when),
-                *map(percent, (scores["accuracy"], scores["accuracy_after_mistakes"])),
-                f"{scores['brier']:.3f}",
-                percent(scores["order_flips"]),
-            ]
-            for when, scores in record["held_out"].items()
-        ],
-    )
-    if record["gym"]:
-        say()
-        say_table(
-            ["gym, scripted LLM", "reward", "success", "LLM calls", "irreversible errors"],
-            [
-                [
-                    _when(when),
-                    f"{e['reward']:.3f}",
-                    percent(e["success"]),
-                    e["llm_calls"],
-                    percent(e["irreversible_errors"]),
-                ]
-                for when, e in record["gym"].items()
-            ],
-        )
+    _say_held_out(record)
     say()
-    if record["gym"] and record["gym"]["after_grpo"]["reward"] <= record["gym"]["before_grpo"]["reward"]:
-        earlier = out / BEFORE_GRPO if record["recipe"]["epochs"] else record["recipe"]["base"]
-        say(f"GRPO did not raise the reward. The model from before it is {earlier}.")
-    settings = {"type": "transformers", "model": json.dumps(str(out.absolute()), ensure_ascii=False)}
-    settings |= {"max_tokens": record["max_tokens"]} if record["max_tokens"] != MAX_TOKENS else {}
+    if gym := record["gym"]:
+        _say_gym(gym)
+        say()
+        if gym["after_grpo"]["reward"] <= gym["before_grpo"]["reward"]:
+            earlier = out / BEFORE_GRPO if recipe["epochs"] else recipe["base"]
+            say(f"GRPO did not raise the reward. The model from before it is {earlier}.")
+    settings = f"type: transformers, model: {json.dumps(str(out.absolute()), ensure_ascii=False)}"
+    if record["max_tokens"] != MAX_TOKENS:
+        settings += f", max_tokens: {record['max_tokens']}"
     say(f"To use it, put this in {home.yaml} and run `jevharness learn`:")
     say("  deciders:")
-    say("    trained: {" + ", ".join(f"{key}: {value}" for key, value in settings.items()) + "}")
+    say(f"    trained: {{{settings}}}")
     say("  points:")
     say("    tool: {decider: [learned, trained]}")
     say("    argument: {decider: [learned, trained]}")
+
+
+def _say_held_out(record: dict[str, Any]) -> None:
+    rows = []
+    for when, scores in record["held_out"].items():
+        accuracy = _percent(scores["accuracy"])
+        after_mistakes = _percent(scores["accuracy_after_mistakes"])
+        rows.append([_when(when), accuracy, after_mistakes, f"{scores['brier']:.3f}", _percent(scores["order_flips"])])
+    held_out = f"{record['held_out_questions']:,} held out"
+    say_table([held_out, "accuracy", "after a mistake", "Brier", "flips with order"], rows)
+
+
+def _say_gym(gym: dict[str, Any]) -> None:
+    rows = []
+    for when, scores in gym.items():
+        success = _percent(scores["success"])
+        errors = _percent(scores["irreversible_errors"])
+        rows.append([_when(when), f"{scores['reward']:.3f}", success, scores["llm_calls"], errors])
+    say_table(["gym, scripted LLM", "reward", "success", "LLM calls", "irreversible errors"], rows)
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value}%"
 
 
 def _when(key: str) -> str:

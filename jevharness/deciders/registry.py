@@ -109,7 +109,10 @@ def make_deciders(config: Config, wanted: Iterable[str] | None = None) -> dict[s
 
 
 def chain_signature(decider: str, deciders: Mapping[str, Named]) -> str:
-    return " > ".join(deciders[name].signature if name in deciders else name for name in chain_of(decider))
+    signatures = []
+    for name in chain_of(decider):
+        signatures.append(deciders[name].signature if name in deciders else name)
+    return " > ".join(signatures)
 
 
 def _make(name: str, backend: Backend) -> Named:

@@ -15,10 +15,15 @@ def shortlisted(question: Question, most: int) -> Question:
     said = set(re.findall(r"[^\W_]+", question.state.lower()))
 
     def fit(option: str) -> float:
-        name, note = (set(re.findall(r"[^\W_]+", text.lower())) for text in (option, question.options[option]))
+        name = _words(option)
+        note = _words(question.options[option])
         if option == NONE:
             return float("inf")
         return len(name & said) / (len(name) or 1) + len(note & said) / (len(note) + 3)
 
     kept = set(sorted(question.options, key=fit, reverse=True)[:most])
     return replace(question, options={option: note for option, note in question.options.items() if option in kept})
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.lower()))

@@ -52,12 +52,11 @@ def catalogue(shifted: bool = False) -> Catalogue:
         for name in names.split():
             others.append((name, parameter))
     others += [(name, "reference") for name in _IRRELEVANT]
-    tools = [
-        *TOOLS,
-        definition(ASK, DESCRIPTIONS[ASK], ["question"]),
-        *(definition(name, f"{name.replace('_', ' ').capitalize()}.", [parameter]) for name, parameter in others),
-        definition(TERMINATE, DESCRIPTIONS[TERMINATE], ["reply"]),
-    ]
+    tools = [*TOOLS, definition(ASK, DESCRIPTIONS[ASK], ["question"])]
+    for name, parameter in others:
+        description = name.replace("_", " ").capitalize()
+        tools.append(definition(name, f"{description}.", [parameter]))
+    tools.append(definition(TERMINATE, DESCRIPTIONS[TERMINATE], ["reply"]))
     base = [tool["function"]["name"] for tool in tools]
     if shifted:
         offered = list(map(_shifted_name, base))

@@ -43,7 +43,8 @@ def next_message(conversation: Conversation, error_rate: float = 0) -> Message:
     if rng.random() < error_rate:
         tools = conversation.tools.values()
         alike = [tool.name for tool in tools if tool.parameters["required"] == list(arguments) and tool.name != name]
-        name, arguments = (rng.choice(alike), arguments) if alike else (name, arguments)
+        if alike:
+            name = rng.choice(alike)
     return Message("assistant", calls=(Call(f"call_{secrets.token_hex(10)}", name, canonical(arguments)),))
 
 
@@ -51,7 +52,10 @@ class _ShopScript:
     """Works through the request from its start at every step, so it copes with steps that it did not make."""
 
     def __init__(self, conversation: Conversation) -> None:
-        self.names = {_ROLES[t.description]: t.name for t in conversation.tools.values() if t.description in _ROLES}
+        self.names = {}
+        for tool in conversation.tools.values():
+            if tool.description in _ROLES:
+                self.names[_ROLES[tool.description]] = tool.name
         self.rules = conversation.system
         self.results = {}
         self.said: list[str] = []

@@ -134,11 +134,8 @@ _TOOLS: dict[str, Callable[..., Json]] = {
 
 
 def definition(name: str, description: str, parameters: list[str]) -> Json:
-    schema = {
-        "type": "object",
-        "properties": {parameter: {"type": "string"} for parameter in parameters},
-        "required": parameters,
-    }
+    properties = {parameter: {"type": "string"} for parameter in parameters}
+    schema = {"type": "object", "properties": properties, "required": parameters}
     return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
 
 

@@ -130,9 +130,8 @@ def _add_wish(task: Task, order: Json, rng: random.Random) -> str:
     wish = rng.choice(list(_REQUESTS))
     colour, second = rng.sample([colour for colour in COLOURS if colour != item["colour"]], 2)
     named = f"order {order_id}" if rng.random() < 0.5 else f"my {item['name'].lower()}"
-    sentence = rng.choice((_SHIFTED_REQUESTS if variant.shifted else _REQUESTS)[wish]).format(
-        order=named, colour=colour
-    )
+    requests = _SHIFTED_REQUESTS if variant.shifted else _REQUESTS
+    sentence = rng.choice(requests[wish]).format(order=named, colour=colour)
     stock = task.shop.products[item["sku"]]["stock"]
     if wish == "track":
         task.facts.append(task.shop.get_shipment(order["tracking_code"])["location"])
@@ -140,7 +139,9 @@ def _add_wish(task: Task, order: Json, rng: random.Random) -> str:
     cancellable = order["status"] == "pending" and not order.get("express")
     exchangeable = stock[colour] and not (variant.new_rules and order["status"] == "shipped")
     if cancellable if wish == "cancel" else exchangeable:
-        write: tuple[str, ...] = ("cancel_order", order_id) if wish == "cancel" else ("exchange_item", order_id, colour)
+        write: tuple[str, ...] = ("cancel_order", order_id)
+        if wish != "cancel":
+            write = ("exchange_item", order_id, colour)
         reply = rng.choice(_YES)
         if rng.random() < variant.change_of_mind:
             other = wish == "exchange" and stock[second] and rng.random() < 0.5

@@ -37,16 +37,15 @@ def reply_in(attributes: Json) -> Any:
     if "choices" in raw or "stop_reason" in raw or raw.get("object") == "response":
         return raw
     completions = _under(attributes, "gen_ai.completion") or _under(attributes, "llm.completions")
-    return (
-        decoded(attributes.get("gen_ai.output.messages"))
-        or [*map(_openinference, _under(attributes, "llm.output_messages"))]
-        or [
-            _openllmetry(completion) | {"role": "assistant"}
-            for completion in completions
-            if completion.get("role") != "thinking"
-        ]
-        or attributes.get("gen_ai.completion")
-    )
+    if messages := decoded(attributes.get("gen_ai.output.messages")):
+        return messages
+    if logged := _under(attributes, "llm.output_messages"):
+        return list(map(_openinference, logged))
+    replies = []
+    for completion in completions:
+        if completion.get("role") != "thinking":
+            replies.append(_openllmetry(completion) | {"role": "assistant"})
+    return replies or attributes.get("gen_ai.completion")
 
 
 def settings_in(attributes: Json) -> Json:
@@ -77,14 +76,7 @@ def _tools(attributes: Json) -> list[Any]:
         *(own.get("function_tools") or ()),
         *(own.get("output_tools") or ()),
     ]
-    return [
-        {
-            "name": function.get("name"),
-            "description": function.get("description"),
-            "parameters": decoded(first_of(function, "parameters", "input_schema", "parameters_json_schema")),
-        }
-        for function in functions
-    ]
+    return list(map(_definition, functions))
 
 
 def _under(attributes: Json, prefix: str) -> list[Any]:
@@ -126,3 +118,8 @@ def _openllmetry(message: Json) -> Json:
     elif message.get("tool_calls") and message.get("content") in ("null", "None"):
         message = message | {"content": None}
     return {"role": "user"} | message
+
+
+def _definition(function: Json) -> Json:
+    parameters = decoded(first_of(function, "parameters", "input_schema", "parameters_json_schema"))
+    return {"name": function.get("name"), "description": function.get("description"), "parameters": parameters}

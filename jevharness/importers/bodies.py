@@ -119,7 +119,8 @@ def _as_items(item: Any) -> list[Json]:
         else:
             items.append({"role": message["role"], "content": message.get("content")})
             calls = message.get("tool_calls") or ()
-            items += ({"type": "function_call", "call_id": call.get("id") or "", **call["function"]} for call in calls)
+            for call in calls:
+                items.append({"type": "function_call", "call_id": call.get("id") or "", **call["function"]})
     return items
 
 

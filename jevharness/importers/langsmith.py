@@ -39,8 +39,11 @@ def _join(name: str, parts: list[Any]) -> Iterator[LoggedCall]:
 
 
 def _exchange(run: Json) -> LoggedCall:
-    inputs, outputs, extra = (fields_of(run.get(key)) for key in ("inputs", "outputs", "extra"))
-    invocation, metadata = (fields_of(extra.get(key)) for key in ("invocation_params", "metadata"))
+    inputs = fields_of(run.get("inputs"))
+    outputs = fields_of(run.get("outputs"))
+    extra = fields_of(run.get("extra"))
+    invocation = fields_of(extra.get("invocation_params"))
+    metadata = fields_of(extra.get("metadata"))
     settings = invocation | {"model": first_of(invocation, "model", "model_name") or metadata.get("ls_model_name")}
     # LangChain logs a batch of one.
     if (messages := inputs.get("messages")) and isinstance(messages[0], list) and isinstance(messages[0][0], dict):

@@ -28,7 +28,9 @@ def _read(record: Json, context: Context) -> Iterator[Found]:
         conversation = replace(conversation, output=str(record["output_digest"]))
     if isinstance(caveats := record.get("caveats"), list):
         conversation = replace(conversation, caveats=conversation.caveats.union(map(str, caveats)))
-    name, task, success = (id_of(record, key) for key in ("id", "task_id", "success"))
+    name = id_of(record, "id")
+    task = id_of(record, "task_id")
+    success = id_of(record, "success")
     start = record.get("start") or 0
     if type(start) is not int:
         # Other tools use the word for a time.

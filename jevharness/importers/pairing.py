@@ -28,9 +28,10 @@ def paired(messages: Sequence[Message], names: Sequence[str | None] = ()) -> tup
         elif message.role == "tool" and (call := _answered(message, names[index] if names else None, waiting)):
             waiting.remove(call)
             if is_local_id(message.call_id):
-                calls = (
-                    other._replace(id=message.call_id) if other is call else other for other in result[asker].calls
-                )
+                calls = list(result[asker].calls)
+                for position, other in enumerate(calls):
+                    if other is call:
+                        calls[position] = call._replace(id=message.call_id)
                 result[asker] = result[asker]._replace(calls=tuple(calls))
             else:
                 result[index] = message._replace(call_id=call.id)

@@ -22,7 +22,7 @@ from jevharness.importers.otel import OTEL
 from jevharness.importers.pi import PI
 from jevharness.importers.sample import EpisodeSample
 from jevharness.importers.scratch import Parts
-from jevharness.importers.source import Context, Found, LoggedCall, LogOrigin, Part
+from jevharness.importers.source import Context, Found, LogFormat, LoggedCall, LogOrigin, Part
 from jevharness.importers.swe_agent import MINI_SWE_AGENT, SWE_AGENT
 from jevharness.importers.tau_bench import TAU_BENCH
 from jevharness.importers.traffic import TRAFFIC
@@ -87,9 +87,7 @@ class LogReader:
         value = record.value
         context.envelope = record.envelope
         with self._skipping(file, record.where):
-            source = isinstance(value, dict) and next(
-                (candidate for candidate in _ORDER if candidate.claims(value, context)), None
-            )
+            source = _format_of(value, context)
             if not source:
                 raise WireError("the record is in no known format")
             file.source = context.source = source.name
@@ -165,3 +163,11 @@ def _unusable(file: _File) -> str:
         cure = cause or " Export the LLM calls, with their inputs and outputs."
         return f"{file.name} holds no episode, though its format is {file.source}.{cure}"
     return f"{file.name} holds no episode.{cause} {KNOWN}"
+
+
+def _format_of(value: object, context: Context) -> LogFormat | None:
+    if isinstance(value, dict):
+        for candidate in _ORDER:
+            if candidate.claims(value, context):
+                return candidate
+    return None

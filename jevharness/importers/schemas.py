@@ -78,11 +78,13 @@ def _parameters(calls: list[Json]) -> Json:
     for arguments in calls:
         for name, value in arguments.items():
             values[name].append(value)
-    return {
-        "type": "object",
-        "properties": {name: _schema(values[name]) for name in sorted(values)},
-        "required": sorted(name for name in values if len(values[name]) == len(calls)),
-    }
+    properties = {}
+    required = []
+    for parameter in sorted(values):
+        properties[parameter] = _schema(values[parameter])
+        if len(values[parameter]) == len(calls):
+            required.append(parameter)
+    return {"type": "object", "properties": properties, "required": required}
 
 
 def _schema(values: list[Any], nested: bool = False) -> Json:

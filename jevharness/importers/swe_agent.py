@@ -50,10 +50,10 @@ def _read_mini(record: Json, context: Context) -> Iterator[Episode]:
 
 
 def _read(record: Json, context: Context) -> Iterator[Episode]:
-    history = [
-        message | {"tool_call_id": next(iter(message.get("tool_call_ids") or ()), None)}
-        for message in record["history"]
-    ]
+    history = []
+    for message in record["history"]:
+        call_ids = message.get("tool_call_ids") or [None]
+        history.append(message | {"tool_call_id": call_ids[0]})
     config = fields_of(record.get("replay_config"))
     model = fields_of(fields_of(config.get("agent")).get("model")).get("name")
     messages = _with_calls(history, lambda message: message.get("action"))

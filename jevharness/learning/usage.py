@@ -102,7 +102,8 @@ class _Totals:
         conversation = episode.conversation
         tools = episode.conversation.tools
         sent = Toolset([*(tools[name] for name in listed), *Pair(tools).definitions()])
-        alone, narrowed = (Meter(len(conversation.system) + toolset.size) for toolset in (tools, sent))
+        alone = Meter(len(conversation.system) + tools.size)
+        narrowed = Meter(len(conversation.system) + sent.size)
         known = set(listed)
         steps = set(episode.steps)
         search = Message("assistant", " " * 100)

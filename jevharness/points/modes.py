@@ -77,7 +77,8 @@ def _cascade(decision: Decision, terms: Terms) -> Reason:
 
 
 def _assist(decision: Decision, terms: Terms) -> Reason:
-    decision.options = [terms.values[option] for option in decision.probabilities if option != NONE][: terms.candidates]
+    ranked = [terms.values[option] for option in decision.probabilities if option != NONE]
+    decision.options = ranked[: terms.candidates]
     return Reason.ACCEPTED
 
 

@@ -115,10 +115,10 @@ def over_time(database: Database) -> list[Json]:
         counts = periods[int((at - first) / width)]
         counts[0] += 1
         counts[1] += local
-    return [
-        {"at": first + (i + 0.5) * width, "steps": steps, "local": local / steps}
-        for i, (steps, local) in sorted(periods.items())
-    ]
+    shares = []
+    for period, (steps, local_steps) in sorted(periods.items()):
+        shares.append({"at": first + (period + 0.5) * width, "steps": steps, "local": local_steps / steps})
+    return shares
 
 
 def _column(episodes: list[Json], name: str) -> list[Any]:

@@ -31,9 +31,9 @@ def recorded(database: Database, most: int, where: str = "1 = 1", *values: objec
         steps = {}
         for row in database.named("SELECT * FROM steps WHERE episode = ? ORDER BY at", episode.id):
             step = _step(row["reason"], json.loads(row["answer"] or "null"), bool(row["local"]))
-            steps[position.get(row["request"], -1) + 1] = step | {
-                key: row[key] for key in ("decide_ms", "llm_ms", "error", "llm")
-            }
+            for key in ("decide_ms", "llm_ms", "error", "llm"):
+                step[key] = row[key]
+            steps[position.get(row["request"], -1) + 1] = step
         story = _story(episode, steps) | {"control": bool(control), "started": started}
         stories.append(story | {"decisions": decisions(database, episode.task_id, [*position])})
     return stories

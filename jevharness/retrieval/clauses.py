@@ -61,9 +61,10 @@ def _divides(joint: re.Match[str], before: str) -> bool:
     if joint["word"] not in ("and", "but") or following in _OPENERS:
         return True
     # After a comma, "and" ends a list of details.
-    return "," not in before[-40:] and all(
-        len(subjects(side)) >= MIN_CONJUNCT for side in (before, joint.string[joint.end() :][:200])
-    )
+    if "," in before[-40:]:
+        return False
+    following = joint.string[joint.end() :][:200]
+    return len(subjects(before)) >= MIN_CONJUNCT and len(subjects(following)) >= MIN_CONJUNCT
 
 
 def asks(clause: str) -> bool:

@@ -113,7 +113,8 @@ class HybridRetriever:
     def _topics(self, text: str) -> Floats:
         """All the tools that a system prompt talks about are wanted, so its scores level off, at 1."""
         views = [self.keywords.topics(text), *(dense.topics(text) for dense in self.dense[:1])]
-        standing = np.maximum(np.mean([(view - np.median(view)) / (view.std() or 1) for view in views], axis=0), 0)
+        z_scores = [(view - np.median(view)) / (view.std() or 1) for view in views]
+        standing = np.maximum(np.mean(z_scores, axis=0), 0)
         # "You are a helpful assistant" is nearer to some tools than to others, and means nothing by it.
         substance = len(subjects(text[:1000]))
         levelled: Floats = substance / (substance + HALF_WEIGHT_SUBJECTS) * np.tanh(standing / TOPIC_Z_SCORE)

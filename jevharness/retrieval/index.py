@@ -212,9 +212,7 @@ class ToolIndex:
     ) -> HybridRetriever:
         tuned = None if routed.route == "general" else get(self._tuned)
         general = None if tuned and routed.route == "specialist" else get(self._dense)
-        return HybridRetriever(
-            self._names, keywords, [retriever for retriever in (general, tuned) if retriever], *routed[1:]
-        )
+        return HybridRetriever(self._names, keywords, list(filter(None, (general, tuned))), *routed[1:])
 
     def _filled(self, needs: dict[str, float], k: int) -> list[str]:
         return list(islice(chain(needs, (name for name in self._names if name not in needs)), max(k, 0)))
@@ -239,7 +237,9 @@ class QueryStream:
         index = self._index
         recent = list(self._recent)
         self.route = route = routing.route_latest(index._specialist, recent)
-        return index._search(conversation, k, index._routed(route, recent if route == "specialist" else recent[-1:]))
+        if route != "specialist":
+            recent = recent[-1:]
+        return index._search(conversation, k, index._routed(route, recent))
 
 
 class _Routed(NamedTuple):

@@ -50,8 +50,10 @@ def read_examples(examples: Iterable[tuple[Query, Sequence[str]]], tools: Mappin
 def check_names(names: Iterable[str], tools: Mapping[str, object], where: str) -> None:
     for name in names:
         if name not in tools:
-            meant = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), list(tools), 1))
-            raise CatalogueError(f"{where} names {name!r}, which is not in the catalogue.{meant}")
+            message = f"{where} names {name!r}, which is not in the catalogue."
+            if close := get_close_matches(str(name), list(tools), 1):
+                message += f" Did you mean {close[0]!r}?"
+            raise CatalogueError(message)
 
 
 @dataclass

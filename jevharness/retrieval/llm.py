@@ -83,7 +83,9 @@ def action_in(answer: str, action: str, field: str) -> list[Any]:
 
 
 def read_plan(answer: str) -> list[Step]:
-    texts = (item.get("text") if isinstance(item, dict) else item for item in action_in(answer, "PLAN", "substeps"))
+    texts = []
+    for item in action_in(answer, "PLAN", "substeps"):
+        texts.append(item.get("text") if isinstance(item, dict) else item)
     if not (steps := [Step(abridged(text)) for text in texts if isinstance(text, str) and text.strip()]):
         raise ValueError("its plan is empty")
     return steps[:MAX_STEPS]

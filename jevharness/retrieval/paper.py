@@ -35,11 +35,10 @@ class PlainBM25:
         cards = map(Card.of, self._tools)
         texts = []
         for card in cards:
-            texts.append(
-                " ".join(
-                    [spaced(card.name), card.description, *(f"{spaced(name)} {note}" for name, note in card.inputs)]
-                )
-            )
+            parts = [spaced(card.name), card.description]
+            for name, note in card.inputs:
+                parts.append(f"{spaced(name)} {note}")
+            texts.append(" ".join(parts))
         index = bm25s.BM25(method="lucene", k1=1.8, b=1.0)
         index.index([words or [" "] for words in _words(texts)], show_progress=False)
         return index

@@ -25,16 +25,11 @@ MIN_EVIDENCE = 4.1
 class ClauseSelector:
     def select(self, conversation: Conversation, found: Sequence[Found], tools: Mapping[str, Tool]) -> list[str]:
         """Nothing if nothing matches, which `ToolIndex` answers with a wider list."""
-        asked = [
-            result
-            for result in found
-            if result.step.kind != "context" and result.candidates and result.candidates[0].score >= MIN_SCORE
-        ]
+        asked = list(filter(_has_match, found))
         asked = [result for result in asked if _comparable(result, tools[result.candidates[0].name])]
         chosen = list(ranking(asked))[:1]
-        parts = sorted(
-            (result for result in asked if result.step.kind == "part"), key=lambda result: -result.candidates[0].score
-        )
+        parts = [result for result in asked if result.step.kind == "part"]
+        parts.sort(key=lambda result: -result.candidates[0].score)
         for part in parts:
             name = part.candidates[0].name
             if name not in chosen and _evidence(part, chosen, parts[0].candidates[0].score) >= MIN_EVIDENCE:
@@ -60,3 +55,9 @@ def _evidence(part: Found, chosen: Sequence[str], peak: float) -> float:
         + LENGTH_WEIGHT * math.log1p(len(subjects(part.step.text)))
         + REQUEST_WEIGHT * asks(part.step.text)
     )
+
+
+def _has_match(found: Found) -> bool:
+    if found.step.kind == "context" or not found.candidates:
+        return False
+    return found.candidates[0].score >= MIN_SCORE

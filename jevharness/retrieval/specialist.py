@@ -110,11 +110,11 @@ class Specialist:
         """A cautious share of the examples with this tool that needed each other tool too."""
         if not (tool := self._tools.get(name)):
             return {}
-        return {
-            other: (count - 1) / (tool.count + 1)
-            for other, count in tool.partners.items()
-            if count > 1 and other in self._tools
-        }
+        shares = {}
+        for other, count in tool.partners.items():
+            if count > 1 and other in self._tools:
+                shares[other] = (count - 1) / (tool.count + 1)
+        return shares
 
     def companions(self, names: Sequence[str]) -> list[str]:
         """The tools that these are hardly ever needed without."""

@@ -79,7 +79,13 @@ def _terms_by_word(text: str) -> Iterator[tuple[str, ...]]:
     split = _split(text)
     if max(map(len, split), default=0) <= MAX_WORD:
         return map(_terms_of, split)
-    return ((_terms_of if len(word) <= MAX_WORD else _terms_of.__wrapped__)(word) for word in split)
+    return map(_uncached_if_long, split)
+
+
+def _uncached_if_long(word: str) -> tuple[str, ...]:
+    if len(word) > MAX_WORD:
+        return _terms_of.__wrapped__(word)
+    return _terms_of(word)
 
 
 @lru_cache(maxsize=100_000)

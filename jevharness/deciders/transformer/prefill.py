@@ -54,7 +54,8 @@ class Prefill:
         while waiting := [number for number in range(len(prompts)) if number not in answers]:
             rows = self._batch([_Row(n, prompts[n], names[n], self.prefixes.find(names[n])) for n in waiting])
             with torch.no_grad():
-                answers |= {row.number: scores.tolist() for row, scores in zip(rows, self._read(rows), strict=True)}
+                for done, scores in zip(rows, self._read(rows), strict=True):
+                    answers[done.number] = scores.tolist()
         return [answers[number] for number in range(len(prompts))]
 
     def differentiable(self, prompts: Sequence[TokenizedPrompt], recomputed: bool) -> list[Any]:

@@ -102,9 +102,10 @@ def _reward(played: Rollout) -> float:
 
 
 def _metrics(student: Student, played: list[Rollout]) -> Json:
-    rows = student.gather(
-        [(_reward(rollout), rollout.success, rollout.llm_calls, rollout.irreversible) for rollout in played]
-    )
+    outcomes = []
+    for rollout in played:
+        outcomes.append((_reward(rollout), rollout.success, rollout.llm_calls, rollout.irreversible))
+    rows = student.gather(outcomes)
     mean_reward, success, llm_calls, irreversible = map(fmean, zip(*rows, strict=True))
     return {
         "reward": round(mean_reward, 4),

@@ -96,7 +96,7 @@ class Student:
             total += loss.detach()
         self.model.eval()
         weights = list(self._weights.values())
-        parts = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
+        parts = list(map(_gradient, weights))
         summed = self._accelerator.reduce(torch.cat([total, *(part.flatten() for part in parts)]), "sum")
         for weight, part in zip(weights, summed[1:].split([weight.numel() for weight in weights]), strict=True):
             weight.grad = part.view_as(weight)
@@ -164,3 +164,9 @@ class Student:
             ) from None
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
         return progress
+
+
+def _gradient(weight: Any) -> Any:
+    if weight.grad is None:
+        return torch.zeros_like(weight)
+    return weight.grad

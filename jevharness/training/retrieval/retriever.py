@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from jevharness.conversation import Json, Toolset
@@ -83,19 +83,19 @@ def _train(run: StagedRun, base: Path, settings: RetrieverSettings) -> Json:
         raise JevharnessError("Every example needs every tool, so none shows what to tell apart. Give more tools.")
     model = load_embedder(base, processes().device)
     count = processes().num_processes
-    each_step = max(1, min(settings.examples_per_step, len(rows) // count))
+    examples_per_step = max(1, min(settings.examples_per_step, len(rows) // count))
     # A card that comes twice wastes a place. But a small catalogue cannot fill a step without, and several processes
     # drop any step that is not full.
-    distinct = count == 1 and len(tools) >= TOOLS_PER_EXAMPLE * each_step
+    distinct = count == 1 and len(tools) >= TOOLS_PER_EXAMPLE * examples_per_step
     arguments = SentenceTransformerTrainingArguments(
         **run.arguments("training"),
-        max_steps=settings.steps or max(MIN_STEPS, EPOCHS * len(rows) // (each_step * count)),
-        per_device_train_batch_size=each_step,
+        max_steps=settings.steps or max(MIN_STEPS, EPOCHS * len(rows) // (examples_per_step * count)),
+        per_device_train_batch_size=examples_per_step,
         learning_rate=settings.learning_rate,
         warmup_steps=WARMUP_SHARE,
         batch_sampler="no_duplicates" if distinct else "batch_sampler",
     )
-    if settings.batch_size < each_step:
+    if settings.batch_size < examples_per_step:
         loss = losses.CachedMultipleNegativesRankingLoss(model, mini_batch_size=settings.batch_size)
     else:
         loss = losses.MultipleNegativesRankingLoss(model)
@@ -104,7 +104,8 @@ def _train(run: StagedRun, base: Path, settings: RetrieverSettings) -> Json:
         # A model card would quote the users' requests.
         model.save(str(run.model), create_model_card=False)
         export(load_embedder(run.model, "cpu"), run.model)
-        index = ToolIndex(tools, embeddings=False, usage=read_usage(base) if (base / USAGE_FILE).exists() else None)
+        usage = read_usage(base) if (base / USAGE_FILE).exists() else None
+        index = ToolIndex(tools, embeddings=False, usage=usage)
         index.learn((example.conversation, example.names) for example in examples)
         (run.model / USAGE_FILE).write_text(index.usage.model_dump_json())
     return found
@@ -129,10 +130,11 @@ def _evaluate(run: StagedRun, model: Path, when: str) -> Json:
             nearest.append([names[position] for position in best(row + 2, DEPTH)])
         index = ToolIndex(tools, embeddings=model, cache=scratch)
         explained = [index.explain(example.conversation) for example in examples]
-    hits = []
-    for gold, near, explanation in zip((set(example.names) for example in examples), nearest, explained, strict=True):
-        hits.append(
-            (near[0] in gold, gold <= set(near), gold <= explanation.ranking.keys(), gold == set(explanation.selected))
-        )
-    figures = ("dense_top1", f"dense_complete@{DEPTH}", "complete@15", "exact")
-    return {name: round(100 * fmean(column), 1) for name, column in zip(figures, zip(*hits, strict=True), strict=True)}
+    hits: Counter[str] = Counter()
+    for example, near, explanation in zip(examples, nearest, explained, strict=True):
+        gold = set(example.names)
+        hits["dense_top1"] += near[0] in gold
+        hits[f"dense_complete@{DEPTH}"] += gold <= set(near)
+        hits["complete@15"] += gold <= explanation.ranking.keys()
+        hits["exact"] += gold == set(explanation.selected)
+    return {name: round(100 * count / len(examples), 1) for name, count in hits.items()}

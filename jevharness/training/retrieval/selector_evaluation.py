@@ -38,7 +38,7 @@ class SelectorEvaluator:
             parts = [step for step in ClausePlanner().plan(example.conversation) if step.kind == "part"]
             ranked.append(rankings(parts, self._index, self._depth))
             chosen.append(set(self._index.select(example.conversation)))
-        return self._figures(ranked, chosen)
+        return self._metrics(ranked, chosen)
 
     def of(self, model: str) -> Json:
         pretrained = load_pretrained(locate(model), processes().device)
@@ -67,19 +67,22 @@ class SelectorEvaluator:
         chosen: list[set[str]] = [set() for _ in plans]
         for number, names, prompt in questions:
             chosen[number].update(_or_nothing(partial(read_choice, candidates=names), answers[prompt]))
-        return self._figures(ranked, chosen) | {
-            "select_reward": mean_percent(
-                select_reward(answers[selection.prompt], selection.gold[0]) for selection in fixed
-            ),
-            "usable_plans": mean_percent(map(bool, plans)),
-        }
+        rewards = [select_reward(answers[selection.prompt], selection.gold[0]) for selection in fixed]
+        metrics = self._metrics(ranked, chosen)
+        metrics["select_reward"] = mean_percent(rewards)
+        metrics["usable_plans"] = mean_percent(map(bool, plans))
+        return metrics
 
-    def _figures(self, ranked: Sequence[Sequence[Sequence[str]]], chosen: Sequence[set[str]]) -> Json:
+    def _metrics(self, ranked: Sequence[Sequence[Sequence[str]]], chosen: Sequence[set[str]]) -> Json:
         gold = [set(example.names) for example in self._examples]
-        pairs = list(zip(chosen, gold, strict=True))
+        exact = []
+        f1 = []
+        for found, needed in zip(chosen, gold, strict=True):
+            exact.append(found == needed)
+            f1.append(2 * len(found & needed) / (len(found) + len(needed)))
         return {
-            "exact": mean_percent(found == needed for found, needed in pairs),
-            "f1": mean_percent(2 * len(found & needed) / (len(found) + len(needed)) for found, needed in pairs),
+            "exact": mean_percent(exact),
+            "f1": mean_percent(f1),
             "plan_reward": mean_percent(map(matching, ranked, gold)),
         }
 
