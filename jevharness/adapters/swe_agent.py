@@ -15,7 +15,16 @@ FAILURE = r"Traceback \(most recent|\w*Error:|\berror:|\bFAILED\b|command not fo
 """SWE-agent does not give hooks an action's exit code."""
 REFLECT = "The output below shows a failure. Before your next action, say why, and what you will do differently."
 # A hook can neither skip nor change the LLM's call, so the journal must not say that either happened.
-_RECORD_ONLY = {"points": {"tool": {"mode": "shadow"}}, "control": 0}
+_RECORD_ONLY = {
+    "points": {
+        "tool": {"mode": "shadow", "force": False},
+        "argument": {"mode": "shadow"},
+        "terminate": {"mode": "shadow"},
+        "route": {"mode": "shadow", "cheap_model": ""},
+    },
+    "retrieval": {"max_tools": None},
+    "control": 0,
+}
 
 Message = dict[str, Any]
 

@@ -68,8 +68,7 @@ def run_agentdojo(plan: BenchSettings, say: Callable[[str], None]) -> Json:
             trials[name] = _run_suite(Suite(name, plan.llm, stand_in), client, plan, Path(folder, name))
     pairs = []
     for trial in trials.values():
-        for pair in trial.pairs:
-            pairs.append(pair)
+        pairs.extend(trial.pairs)
     proven = sum(trial.proven for trial in trials.values())
     reads: set[str] = set()
     tables = {"all": _rows(pairs)}
@@ -113,8 +112,7 @@ def _run_suite(suite: Suite, client: OpenAI, plan: BenchSettings, folder: Path) 
         model = learn([episode for episode in episodes if fold_of[episode.task] != fold], reads, config).model
         standings = []
         for agent in model.agents if model else ():
-            for standing in agent.standings:
-                standings.append(standing)
+            standings.extend(agent.standings)
         proven += any(standing.rung(config.calibration) for standing in standings)
         for threshold in ("auto", *dict.fromkeys(plan.thresholds)):
             home = Home(folder / f"{fold} {threshold}")

@@ -45,10 +45,9 @@ class LabelledCase(NamedTuple):
 
 def read_cases(paths: Sequence[Path]) -> list[LabelledCase]:
     found = (file for file, named in files_in(paths) if named or file.name.endswith((".jsonl", ".jsonl.gz")))
-    cases = []
+    cases: list[LabelledCase] = []
     for file in dict.fromkeys(file.resolve() for file in found):
-        for case in _read(file):
-            cases.append(case)
+        cases.extend(_read(file))
     if not cases:
         raise LogError(f"No questions in {', '.join(map(str, paths))}. Name a folder of .jsonl or .jsonl.gz files.")
     return cases

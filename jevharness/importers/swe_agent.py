@@ -39,10 +39,9 @@ def _mini_action(message: Json) -> str | None:
 
 def _read_mini(record: Json, context: Context) -> Iterator[Episode]:
     # With the Responses API a reply is logged whole.
-    logged = []
+    logged: list[Json] = []
     for message in record["messages"]:
-        for item in message["output"] if "object" in message else [message]:
-            logged.append(item)
+        logged.extend(message["output"] if "object" in message else [message])
     messages = _with_calls([message for message in logged if message.get("role") != "exit"], _mini_action)
     model = fields_of(fields_of(fields_of(record.get("info")).get("config")).get("model")).get("model_name")
     task = id_of(record, "instance_id")

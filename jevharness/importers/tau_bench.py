@@ -24,10 +24,9 @@ def _read(record: Json, context: Context) -> Iterator[Episode]:
         yield Episode(parse_conversation({"messages": logged}), name, task, _succeeded(record.get("reward")))
         return
     info = fields_of(context.envelope.get("info"))
-    messages = []
+    messages: list[Json] = []
     for message in logged:
-        for part in message.get("tool_messages") or [message]:
-            messages.append(part)
+        messages.extend(message.get("tool_messages") or [message])
     request = {
         "model": fields_of(info.get("agent_info")).get("llm"),
         # The file has the policy, but not the words that the agent put round it.

@@ -30,8 +30,7 @@ def write_page(
     """`live` is what the journal measured; an audit has none."""
     standings = []
     for agent in model.agents if model else ():
-        for standing in agent.standings:
-            standings.append(standing)
+        standings.extend(agent.standings)
     profiles = [
         described | _drawn(standing, config)
         for described, standing in zip(findings.profiles(model, config), standings, strict=True)
