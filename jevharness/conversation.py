@@ -108,6 +108,8 @@ class Message(NamedTuple):
     """The call that a tool result answers."""
     flagged: bool = False
     """The caller marked this tool result as an error."""
+    unread: int = 0
+    """A checksum of what the text leaves out: images, files and the speaker's name."""
 
     @property
     def failed(self) -> bool:
@@ -156,7 +158,13 @@ class Toolset(Mapping[str, Tool]):
     """The function tools of a request, by name."""
 
     def __init__(self, tools: Iterable[Tool] = (), inferred: bool = False) -> None:
-        self._tools = {tool.name: tool for tool in tools}
+        self._tools: dict[str, Tool] = {}
+        self.ambiguous: set[str] = set()
+        """Names that several different tools have."""
+        for tool in tools:
+            if self._tools.get(tool.name, tool) != tool:
+                self.ambiguous.add(tool.name)
+            self._tools[tool.name] = tool
         self.inferred = inferred
         """Worked out from calls, because the logs held no schemas."""
 
@@ -253,10 +261,11 @@ class Conversation:
 
 def history_digests(messages: Iterable[Message], parent: str = "") -> Iterator[str]:
     """A fingerprint of the whole history at each message, call ids included."""
-    history, digests = tuple(messages), []
-    for each in _chained(history[:OPENING], parent):
-        digests.append(each)
-        yield each
+    history = tuple(messages)
+    digests = []
+    for chained in _chained(history[:OPENING], parent):
+        digests.append(chained)
+        yield chained
     if len(history) > OPENING:
         # Each request repeats the one before, and comparing a message is far cheaper than hashing it.
         earlier, known = _histories.get(opening := digests[-1]) or ((), [])
@@ -285,7 +294,7 @@ def _chained(messages: Iterable[Message], parent: str) -> Iterator[str]:
         yield parent
 
 
-class Usage(NamedTuple):
+class TokenUsage(NamedTuple):
     prompt: int = 0
     cached: int = 0
     completion: int = 0
@@ -293,7 +302,7 @@ class Usage(NamedTuple):
 
 class Reply(NamedTuple):
     message: Message
-    usage: Usage = Usage()
+    usage: TokenUsage = TokenUsage()
     id: str = ""
     """What a later request can name to continue from this reply, in formats that allow it."""
 

@@ -1,47 +1,48 @@
-"""The main path: observe a request, answer it locally or prepare it for the LLM, and record what happened."""
+"""The request path: parse, decide, then answer locally or exchange with the LLM, and record."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from jevharness.config import switch
-from jevharness.conversation import Conversation, Json, Message, Reply
+from jevharness.conversation import Json
 from jevharness.deciders import Decider
-from jevharness.errors import ConfigError, HomeError
-from jevharness.formats import CHAT, FORMATS, RESPONSES, FormatName, format_of
+from jevharness.errors import ConfigError
+from jevharness.formats import FormatName
 from jevharness.formats.format import parse_tools
-from jevharness.monitoring import telemetry
 from jevharness.monitoring.maintenance import Upkeep
 from jevharness.pipeline.chains import Chains
+from jevharness.pipeline.completing import complete
 from jevharness.pipeline.deciding import NOTHING, Deciding
-from jevharness.pipeline.delegation import Delegation
-from jevharness.pipeline.episodes import NamedEpisode, current_name
-from jevharness.pipeline.hooks import After, Before, Hooks
+from jevharness.pipeline.delegation import Delegation, IsAuthorised
+from jevharness.pipeline.episodes import NamedEpisode
+from jevharness.pipeline.exchange import ExchangeServices, LLMExchange
+from jevharness.pipeline.guarding import Guarding
+from jevharness.pipeline.loop import ASYNC, BLOCKING, Send, blocking
 from jevharness.pipeline.narrowing.indexes import Indexes, MakeIndex
-from jevharness.pipeline.narrowing.narrower import Narrower
-from jevharness.pipeline.outgoing import Outgoing
-from jevharness.pipeline.providers import Providers, may_be_our_fault
+from jevharness.pipeline.narrowing.memory import TurnMemory
+from jevharness.pipeline.narrowing.stage import Narrowing
+from jevharness.pipeline.oversight import AfterHook, BeforeHook, Oversight
+from jevharness.pipeline.parsing import Parser
+from jevharness.pipeline.recording import Recorder
+from jevharness.pipeline.repair import HistoryRepair, Refusals
+from jevharness.pipeline.routing import Routing
+from jevharness.pipeline.sealing import Sealer
+from jevharness.pipeline.stages import Stage, Stages
+from jevharness.pipeline.steering import ToolSteering
 from jevharness.pipeline.verdict import Verdict
 from jevharness.points.modes import Decision
 from jevharness.points.questions import Options
-from jevharness.reasons import Reason
 from jevharness.runtime.failures import Failures
 from jevharness.runtime.pacing import off_loop
 from jevharness.storage import ConfigSource, Home, PathLike
-from jevharness.storage.database import Database
 from jevharness.storage.decisions import add_outcome
 from jevharness.storage.installation import Installed
 from jevharness.storage.journal import Journal
 from jevharness.storage.redaction import Redact
-from jevharness.storage.steps import Step, add_step, set_answer
-
-MAX_MESSAGES = 10_000
-MAX_CHARACTERS = 20_000_000
-"""A larger request, past any context window, is passed on and not recorded."""
 
 
 class Harness:
@@ -63,112 +64,119 @@ class Harness:
         index: MakeIndex | None = None,
         redact: Redact | None = None,
     ) -> None:
-        self._home = Home(home, config, max_tools)
+        folder = Home(home, config, max_tools)
         self._failures = failures = Failures()
-        self._installed = installed = Installed(self._home, failures)
-        self._upkeep = Upkeep(self._home, installed, failures)
-        self._journal = journal = Journal(self._home, failures, self._upkeep, redact)
-        self._chains = Chains(journal)
-        self._hooks = hooks = Hooks(failures)
-        self._providers = providers = Providers(journal, failures)
-        self._delegation = Delegation(journal, failures, providers, hooks, decider)
-        self._deciding = Deciding(journal, failures, hooks)
-        self._narrower = Narrower(journal, failures, Indexes(installed, self._home.vectors, index))
-        self._outgoing = Outgoing(self._narrower, self._deciding, providers, failures)
+        self._installed = installed = Installed(folder, failures)
+        maintenance = Upkeep(folder, installed, failures)
+        self._journal = journal = Journal(folder, failures, maintenance, redact)
+        self._chains = chains = Chains(journal, Sealer(folder.models, installed))
+        self._oversight = oversight = Oversight(journal, failures)
+        self._deciding = deciding = Deciding(journal, failures, oversight)
+        self._indexes = Indexes(installed, folder.vectors, index, failures)
+        refusals = Refusals(journal, failures)
+        stages: list[Stage] = [
+            Guarding(deciding),
+            Narrowing(TurnMemory(journal), self._indexes),
+            ToolSteering(deciding),
+            Routing(deciding),
+            HistoryRepair(refusals),
+        ]
+        self._parser = Parser(installed, chains, failures)
+        self._delegation = Delegation(journal, failures, oversight, refusals, chains, decider)
+        self._recorder = Recorder(journal, chains, oversight.control, maintenance, failures)
+        self._services = ExchangeServices(Stages(stages, failures), refusals, self._recorder, failures)
+        self._open()
+
+    def _open(self) -> None:
         if switch() == "off":
             # Chains that are under way still have to be found.
             with suppress(ConfigError):
-                journal.open()
+                self._journal.open()
             return
-        installed.open()
-        settings = installed.last.config
-        self._delegation.check(settings)
-        self._narrower.indexes.check()
-        journal.open()
+        self._installed.open()
+        self._delegation.check(self._installed.last.config)
+        self._indexes.check()
+        self._journal.open()
 
     @property
     def failures(self) -> dict[str, int]:
         """How often each part of jevharness has failed in this process."""
         return dict(self._failures.counts)
 
-    def before_llm(self, request: Mapping[str, Any], format: FormatName | None = None, served_at: str = "") -> Verdict:
+    def complete(
+        self, request: Mapping[str, Any], send: Send, format: FormatName | None = None, served_at: str = ""
+    ) -> Any:
+        """The reply to a provider request, as a dict: local, or from `send`, which may be called several times.
+
+        `send` takes a request and returns the provider's reply, as a dict or an SDK's object. If the request has
+        `stream=True`, `send` returns the events, and so does this, as an iterator of dicts.
+        """
+        return blocking(complete(self.before_llm(request, format, served_at), send, BLOCKING))
+
+    async def acomplete(
+        self, request: Mapping[str, Any], send: Send, format: FormatName | None = None, served_at: str = ""
+    ) -> Any:
+        """`complete` for an event loop. `send` is awaited, and streams are asynchronous."""
+        return await complete(await self.abefore_llm(request, format, served_at), send, ASYNC)
+
+    def before_llm(
+        self,
+        request: Mapping[str, Any],
+        format: FormatName | None = None,
+        served_at: str = "",
+        is_authorised: IsAuthorised | None = None,
+    ) -> Verdict:
         """Answer a provider request locally, or say what to send. Never raises and never changes `request`.
 
         `format` is told from the request's shape unless given. `served_at` is the provider's URL, for its rules.
+        `is_authorised` is asked before a local reply is given, by a server that must check its caller.
         """
-        started = time.perf_counter()
-        step = Step(time.time(), self._installed.last.config.hash, name=current_name.get())
-        verdict = Verdict(request, Reason.FAILURE, CHAT, step=step, served_at=served_at)
-        with self._failures.caught("decision", blame=step):
-            if (mode := switch()) == "off":
-                verdict.step, step.reason = None, Reason.OFF
-            verdict.format = FORMATS[format] if format else format_of(request)
-            step.conversation = self._observe(verdict)
-            if step.conversation and (
-                len(step.conversation.messages) > MAX_MESSAGES or step.conversation.size > MAX_CHARACTERS
-            ):
-                step.reason, step.conversation, verdict.link = Reason.TOO_LARGE, None, None
-            elif mode != "off":
-                reason, message = self._delegation.decide(self._installed.now(), verdict, step, mode == "shadow")
-                if message:
-                    self._answer_locally(verdict, step, request, message)
-                step.reason = reason
-        verdict.reason = step.reason
-        if step.conversation and not verdict.local:
-            self._outgoing.prepare(self._installed.last, verdict, step, step.conversation)
-        step.decide_ms = 1000 * (time.perf_counter() - started)
-        if verdict.local:
-            self._write(step)
-        if step.reason is not Reason.OFF:
-            with self._failures.caught("telemetry"):
-                details = {"gen_ai.request.model": step.conversation.llm} if step.conversation else {}
-                telemetry.report(
-                    "tool", step.reason.value, step.decide_ms, {"jevharness.local": verdict.local, **details}
-                )
-        return verdict
+        incoming = self._parser.parse(request, format, served_at)
+        decision = self._delegation.decide(incoming, is_authorised)
+        if decision.reply is None:
+            return Verdict(incoming, decision, LLMExchange(incoming, decision, self._services))
+        self._recorder.record_local(incoming, decision)
+        return Verdict(incoming, decision)
 
     async def abefore_llm(
-        self, request: Mapping[str, Any], format: FormatName | None = None, served_at: str = ""
+        self,
+        request: Mapping[str, Any],
+        format: FormatName | None = None,
+        served_at: str = "",
+        is_authorised: IsAuthorised | None = None,
     ) -> Verdict:
         """`before_llm` for an event loop. Even a small request can wait on the journal or a decider."""
-        return await off_loop(self.before_llm, request, format, served_at)
+        return await off_loop(self.before_llm, request, format, served_at, is_authorised)
 
     def recover(self, verdict: Verdict, error: BaseException) -> bool:
         """After an error that a change of ours may have caused, undo that in `verdict.request` and say to send it."""
-        if verdict.fallback and isinstance(error, Exception) and (step := verdict.step):
-            verdict.request, verdict.fallback, step.routed_to = verdict.fallback, None, None
-            self._failures.note("steered request", type(error).__name__)
-            return True
-        if verdict.retelling and not verdict.retold and may_be_our_fault(error):
-            with self._failures.caught("recovery"):
-                retold = verdict.retelling()
-                if retold != verdict.request:
-                    verdict.request, verdict.retold = retold, True
-                    return True
-        return False
+        return verdict.exchange is not None and verdict.exchange.recover(error, may_repeat=False)
 
-    def after_llm(self, verdict: Verdict, reply: Any, as_shown: Callable[[Json], Json] | None = None) -> None:
+    def after_llm(self, verdict: Verdict, reply: Any) -> None:
         """Record the LLM's reply: an SDK object, a dict, a list of stream events, or the exception. Never raises.
 
-        For a narrowed request this sets `verdict.again`, or else `verdict.reply`. `as_shown` turns that reply into
-        the one that the caller really got, if it was streamed.
+        For a request with hidden turns this sets `verdict.again`, or else `verdict.reply`.
         """
-        verdict.again = False
-        if (step := verdict.step) is None:
+        if verdict.exchange is None:
             return
         if isinstance(reply, BaseException):
-            # An error's text can quote a key.
-            step.error = type(reply).__name__
+            verdict.exchange.fail(reply)
         else:
-            with self._failures.caught("reading of a reply"):
-                self._read(verdict, step, verdict.format.body_of(reply), as_shown)
-        if not verdict.again:
-            verdict.step = None
-            self._record(verdict, step)
+            verdict.exchange.take(reply)
 
     async def aafter_llm(self, verdict: Verdict, reply: Any) -> None:
         """`after_llm` for an event loop."""
         await off_loop(self.after_llm, verdict, reply)
+
+    def translate(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A request to `/responses/input_tokens` or `/responses/compact`, in ids that the provider knows."""
+        with self._failures.caught("translation of ids"):
+            return self._chains.translate(request)
+        return request
+
+    def local_response(self, response_id: str, delete: bool = False) -> Json | None:
+        """The answer to fetching or deleting a local Responses reply. None if the provider should be asked."""
+        return self._chains.stored(response_id, delete)
 
     def decide(
         self, point: str, state: Any, options: Options = None, *, proposed: Any = NOTHING, question: str = ""
@@ -190,7 +198,7 @@ class Harness:
     def shortlist(self, tools: Sequence[Any], query: str, k: int) -> list[str]:
         """The names of the `k` tools that best fit a request, for a loop that narrows its own list."""
         self._installed.now()
-        return self._narrower.rank(parse_tools(tools), query, k)
+        return self._indexes.rank(parse_tools(tools), query, k)
 
     def label(self, decision: Decision | str, answer: Any) -> None:
         """Record the right answer to a decision, or to its id, for `jevharness learn`."""
@@ -209,67 +217,16 @@ class Harness:
 
         return NamedEpisode(str(name), record)
 
-    def before_decision(self, hook: Before) -> Before:
+    def before_decision(self, hook: BeforeHook) -> BeforeHook:
         """Call `hook` with each question. If it returns False or raises, the decider is not asked."""
-        self._hooks.before.append(hook)
+        self._oversight.before_hooks.append(hook)
         return hook
 
-    def after_decision(self, hook: After) -> After:
+    def after_decision(self, hook: AfterHook) -> AfterHook:
         """Call `hook` with each decision. If it returns False or raises, the decision is not applied."""
-        self._hooks.after.append(hook)
+        self._oversight.after_hooks.append(hook)
         return hook
 
     def flush(self) -> None:
         """Wait until the journal holds every step so far. This also happens when the process exits."""
         self._journal.flush()
-
-    def _observe(self, verdict: Verdict) -> Conversation | None:
-        if verdict.format is not RESPONSES:
-            return verdict.format.parse(verdict.request, verdict.served_at)
-        conversation, verdict.request, verdict.link = self._chains.follow(verdict.request, verdict.served_at)
-        return conversation
-
-    def _answer_locally(self, verdict: Verdict, step: Step, asked: Mapping[str, Any], message: Message) -> None:
-        body = verdict.format.render(asked, message)
-        if verdict.link and not self._chains.add_local(verdict.link, message, body):
-            raise HomeError("a local response could not be stored for the request that continues it")
-        verdict.reply, verdict.step, step.reply, step.assisted = body, None, Reply(message), not message.calls
-
-    def _read(self, verdict: Verdict, step: Step, body: Json | None, as_shown: Callable[[Json], Json] | None) -> None:
-        if verdict.retold and step.conversation:
-            self._providers.note_refusal(step.conversation.llm)
-        verdict.retelling, verdict.fallback, verdict.retold = None, None, False
-        if body and verdict.exchange:
-            verdict.request, body = verdict.exchange.take(verdict.request, body)
-            verdict.reply, verdict.again, step.hidden_calls = body, body is None, verdict.exchange.hidden_calls
-            body = body and (as_shown(body) if as_shown else body)
-        step.reply = verdict.format.parse_reply(body) if body else None
-
-    def _record(self, verdict: Verdict, step: Step) -> None:
-        step.llm_ms = 1000 * (time.time() - step.at) - step.decide_ms
-        drawn, step.control = step.control, False
-        if (conversation := step.conversation) and (reply := step.reply):
-            step.control = drawn and self._delegation.control.admit(conversation, reply.message)
-            if exchange := verdict.exchange:
-                self._narrower.keep(conversation, reply.message, exchange)
-                step.assisted = step.assisted or exchange.rejections > 0
-            if trial := verdict.trial:
-                self._journal.aside(partial(self._outgoing.compare, verdict, trial, reply))
-            if verdict.link and reply.id:
-                after_hidden = (exchange.last_id, exchange.owed) if exchange else ()
-                link = self._chains.add_reply(verdict.link, reply, *after_hidden)
-                step.link = None if self._journal.redact else link
-        self._write(step)
-        if step.aside:
-            self._journal.aside(partial(self._complete, step, step.aside))
-
-    def _write(self, step: Step) -> None:
-        def write(database: Database) -> None:
-            add_step(database, step, self._journal.redact)
-            self._upkeep.unproven |= step.unproven
-
-        self._journal.record(write, size=step.size)
-
-    def _complete(self, step: Step, work: Callable[[], object]) -> None:
-        work()
-        self._journal.record(lambda database: set_answer(database, step, self._journal.redact), size=step.size)

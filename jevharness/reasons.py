@@ -13,6 +13,8 @@ class Reason(StrEnum):
     DEMOTED = "demoted"
     TOO_LARGE = "too_large"
     REDACTED_CHAIN = "redacted_chain"
+    LONG_CHAIN = "long_chain"
+    UNCHECKED_KEY = "unchecked_key"
     CONTROL = "control"
     REQUEST_FORBIDS = "request_forbids"
     UNKNOWN_FIELD = "unknown_field"
@@ -55,11 +57,13 @@ MEANINGS = {
     Reason.DEMOTED: "drift has put this in shadow",
     Reason.TOO_LARGE: "the request is over the size limit",
     Reason.REDACTED_CHAIN: "a stored response cannot be continued from redacted text",
+    Reason.LONG_CHAIN: "the chain's new items are too long for a response's id to carry",
+    Reason.UNCHECKED_KEY: "the upstream has not accepted the caller's key",
     Reason.CONTROL: "the episode is in the control group",
     Reason.REQUEST_FORBIDS: "a local reply would not obey the request",
     Reason.UNKNOWN_FIELD: "the request has a field or item that the agent's recorded requests did not",
     Reason.PROVIDER_RULE: "a rule of the provider's forbids a local step",
-    Reason.PROVIDER_REFUSED: "this LLM has rejected a local step before",
+    Reason.PROVIDER_REFUSED: "this LLM has rejected a local step within the last hour",
     Reason.UNKNOWN_CHAIN: "the conversation began outside this journal",
     Reason.NOT_OUR_TURN: "the history ends with the assistant, or a call has no result",
     Reason.STEP_LIMIT: "the limit on local steps was reached",

@@ -43,7 +43,9 @@ def steps(name, home, config, size, local, fresh=False, tools=15):
 
     def step(asked):
         verdict = harness.before_llm(asked)
-        assert verdict.local == local and bool(verdict.exchange) == (tools > 15), verdict.reason
+        assert verdict.local == local and bool(verdict.exchange and verdict.exchange.hidden_turns) == (tools > 15), (
+            verdict.reason
+        )
         harness.after_llm(verdict, REPLY)
 
     rounds = ROUNDS // 5 if fresh or tools > 1000 else ROUNDS

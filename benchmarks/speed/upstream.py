@@ -50,7 +50,7 @@ def _serve(listener):
         writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while head := await reader.readuntil(b"\r\n\r\n"):
-                length = int(head.lower().partition(b"content-length:")[2].split()[0])
+                length = int((head.lower().partition(b"content-length:")[2] or b"0").split()[0])
                 await _answer(head, await reader.readexactly(length), writer, known)
         writer.close()
 

@@ -21,6 +21,7 @@ from jevharness.cli.terminal import say
 @click.option(
     "--decider", "deciders", multiple=True, metavar="NAME", help="Offer this decider or chain on the Jev API."
 )
+@click.option("--allow-origin", "origins", multiple=True, metavar="ORIGIN", help="Answer web pages from this origin.")
 @options.home
 def serve(
     upstream: str | None,
@@ -30,20 +31,27 @@ def serve(
     max_body_mb: float,
     max_tools: int | None,
     deciders: tuple[str, ...],
+    origins: tuple[str, ...],
     home_path: Path | None,
 ) -> None:
     """Run a proxy for agents in any language.
 
     It serves Chat Completions, Responses and Anthropic Messages, and relays everything else. Without --upstream
-    it only answers decisions, under /jevharness/ and, with --decider, on the Jev API.
+    it only answers decisions, under /jevharness/ and, with --decider, on the Jev API. If JEVHARNESS_SERVE_KEY is set,
+    those need that key.
     """
     import uvicorn
 
     from jevharness.proxy import server as proxy
 
-    loopback = host in ("localhost", "::1") or host.startswith("127.")
-    settings = proxy.Settings(
-        upstream, str(home_path) if home_path else None, int(max_body_mb * 2**20), loopback, max_tools, deciders
+    settings = proxy.ProxySettings(
+        upstream=upstream,
+        home=str(home_path) if home_path else None,
+        max_body=int(max_body_mb * 2**20),
+        loopback=host in ("localhost", "::1") or host.startswith("127."),
+        max_tools=max_tools,
+        deciders=deciders,
+        origins=origins,
     )
     if deciders and workers > 1:
         raise click.UsageError("--decider takes one worker, which holds the model once and batches all requests.")

@@ -75,7 +75,7 @@ def _say_status(found: dict[str, Any]) -> None:
             f"that was not listed; {counted(narrowing['hidden_calls'], 'hidden call')}"
         )
     for llm in journal["refused_by"]:
-        say(f"{llm} rejected a local step and gets no more. `jevharness learn` lets it try again.")
+        say(f"{llm} rejected a local step, and gets none for an hour or until `jevharness learn`.")
     rows = [("wrap()", *count) for count in journal["reasons"].items()]
     for point, reasons in journal["decisions"].items():
         for count in reasons.items():

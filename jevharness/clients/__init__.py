@@ -38,7 +38,7 @@ def wrap(
     from jevharness.clients import langchain, litellm, sdk
     from jevharness.harness import Harness
 
-    family: Any = next((each for each in (litellm, langchain, sdk) if each.accepts(client)), None)
+    family: Any = next((module for module in (litellm, langchain, sdk) if module.accepts(client)), None)
     if family is None:
         kind = f"{type(client).__module__}.{type(client).__qualname__}"
         raise TypeError(f"jevharness cannot wrap a {kind}. {SUPPORTED}")

@@ -5,21 +5,22 @@ from __future__ import annotations
 import inspect
 import sys
 import weakref
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache, wraps
 from typing import Any
 
-from jevharness.clients.attempts import Attempts, from_thread
-from jevharness.clients.relay import Relay
 from jevharness.conversation import Json
-from jevharness.formats import CHAT
 from jevharness.formats.format import plain
 from jevharness.harness import Harness
+from jevharness.pipeline.exchange import LLMExchange
+from jevharness.pipeline.framing import ObjectFraming
+from jevharness.pipeline.loop import ASYNC, BLOCKING, ExchangeLoop, Runner, Transport, blocking
 from jevharness.pipeline.verdict import Verdict
 from jevharness.runtime.pacing import off_loop
 
 _FUNCTIONS = ("completion", "acompletion")
+_POSITIONS = ("model", "messages")
 
 
 class _Forwarding:
@@ -64,73 +65,42 @@ def wrap_client(client: Any, harness: Harness) -> Any:
 
 
 def _wrap_function(send: Callable[..., Any], harness: Harness, router: Any) -> Callable[..., Any]:
-    def read(arguments: tuple[Any, ...], named: Json) -> Json | None:
+    async def complete(runner: Runner, arguments: tuple[Any, ...], named: Json) -> Any:
         # `mock_response` asks for no LLM at all, and further positional arguments differ between the functions.
-        return (
-            None
-            if len(arguments) > 2 or named.get("mock_response")
-            else dict(zip(_POSITIONS, arguments, strict=False)) | named
-        )
+        if len(arguments) > len(_POSITIONS) or named.get("mock_response"):
+            return await runner.result(send(*arguments, **named))
+        given = dict(zip(_POSITIONS, arguments, strict=False)) | named
+        settings = {name: given[name] for name in given.keys() & _client_settings()}
+        request = {name: value for name, value in given.items() if name not in settings}
+        verdict = await runner.work(harness.before_llm, request, "chat", _served_at(given, router))
+        if verdict.exchange is None:
+            return _local(verdict)
+        loop = ExchangeLoop(verdict.exchange, Transport(lambda edited: send(**edited, **settings)), runner)
+        response = await loop.send()
+        if not verdict.streamed:
+            await loop.finish()
+            return _shown(verdict.exchange, loop.responses)
+        if verdict.exchange.hidden_turns:
+            return _stream_type()(loop.stream(ObjectFraming(plain, _chunk)), response.model, response._hidden_params)
+        return _recorded(response, verdict.exchange)
 
     def completion(*arguments: Any, **named: Any) -> Any:
-        if (request := read(arguments, named)) is None:
-            return send(*arguments, **named)
-        verdict = harness.before_llm(request, "chat", _served_at(request, router))
-        if verdict.local:
-            return _local(verdict)
-
-        def ask() -> Any:
-            for attempt in Attempts(harness, verdict):
-                with attempt:
-                    return send(**verdict.request)
-
-        if verdict.trial:
-            verdict.trial.send = lambda trial: send(**trial)
-        response = ask()
-        if verdict.exchange is None:
-            return _recorded(response, harness, verdict)
-        if verdict.streamed:
-            events = Relay(harness, verdict, _joined).events(map(plain, response), lambda: map(plain, ask()))
-            return _stream_type()(events, response.model)
-        responses = [response]
-        while _again(harness, verdict, responses[-1]):
-            responses.append(ask())
-        return _shown(verdict, responses)
+        return blocking(complete(BLOCKING, arguments, named))
 
     async def acompletion(*arguments: Any, **named: Any) -> Any:
-        if (request := read(arguments, named)) is None:
-            return await send(*arguments, **named)
-        verdict = await harness.abefore_llm(request, "chat", _served_at(request, router))
-        if verdict.local:
-            return _local(verdict)
-
-        async def ask() -> Any:
-            for attempt in Attempts(harness, verdict):
-                with attempt:
-                    return await send(**verdict.request)
-
-        async def stream() -> AsyncIterator[Json]:
-            return (plain(chunk) async for chunk in await ask())
-
-        if verdict.trial:
-            verdict.trial.send = from_thread(lambda trial: send(**trial))
-        if verdict.exchange is None:
-            return _recorded(await ask(), harness, verdict)
-        if verdict.streamed:
-            return _stream_type()(
-                Relay(harness, verdict, _joined).aevents(await stream(), stream), request.get("model")
-            )
-        responses = [await ask()]
-        while await off_loop(_again, harness, verdict, responses[-1]):
-            responses.append(await ask())
-        return _shown(verdict, responses)
+        return await complete(ASYNC, arguments, named)
 
     wrapped = wraps(send)(acompletion if inspect.iscoroutinefunction(send) else completion)
     wrapped._jev_original = send  # type: ignore[attr-defined]
     return wrapped
 
 
-_POSITIONS = ("model", "messages")
+@cache
+def _client_settings() -> frozenset[str]:
+    """litellm's own keyword arguments, such as keys and timeouts, apart from those that bear on the reply."""
+    own = getattr(sys.modules["litellm"].types.utils, "all_litellm_params", ())
+    bearing = ("guardrail", "prompt", "mock", "role", "message", "vector_store")
+    return frozenset(name for name in own if name != "metadata" and not any(word in name for word in bearing))
 
 
 def _served_at(request: Json, router: Any) -> str:
@@ -138,7 +108,7 @@ def _served_at(request: Json, router: Any) -> str:
     alias = str(request.get("model"))
     # Newer routers warn about `model_list`.
     known = router.registry().all() if hasattr(router, "registry") else getattr(router, "model_list", ())
-    deployments = [each for each in known if fnmatchcase(alias, each["model_name"])]
+    deployments = [deployment for deployment in known if fnmatchcase(alias, deployment["model_name"])]
     places = [request, *(deployment["litellm_params"] for deployment in deployments)]
     keys = ("model", "custom_llm_provider", "api_base", "base_url")
     return " ".join(str(place[key]) for place in places for key in keys if place.get(key))
@@ -148,35 +118,24 @@ def _local(verdict: Verdict) -> Any:
     """Built without calling litellm, whose callbacks and rate limits would count it as an LLM call."""
     litellm = sys.modules["litellm"]
     if verdict.streamed:
-        return _stream_type()(iter(verdict.events), verdict.request.get("model"))
+        return _stream_type()(map(_chunk, verdict.events), verdict.request.get("model"), {})
     response = litellm.ModelResponse(**verdict.reply or {})
     response._hidden_params["response_cost"] = 0.0
     return response
 
 
-def _again(harness: Harness, verdict: Verdict, response: Any) -> bool:
-    harness.after_llm(verdict, response)
-    return verdict.again
-
-
-def _shown(verdict: Verdict, responses: list[Any]) -> Any:
-    """The reply to a narrowed request, at the cost of all its turns."""
-    if verdict.reply is None:
+def _shown(exchange: LLMExchange, responses: list[Any]) -> Any:
+    """After hidden turns, the reply is at the cost of them all."""
+    if not exchange.is_edited:
         return responses[-1]
-    shown = sys.modules["litellm"].ModelResponse(**verdict.reply)
+    shown = sys.modules["litellm"].ModelResponse(**exchange.reply or {})
     cost = sum(response._hidden_params.get("response_cost") or 0 for response in responses)
     shown._hidden_params = responses[-1]._hidden_params | {"response_cost": cost}
     return shown
 
 
-def _joined(events: list[Json]) -> Any:
-    """litellm streams thinking blocks in pieces that only it knows how to join."""
-    litellm = sys.modules["litellm"]
-    whole = CHAT.collect(events)
-    if whole and "thinking_blocks" in (message := whole["choices"][0]["message"]):
-        built = litellm.stream_chunk_builder([litellm.ModelResponseStream(**event) for event in events])
-        message["thinking_blocks"] = built.choices[0].message.thinking_blocks
-    return whole or []
+def _chunk(event: Json) -> Any:
+    return sys.modules["litellm"].ModelResponseStream(**event)
 
 
 @cache
@@ -184,44 +143,42 @@ def _stream_type() -> type:
     litellm = sys.modules["litellm"]
 
     class Stream(litellm.CustomStreamWrapper):  # type: ignore[misc,name-defined]
-        """Events of ours, from a plain or an async iterator, as litellm's chunks."""
+        """Chunks from a plain or an async iterator, as litellm's own kind of stream."""
 
-        def __init__(self, events: Any, model: str) -> None:
-            self.completion_stream, self.model = events, model
+        def __init__(self, source: Any, model: str, hidden_params: Mapping[str, Any]) -> None:
+            self.completion_stream = source
+            self.model = model
             self.chunks: list[Any] = []
-            self._hidden_params: Json = {}
-
-        def _chunk(self, event: Json) -> Any:
-            self.chunks.append(litellm.ModelResponseStream(**event))
-            return self.chunks[-1]
+            self._hidden_params = dict(hidden_params)
 
         def __next__(self) -> Any:
-            return self._chunk(next(self.completion_stream))
+            self.chunks.append(next(self.completion_stream))
+            return self.chunks[-1]
 
         async def __anext__(self) -> Any:
             if hasattr(self.completion_stream, "__anext__"):
-                return self._chunk(await anext(self.completion_stream))
-            for event in self.completion_stream:
-                return self._chunk(event)
-            raise StopAsyncIteration
+                self.chunks.append(await anext(self.completion_stream))
+                return self.chunks[-1]
+            try:
+                return self.__next__()
+            except StopIteration:
+                raise StopAsyncIteration from None
 
         async def aclose(self) -> None:
-            events, self.completion_stream = self.completion_stream, iter(())
-            if hasattr(events, "aclose"):
-                await events.aclose()
+            source = self.completion_stream
+            self.completion_stream = iter(())
+            await ASYNC.close(source)
 
     return Stream
 
 
-def _recorded(response: Any, harness: Harness, verdict: Verdict) -> Any:
-    if not verdict.streamed:
-        harness.after_llm(verdict, response)
-        return response
+def _recorded(response: Any, exchange: LLMExchange) -> Any:
+    """The caller keeps litellm's own stream, with all that it offers."""
     chunks: list[Any] = []
     response.__class__ = _recording_type(response.__class__)
     response._jev_chunks = chunks
     # Runs at the end of the stream, or when the caller drops it early.
-    response._jev_finish = weakref.finalize(response, harness.after_llm, verdict, chunks)
+    response._jev_finish = weakref.finalize(response, exchange.take, chunks)
     return response
 
 

@@ -33,7 +33,7 @@ def _package(kind: type) -> str | None:
 
 def client_inside(client: Any) -> Any:
     """The SDK client that this object is, or that it forwards to, as tracing wrappers do."""
-    return next((each._client for each in _resources(client) if _package(type(each._client))), None)
+    return next((resource._client for resource in _resources(client) if _package(type(resource._client))), None)
 
 
 def accepts(client: Any) -> bool:
@@ -53,7 +53,7 @@ def wrap_client(client: Client, harness: Harness) -> Client:
             "Upgrade jevharness, or use `jevharness serve`."
         )
     # A tracer's patches are bound to the client that it was given, and a copy would lose them.
-    patched = any(not {"create", "parse", "stream"}.isdisjoint(vars(each)) for each in _resources(inner))
+    patched = any(not {"create", "parse", "stream"}.isdisjoint(vars(resource)) for resource in _resources(inner))
     if id(client) == id(inner) and not patched:
         client = inner = inner.copy()
     shell = Async if inspect.iscoroutinefunction(kind.request) else Sync

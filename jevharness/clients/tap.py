@@ -9,17 +9,14 @@ from typing import Any
 from jevharness.runtime.pacing import off_loop
 
 
-def tap(response: Any, done: Callable[[bytes], None]) -> None:
+def tap(response: Any, done: Callable[[list[bytes]], None]) -> None:
     """Call `done` once with all that was read, when the body ends or the response is closed."""
-    if response.is_closed:
-        done(response.content)
-    else:
-        _Tap(response, done)
+    _Tap(response, done)
 
 
 class _Tap:
-    def __init__(self, response: Any, done: Callable[[bytes], None]) -> None:
-        self._done: Callable[[bytes], None] | None = done
+    def __init__(self, response: Any, done: Callable[[list[bytes]], None]) -> None:
+        self._done: Callable[[list[bytes]], None] | None = done
         self._chunks: list[bytes] = []
         self._pulling = False
         for name in ("iter_bytes", "aiter_bytes", "close", "aclose"):
@@ -35,7 +32,9 @@ class _Tap:
         # The response closes itself while its last chunk is being pulled.
         if not self._done or self._pulling:
             return None
-        ending, self._done, self._chunks = partial(self._done, b"".join(self._chunks)), None, []
+        ending = partial(self._done, self._chunks)
+        self._done = None
+        self._chunks = []
         return ending
 
     def _finish(self) -> None:

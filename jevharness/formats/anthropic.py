@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical, is_local_id
+from jevharness.conversation import Call, Conversation, Json, Message, Reply, TokenUsage, Tool, canonical, is_local_id
 from jevharness.errors import WireError
 from jevharness.formats.caveats import PENDING, ItemCaveats
-from jevharness.formats.format import Format, listed, output_of, plain, read_tools, reply_id, retold, text_of
+from jevharness.formats.format import Format, listed, output_of, plain, read_tools, reply_id, retold, text_of, unread_in
+from jevharness.formats.streams import Frame, ItemAssembler, ItemSplice, Rewrite, mended, object_in
 
 _HARMLESS_BLOCKS = frozenset(
     "text image document search_result thinking redacted_thinking tool_use tool_result".split()
@@ -18,14 +19,109 @@ _HARMLESS_BLOCKS = frozenset(
 
 def blocks_of(message: Json) -> list[Json]:
     content = message.get("content")
-    return (
-        [{"type": "text", "text": content}] if isinstance(content, str) else [*map(plain, listed(content, "content"))]
-    )
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return [*map(plain, listed(content, "content"))]
+
+
+class AnthropicAssembler(ItemAssembler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._body: Json = {}
+        self._positions: dict[object, int] = {}
+        self._pieces: list[dict[str, list[Any]]] = []
+
+    def add(self, event: Json) -> int | None:
+        match event.get("type"):
+            case "message_start":
+                self._body = dict(event.get("message") or {})
+            case "message_delta":
+                usage = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
+                self._body |= {key: value for key, value in (event.get("delta") or {}).items() if value}
+                self._body["usage"] = (self._body.get("usage") or {}) | usage
+            case "content_block_start":
+                self._positions[event.get("index")] = len(self.items)
+                self.items.append(event.get("content_block") or {})
+                self._pieces.append({})
+                return len(self.items) - 1
+            case "content_block_delta" | "content_block_stop" if self.items:
+                position = self._positions.get(event.get("index"), len(self.items) - 1)
+                for field, piece in (event.get("delta") or {}).items():
+                    if piece and field != "type":
+                        self._pieces[position].setdefault(field, []).append(piece)
+                return position
+        return None
+
+    def item(self, position: int) -> Json:
+        block = dict(self.items[position])
+        for field, pieces in self._pieces[position].items():
+            if field == "citation":
+                block["citations"] = [*(block.get("citations") or ()), *pieces]
+            elif field == "partial_json":
+                # Arguments that were cut off are none.
+                block["input"] = object_in(mended("".join(pieces))) or {}
+            elif isinstance(pieces[0], str):
+                block[field] = mended((block.get(field) or "") + "".join(pieces))
+        return block
+
+    def whole(self) -> Json | None:
+        if not self._body.get("stop_reason"):
+            return None
+        return self._body | {"content": [*map(self.item, range(len(self.items)))]}
+
+
+class AnthropicSplice(ItemSplice):
+    index_field = "index"
+    last_event = "content_block_stop"
+
+    def _start_turn(self) -> None:
+        super()._start_turn()
+        self._assembler = AnthropicAssembler()
+
+    @property
+    def assembler(self) -> AnthropicAssembler:
+        return self._assembler
+
+    def _edit(self, frame: Frame, event: Json) -> list[Frame]:
+        if (position := self._assembler.add(event)) is not None:
+            return self._edit_item(frame, event, position)
+        kind = event.get("type")
+        if kind == "message_start" and not self._is_first_turn:
+            return []
+        if kind == "message_stop":
+            return self._end_turn(frame)
+        if kind == "message_delta" and (self.is_edited or self._waiting or self._may_reject_ending):
+            self._ending.append(frame)
+            return []
+        return [frame]
+
+    def _is_held(self, item: Json) -> bool:
+        return item.get("type") == "tool_use" and item.get("name") in self.held
+
+    def _rewritten(self, item: Json) -> Json | None:
+        return _rewritten(item, self.rewrite)
+
+    def _events(self, item: Json, index: int) -> Iterable[Json]:
+        return block_events(item, index)
+
+    def close(self, reply: Json | None) -> list[Frame]:
+        if reply is None:
+            return self._ending
+        frames = self._settle_all()
+        for frame in self._ending:
+            if self.is_edited and frame.event and frame.event.get("type") == "message_delta":
+                delta = (frame.event.get("delta") or {}) | {"stop_reason": reply["stop_reason"]}
+                frame = Frame(frame.event | {"delta": delta, "usage": reply["usage"]})
+            frames.append(frame)
+        return frames
 
 
 class Anthropic(Format):
     name = "anthropic"
     path = "/v1/messages"
+    no_tools: Any = {"type": "none"}  # noqa: RUF012
+    assembler = AnthropicAssembler
+    splice = AnthropicSplice
 
     def parse(self, request: Mapping[str, Any], served_at: str = "") -> Conversation:
         system, messages, item_caveats = _read_messages(listed(request["messages"], "messages"))
@@ -51,35 +147,9 @@ class Anthropic(Format):
 
     def parse_reply(self, body: Json) -> Reply:
         usage = body.get("usage") or {}
-        fresh, written, cached, output = (
-            usage.get(f"{kind}_tokens") or 0 for kind in ("input", "cache_creation_input", "cache_read_input", "output")
-        )
-        return Reply(_assistant(blocks_of(body)), Usage(fresh + written + cached, cached, output))
-
-    def collect(self, events: Iterable[Json]) -> Json | None:
-        body: Json = {}
-        blocks: dict[int, Json] = {}
-        pieces: dict[tuple[int, str], list[str]] = {}
-        for event in events:
-            match event.get("type"):
-                case "message_start":
-                    body = dict(event["message"])
-                case "content_block_start":
-                    blocks[event["index"]] = dict(event["content_block"])
-                case "content_block_delta":
-                    for field in event["delta"].keys() & {"text", "thinking", "signature", "partial_json"}:
-                        pieces.setdefault((event["index"], field), []).append(event["delta"][field])
-                case "message_delta":
-                    usage = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
-                    body |= event["delta"] | {"usage": (body.get("usage") or {}) | usage}
-        if not body.get("stop_reason"):
-            return None
-        for (index, field), parts in pieces.items():
-            if field != "partial_json":
-                blocks[index][field] = (blocks[index].get(field) or "") + "".join(parts)
-            elif body["stop_reason"] != "max_tokens":
-                blocks[index]["input"] = json.loads("".join(parts) or "{}")
-        return body | {"content": list(blocks.values())}
+        cached = usage.get("cache_read_input_tokens") or 0
+        prompt = (usage.get("input_tokens") or 0) + (usage.get("cache_creation_input_tokens") or 0) + cached
+        return Reply(_assistant(blocks_of(body)), TokenUsage(prompt, cached, usage.get("output_tokens") or 0))
 
     def render(self, request: Mapping[str, Any], message: Message) -> Json:
         uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed} for call in message.calls]
@@ -123,12 +193,54 @@ class Anthropic(Format):
                 messages.append(message | {"content": kept})
         return {**request, "messages": messages}
 
+    def define(self, tool: Tool) -> Json:
+        return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+
+    def replayed(self, request: Mapping[str, Any], body: Json) -> list[Json]:
+        # A reply may hold an empty text block, but a request may not.
+        blocks = [block for block in body["content"] if block.get("type") != "text" or block["text"]]
+        return [{"role": "assistant", "content": blocks}] if blocks else []
+
+    def results(self, texts: Sequence[tuple[str, str]]) -> list[Json]:
+        blocks = [{"type": "tool_result", "tool_use_id": call_id, "content": text} for call_id, text in texts]
+        return [{"role": "user", "content": blocks}] if blocks else []
+
+    def with_calls(self, item: Json, rewrite: Rewrite) -> Json:
+        if isinstance(item.get("content"), str):
+            return item
+        return item | {"content": [shown for block in blocks_of(item) if (shown := _rewritten(block, rewrite))]}
+
+    def visible(self, body: Json, rewrite: Rewrite) -> Json:
+        shown = self.with_calls(body, rewrite)
+        if body["stop_reason"] == "tool_use" and all(block["type"] != "tool_use" for block in shown["content"]):
+            return shown | {"stop_reason": "end_turn"}
+        return shown
+
+    def replacing(self, shown: list[Json], actual: list[Json]) -> list[Json]:
+        markers = [block["cache_control"] for block in blocks_of(shown[0]) if block.get("cache_control")]
+        if not markers:
+            return actual
+        *blocks, last = blocks_of(actual[-1])
+        return [*actual[:-1], actual[-1] | {"content": [*blocks, last | {"cache_control": markers[-1]}]}]
+
+    def joined(self, history: list[Json]) -> list[Json]:
+        """All the results of one reply's calls must be in the one message after it."""
+        merged: list[Json] = []
+        for item in history:
+            before = merged and merged[-1]["role"] == item["role"] == "user" and blocks_of(merged[-1])
+            if before and before[-1]["type"] == "tool_result":
+                item = item | {"content": blocks_of(merged.pop()) + blocks_of(item)}
+            merged.append(item)
+        return merged
+
 
 def block_events(block: Json, index: int) -> Iterator[Json]:
-    blank: Json = {"text": ""} if "text" in block else {"input": {}}
+    blank: Json
     if "text" in block:
+        blank = {"text": ""}
         delta = {"type": "text_delta", "text": block["text"]}
     else:
+        blank = {"input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
     yield {"type": "content_block_start", "index": index, "content_block": block | blank}
     yield {"type": "content_block_delta", "index": index, "delta": delta}
@@ -136,7 +248,17 @@ def block_events(block: Json, index: int) -> Iterator[Json]:
 
 
 def parse_call(block: Json) -> Call:
-    return Call(str(block["id"]), str(block["name"]), canonical(block.get("input")))
+    return Call(str(block.get("id") or ""), str(block["name"]), canonical(block.get("input")))
+
+
+def _rewritten(block: Json, rewrite: Rewrite) -> Json | None:
+    if block.get("type") != "tool_use":
+        return block
+    original = parse_call(block)
+    call = rewrite(original)
+    if call is None:
+        return None
+    return block if call == original else block | {"name": call.name, "input": call.parsed}
 
 
 def _choices(choice: Json) -> frozenset[str] | None:
@@ -155,6 +277,9 @@ def _read_messages(given: Iterable[Any]) -> tuple[list[str], list[Message], set[
     unfinished: dict[str, str] = {}
     for raw in map(plain, given):
         role = raw.get("role")
+        if role == "user" and type(raw.get("content")) is str:
+            messages.append(Message(role, raw["content"]))
+            continue
         blocks = blocks_of(raw)
         for block in blocks:
             if (kind := block.get("type", "text")) in _HARMLESS_BLOCKS:
@@ -179,7 +304,8 @@ def _read_messages(given: Iterable[Any]) -> tuple[list[str], list[Message], set[
 
 
 def _assistant(blocks: list[Json]) -> Message:
-    texts, calls = [], []
+    texts = []
+    calls = []
     for block in blocks:
         if (kind := block.get("type")) == "text":
             texts.append(block["text"])
@@ -192,13 +318,13 @@ def _user(blocks: list[Json]) -> Iterator[Message]:
     said = []
     for block in blocks:
         if block.get("type") == "tool_result":
-            yield Message(
-                "tool", text_of(block.get("content")), (), str(block["tool_use_id"]), bool(block.get("is_error"))
-            )
+            content = block.get("content")
+            flagged = bool(block.get("is_error"))
+            yield Message("tool", text_of(content), (), str(block["tool_use_id"]), flagged, unread_in(content))
         else:
             said.append(block)
     if said:
-        yield Message("user", text_of(said))
+        yield Message("user", text_of(said), unread=unread_in(said))
 
 
 ANTHROPIC = Anthropic()

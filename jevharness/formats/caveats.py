@@ -24,6 +24,7 @@ from jevharness.reasons import Reason
 ITEM = "item."
 PENDING = "pending."
 REFUSED_FORCED_TOOL = "forced_tool"
+AMBIGUOUS_TOOLS = "tools.same_name"
 MAX_NAME = 80
 
 _OBEYED = """model messages input system instructions prompt previous_response_id tools tool_choice parallel_tool_calls
@@ -57,7 +58,7 @@ _OTHER_OUTPUT = """n logprobs top_logprobs audio modalities functions function_c
     prompt_cache_options.prewarm"""
 _PROVIDER_CHECKS = "moderation guardrails guardrailConfig tools.allowed_callers"
 PROVIDER_ONLY = HISTORY_AT_PROVIDER.union(
-    _OTHER_OUTPUT.split(), _PROVIDER_CHECKS.split(), _TOKEN_LIMITS, [REFUSED_FORCED_TOOL]
+    _OTHER_OUTPUT.split(), _PROVIDER_CHECKS.split(), _TOKEN_LIMITS, [REFUSED_FORCED_TOOL, AMBIGUOUS_TOOLS]
 )
 
 
@@ -87,6 +88,8 @@ def blocker_named(name: str) -> Blocker:
         return Blocker(name, Reason.PROVIDER_RULE, f"{OPT_IN_RULES[name]}, or add {name} to providers.allow.")
     if name == REFUSED_FORCED_TOOL:
         return Blocker(name, Reason.PROVIDER_RULE, "This LLM refuses a forced tool. Leave tool_choice out.")
+    if name == AMBIGUOUS_TOOLS:
+        return Blocker(name, Reason.REQUEST_FORBIDS, "Two different tools have the same name. Rename one.")
     if needs_provider(name):
         return Blocker(name, Reason.REQUEST_FORBIDS, "Only the provider can answer that. Leave it out where you can.")
     cure = f"Run `jevharness learn` on requests that have it, or add {name} to providers.harmless."

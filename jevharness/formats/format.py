@@ -2,29 +2,46 @@
 
 from __future__ import annotations
 
-import json
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Tool, Toolset, digest, new_local_id
 from jevharness.errors import WireError
-from jevharness.formats.caveats import REFUSED_FORCED_TOOL, field_caveats, tool_caveats
+from jevharness.formats.caveats import AMBIGUOUS_TOOLS, REFUSED_FORCED_TOOL, field_caveats, tool_caveats
 from jevharness.formats.rules import Demands, Repair, demands
+from jevharness.formats.streams import DONE, Assembler, Rewrite, Splice, SSEReader, object_in, to_json
 from jevharness.runtime.pacing import paced
 
 FormatName = Literal["chat", "responses", "anthropic"]
 PIECE = 128
+NAMESPACE = "::"
+"""Joins a namespace and the name of a tool in it. No provider allows it in a name."""
+
+
+class HistoryRun(NamedTuple):
+    """Items that stand together in a request's history."""
+
+    items: list[Json]
+    is_reply: bool
+    """They are one assistant message."""
 
 
 class Format(ABC):
     name: FormatName
     path: str
     """How the URL of this format's endpoint ends."""
+    history_field = "messages"
+    no_tools: Any = "none"
+    """The `tool_choice` that forbids calls."""
+    max_tools = 10_000
     stream_end = b""
+    assembler: type[Assembler]
+    splice: type[Splice]
 
     @abstractmethod
     def parse(self, request: Mapping[str, Any], served_at: str = "") -> Conversation:
@@ -45,13 +62,39 @@ class Format(ABC):
     @abstractmethod
     def parse_reply(self, body: Json) -> Reply: ...
 
-    @abstractmethod
     def collect(self, events: Iterable[Json]) -> Json | None:
         """The reply that a stream spells out, or None if the stream was cut short."""
+        assembler = self.assembler()
+        for event in events:
+            if event is DONE:
+                assembler.end()
+            else:
+                assembler.add(event)
+        return assembler.whole()
+
+    def body_of(self, reply: Any) -> Json | None:
+        """A reply given as an SDK object, a dict, the events of a stream, or the bytes of either."""
+        if isinstance(reply, bytes):
+            if reply.lstrip().startswith(b"{"):
+                return object_in(reply)
+            return self.collect(_events_in(reply))
+        if isinstance(reply, list | tuple):
+            return self.collect(map(plain, paced(reply)))
+        return plain(reply)
 
     @abstractmethod
     def render(self, request: Mapping[str, Any], message: Message) -> Json:
         """A reply that makes this message's calls, or else says its text."""
+
+    @abstractmethod
+    def events(self, request: Mapping[str, Any], body: Json) -> list[Json]:
+        """A rendered reply as the events of a stream."""
+
+    def encode_event(self, event: Json) -> bytes:
+        return b"event: %s\ndata: %s\n\n" % (str(event.get("type", "error")).encode(), to_json(event))
+
+    @abstractmethod
+    def forces_tool(self, request: Mapping[str, Any]) -> bool: ...
 
     @abstractmethod
     def forcing(self, request: Mapping[str, Any], name: str) -> Json: ...
@@ -61,13 +104,6 @@ class Format(ABC):
         return dict(request)
 
     @abstractmethod
-    def events(self, request: Mapping[str, Any], body: Json) -> list[Json]:
-        """A rendered reply as the events of a stream."""
-
-    @abstractmethod
-    def forces_tool(self, request: Mapping[str, Any]) -> bool: ...
-
-    @abstractmethod
     def without_local_steps(self, request: Mapping[str, Any]) -> Json:
         """The request with each local call and its result retold as text, which no provider has a rule against."""
 
@@ -75,20 +111,51 @@ class Format(ABC):
         """The request with its local steps as the provider demands them. The LLM's own steps are left alone."""
         return request
 
-    def encode_event(self, event: Json) -> bytes:
-        return b"event: %s\ndata: %s\n\n" % (event.get("type", "error").encode(), orjson.dumps(event))
+    @abstractmethod
+    def define(self, tool: Tool) -> Json: ...
 
-    def body_of(self, reply: Any) -> Json | None:
-        """A reply given as an SDK object, a dict, the events of a stream, or the bytes of either."""
-        if isinstance(reply, bytes):
-            reply = json.loads(reply) if reply.lstrip().startswith(b"{") else decode_stream(reply)
-        return self.collect(map(plain, paced(reply))) if isinstance(reply, list | tuple) else plain(reply)
+    def history(self, request: Mapping[str, Any]) -> list[Json]:
+        return [*map(plain, request[self.history_field])]
+
+    def runs(self, history: list[Json]) -> Iterator[HistoryRun]:
+        for item in history:
+            yield HistoryRun([item], item.get("role") == "assistant")
+
+    @abstractmethod
+    def replayed(self, request: Mapping[str, Any], body: Json) -> list[Json]:
+        """A reply as it goes back in the history, with its reasoning and signatures."""
+
+    @abstractmethod
+    def results(self, texts: Sequence[tuple[str, str]]) -> list[Json]:
+        """Tool results for the history, from each call's id and text."""
+
+    @abstractmethod
+    def with_calls(self, item: Json, rewrite: Rewrite) -> Json | None:
+        """A history item with its calls rewritten."""
+
+    @abstractmethod
+    def visible(self, body: Json, rewrite: Rewrite) -> Json:
+        """A reply with its calls rewritten."""
+
+    def replacing(self, shown: list[Json], actual: list[Json]) -> list[Json]:
+        """What goes in the history in place of the reply that the caller was shown."""
+        return actual
+
+    def joined(self, history: list[Json]) -> list[Json]:
+        """A history into which turns were put, in the shape that the provider demands."""
+        return history
 
 
-def decode_stream(stream: bytes) -> list[Json]:
-    # An event that was cut off has no line end.
-    lines = (line[5:].strip() for line in stream.splitlines(keepends=True) if line[:5] == b"data:" and line[-1] < 32)
-    return [orjson.loads(line) for line in paced(lines) if line.startswith(b"{")]
+def _events_in(stream: bytes) -> Iterator[Json]:
+    reader = SSEReader()
+    for line in paced(stream.splitlines(keepends=True)):
+        yield from (frame.event for frame in reader.feed(line) if frame.event)
+    yield from (frame.event for frame in reader.finish() if frame.event)
+
+
+def decode_stream(logged: bytes) -> list[Json]:
+    """The events of a stream in a log, which may have lost its blank lines."""
+    return [event for event in _events_in(b"\n\n".join(logged.splitlines())) if event is not DONE]
 
 
 def plain(value: Any) -> Json:
@@ -128,6 +195,32 @@ def _part_text(part: Json) -> str:
     if isinstance(text := part.get("text", part.get("refusal")), str):
         return text
     return f"[{part['type']}]" if "type" in part else orjson.dumps(part).decode()
+
+
+def unread_in(content: Any, speaker: Any = None) -> int:
+    """A checksum of the parts that `text_of` only names."""
+    checksum = zlib.crc32(str(speaker).encode(errors="replace")) if speaker else 0
+    if not isinstance(content, list | tuple):
+        return checksum
+    for part in content:
+        if not isinstance(part, str) and "text" not in (fields := plain(part)):
+            # Callers move their cache markers from request to request.
+            unmarked = fields | {"cache_control": None}
+            checksum = zlib.crc32(orjson.dumps(unmarked, option=orjson.OPT_SORT_KEYS, default=repr), checksum)
+    return checksum
+
+
+def referenced_tools(value: Any) -> Iterator[str]:
+    """The tools that a history names in `tool_reference` blocks. The provider rejects one that is not defined."""
+    if isinstance(value, list | tuple):
+        for member in value:
+            yield from referenced_tools(member)
+    elif isinstance(value, dict):
+        if value.get("type") == "tool_reference":
+            yield str(value.get("tool_name") or value.get("name"))
+        for field in ("content", "tool_references", "tool"):
+            if isinstance(inner := value.get(field), list | tuple | dict):
+                yield from referenced_tools(inner)
 
 
 def reply_id(message: Message) -> str:
@@ -186,7 +279,52 @@ def _read_tools(pieces: tuple[bytes, ...]) -> tuple[Toolset, frozenset[str]]:
     caveats: set[str] = set()
     for piece in paced(pieces):
         for definition in orjson.loads(piece):
+            caveats.update(tool_caveats(definition))
+            for member in members_of(definition):
+                caveats.update(tool_caveats(member))
+                if tool := parse_tool(member):
+                    tools.append(tool._replace(name=qualified(definition.get("name"), tool.name)))
             if tool := parse_tool(definition):
                 tools.append(tool)
-            caveats.update(tool_caveats(definition))
-    return Toolset(tools), frozenset(caveats)
+    toolset = Toolset(tools)
+    if toolset.ambiguous:
+        caveats.add(AMBIGUOUS_TOOLS)
+    return toolset, frozenset(caveats)
+
+
+def members_of(definition: Json) -> Sequence[Any]:
+    """The tools in a namespace."""
+    return listed(definition.get("tools"), "tools") if definition.get("type") == "namespace" else ()
+
+
+def qualified(namespace: object, name: str) -> str:
+    return f"{namespace}{NAMESPACE}{name}" if namespace else name
+
+
+def each_tool(definitions: Iterable[Any]) -> Iterator[tuple[str, Json]]:
+    """The name and fields of each tool, those in namespaces included."""
+    for definition in map(plain, paced(definitions)):
+        members = members_of(definition)
+        if not members:
+            yield _name_of(definition), definition
+        for member in map(plain, members):
+            yield qualified(definition.get("name"), _name_of(member)), member
+
+
+def with_tools(definitions: Iterable[Any], keep: Callable[[str, Json], bool]) -> list[Any]:
+    """The definitions that `keep` wants, given the name and fields of each. A namespace holds only those."""
+    kept = []
+    for raw in paced(definitions):
+        definition = plain(raw)
+        if definition.get("type") != "namespace":
+            if keep(_name_of(definition), definition):
+                kept.append(raw)
+        elif members := [member for name, member in each_tool([definition]) if keep(name, member)]:
+            kept.append(definition | {"tools": members})
+    return kept
+
+
+def _name_of(definition: Json) -> str:
+    """A hosted tool may have only a type."""
+    inner = plain(definition.get("function") or definition.get("custom") or definition)
+    return str(inner.get("name") or f"[{definition.get('type')}]")

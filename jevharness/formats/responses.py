@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
-from jevharness.conversation import Call, Conversation, Json, Message, Reply, Usage, canonical, is_local_id
+from jevharness.conversation import Call, Conversation, Json, Message, Reply, TokenUsage, Tool, canonical, is_local_id
 from jevharness.errors import WireError
 from jevharness.formats.caveats import ItemCaveats
 from jevharness.formats.format import (
+    NAMESPACE,
     Format,
+    HistoryRun,
     fingerprint,
     listed,
     output_of,
     plain,
+    qualified,
     read_tools,
     reply_id,
     retold,
     text_of,
+    unread_in,
 )
+from jevharness.formats.streams import Frame, ItemAssembler, ItemSplice, Rewrite, mended
 
+_LOCAL_RESPONSE = re.compile(r"resp_(\w{9})(?=_|$)")
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _SILENCE = Message("assistant")
@@ -29,6 +39,23 @@ _SILENCE = Message("assistant")
 def items_of(request: Mapping[str, Any]) -> list[Json]:
     given = request.get("input")
     return [{"role": "user", "content": given}] if isinstance(given, str) else [*map(plain, listed(given, "input"))]
+
+
+def takes_history(path: str) -> bool:
+    """Whether a URL or path names one of the other endpoints that take response and item ids."""
+    return path.partition("?")[0].rstrip("/").endswith(("/responses/input_tokens", "/responses/compact"))
+
+
+def local_name(response_id: str) -> str | None:
+    """What the journal knows a local response by. None for the id of any other."""
+    found = _LOCAL_RESPONSE.match(response_id)
+    return found[0] if found and is_local_id(found[1]) else None
+
+
+def local_response_at(path: str) -> str | None:
+    """The id of the local response that a URL or path names."""
+    parent, _, response_id = path.partition("?")[0].rpartition("/")
+    return response_id if parent.endswith("/responses") and local_name(response_id) else None
 
 
 def local_id_in(item: Json) -> str | None:
@@ -49,14 +76,17 @@ def read_items(items: Iterable[Json], begun: bool = False) -> tuple[list[str], l
         kind = item.get("type")
         role = item.get("role") if kind in ("message", None) else None
         if kind in _OUTPUTS:
-            messages.append(Message("tool", text_of(item.get("output")), (), str(item.get("call_id") or "")))
+            output = item.get("output")
+            messages.append(
+                Message("tool", text_of(output), (), str(item.get("call_id") or ""), False, unread_in(output))
+            )
         elif kind in _CALLS or role == "assistant":
             # One reply is several items.
             last = messages.pop() if messages and messages[-1].role == "assistant" else _SILENCE
             messages.append(_extended(last, item))
             caveats.settle()
         elif role == "user":
-            messages.append(Message("user", text_of(item.get("content"))))
+            messages.append(Message("user", text_of(item.get("content")), unread=unread_in(item.get("content"))))
         elif role in ("system", "developer") and (messages or begun):
             messages.append(Message("system", text_of(item.get("content"))))
         elif role in ("system", "developer"):
@@ -79,12 +109,163 @@ def _extended(reply: Message, item: Json) -> Message:
 
 
 def parse_call(item: Json) -> Call:
-    return Call(str(item["call_id"]), str(item["name"]), canonical(item.get("arguments", item.get("input"))))
+    name = qualified(item.get("namespace"), str(item["name"]))
+    return Call(str(item.get("call_id") or ""), name, canonical(item.get("arguments", item.get("input"))))
+
+
+def _with_call(item: Json, call: Call) -> Json:
+    namespace, _, name = call.name.rpartition(NAMESPACE)
+    item = item | {"name": name, "arguments": call.arguments, "namespace": namespace}
+    if not namespace:
+        del item["namespace"]
+    return item
+
+
+def _rewritten(item: Json, rewrite: Rewrite) -> Json | None:
+    if item.get("type") != "function_call" or not item.get("name"):
+        return item
+    original = parse_call(item)
+    call = rewrite(original)
+    if call is None:
+        return None
+    return item if call == original else _with_call(item, call)
+
+
+class ResponsesAssembler(ItemAssembler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._response: Json | None = None
+        self._indexes: list[object] = []
+        self._arguments: list[list[str]] = []
+
+    def add(self, event: Json) -> int | None:
+        kind = str(event.get("type"))
+        if kind in ("response.completed", "response.incomplete"):
+            self._response = event.get("response")
+        item = event.get("item") if kind.startswith("response.output_item.") else None
+        position = self._position(event.get("output_index"), item.get("id") if item else event.get("item_id"))
+        if item and (position is None or _is_another_item(self.items[position], item, kind.endswith(".added"))):
+            self.items.append(item)
+            self._indexes.append(event.get("output_index"))
+            self._arguments.append([])
+            return len(self.items) - 1
+        if item and position is not None:
+            self.items[position] = self.items[position] | item
+        if kind == "response.function_call_arguments.delta" and self.items:
+            position = len(self.items) - 1 if position is None else position
+            self._arguments[position].append(event.get("delta") or "")
+        return position
+
+    def _position(self, index: object, item_id: object) -> int | None:
+        """Gateways change an item's id from event to event, or give every item the same index."""
+        if index is None and not item_id:
+            return None
+        latest_first = range(len(self.items) - 1, -1, -1)
+        at_index = [position for position in latest_first if index in (None, self._indexes[position])]
+        named = [position for position in at_index if self.items[position].get("id") == item_id]
+        return next(iter(named or at_index), None)
+
+    def item(self, position: int) -> Json:
+        item = self.items[position]
+        if self._arguments[position] and not item.get("arguments"):
+            return item | {"arguments": mended("".join(self._arguments[position]))}
+        return item
+
+    def whole(self) -> Json | None:
+        if self._response is None:
+            return None
+        return self._response | {"output": self._response.get("output") or [*map(self.item, range(len(self.items)))]}
+
+
+def _is_another_item(known: Json, item: Json, is_added: bool) -> bool:
+    if known.get("type") != item.get("type"):
+        return True
+    if known.get("name") and item.get("name") and known["name"] != item["name"]:
+        return True
+    return is_added and item != known
+
+
+class ResponsesSplice(ItemSplice):
+    index_field = "output_index"
+    last_event = "response.output_item.done"
+
+    def __init__(self, held: Collection[str], rewrite: Rewrite, may_reject_ending: bool) -> None:
+        self._id = ""
+        self._next_number = 0
+        self._earlier: list[Json] = []
+        """What the caller was shown of hidden turns."""
+        super().__init__(held, rewrite, may_reject_ending)
+
+    def _start_turn(self) -> None:
+        super()._start_turn()
+        self._assembler = ResponsesAssembler()
+
+    @property
+    def assembler(self) -> ResponsesAssembler:
+        return self._assembler
+
+    def next_turn(self) -> None:
+        self._earlier += map(self._assembler.item, self._indexes)
+        super().next_turn()
+
+    def _edit(self, frame: Frame, event: Json) -> list[Frame]:
+        if (position := self._assembler.add(event)) is not None:
+            return self._numbered(self._edit_item(frame, event, position))
+        kind = event.get("type")
+        if kind in _ENDINGS:
+            return self._end_turn(frame)
+        if kind in _OPENINGS and not self._is_first_turn:
+            return []
+        if kind in _OPENINGS:
+            self._id = self._id or (event.get("response") or {}).get("id", "")
+        return self._numbered([frame])
+
+    def _is_held(self, item: Json) -> bool:
+        return item.get("type") == "function_call" and (not item.get("name") or parse_call(item).name in self.held)
+
+    def _rewritten(self, item: Json) -> Json | None:
+        return _rewritten(item, self.rewrite)
+
+    def _events(self, item: Json, index: int) -> Iterable[Json]:
+        return item_events(item, index)
+
+    def close(self, reply: Json | None) -> list[Frame]:
+        frames = self._settle_all() if reply else []
+        final: Json = {}
+        if reply:
+            # A gateway may stream no items, and give them all with its last event.
+            given = self._assembler.whole() or reply
+            self.is_edited |= reply["output"] != given["output"]
+            final = reply | {"output": [*self._earlier, *reply["output"]]}
+        if self._id:
+            # Clients take the id from either end of a stream, so it stays that of the first turn.
+            final["id"] = self._id
+        for frame in self._ending:
+            if self.is_edited and frame.event and "response" in frame.event:
+                frame = Frame(frame.event | {"response": frame.event["response"] | final})
+            frames.append(frame)
+        return self._numbered(frames)
+
+    def _numbered(self, frames: list[Frame]) -> list[Frame]:
+        numbered = []
+        for frame in frames:
+            number = frame.event.get("sequence_number") if frame.event else None
+            is_out_of_order = isinstance(number, int) and number < self._next_number
+            if frame.event and self.is_edited and (frame.raw is None or is_out_of_order):
+                number = self._next_number
+                frame = Frame(frame.event | {"sequence_number": number})
+            if isinstance(number, int):
+                self._next_number = number + 1
+            numbered.append(frame)
+        return numbered
 
 
 class Responses(Format):
     name = "responses"
     path = "/responses"
+    history_field = "input"
+    assembler = ResponsesAssembler
+    splice = ResponsesSplice
 
     def parse(self, request: Mapping[str, Any], served_at: str = "") -> Conversation:
         """Only what the request itself holds: `chains` adds what `previous_response_id` stands for."""
@@ -121,18 +302,9 @@ class Responses(Format):
         cached = (usage.get("input_tokens_details") or {}).get("cached_tokens")
         return Reply(
             messages[-1] if messages else Message("assistant"),
-            Usage(usage.get("input_tokens") or 0, cached or 0, usage.get("output_tokens") or 0),
+            TokenUsage(usage.get("input_tokens") or 0, cached or 0, usage.get("output_tokens") or 0),
             str(body.get("id") or ""),
         )
-
-    def collect(self, events: Iterable[Json]) -> Json | None:
-        items = []
-        for event in events:
-            if event.get("type") == "response.output_item.done":
-                items.append(event["item"])
-            elif event.get("type") in ("response.completed", "response.incomplete"):
-                return {**event["response"], "output": event["response"].get("output") or items}
-        return None
 
     def render(self, request: Mapping[str, Any], message: Message) -> Json:
         name = reply_id(message)
@@ -140,14 +312,9 @@ class Responses(Format):
         said = {"type": "message", "id": f"msg_{name}", "role": "assistant", "status": "completed", "content": [text]}
         # Some frameworks lose a streamed call's arguments unless its item has an id.
         output = [
-            {
-                "type": "function_call",
-                "id": f"fc_{call.id}",
-                "call_id": call.id,
-                "name": call.name,
-                "arguments": call.arguments,
-                "status": "completed",
-            }
+            _with_call(
+                {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id, "status": "completed"}, call
+            )
             for call in message.calls
         ]
         return {
@@ -188,19 +355,60 @@ class Responses(Format):
             if not _is_local(item):
                 items.append(item)
             elif item["type"] in _CALLS:
-                calls[item["call_id"]] = Call(item["call_id"], item["name"], item["arguments"])
+                calls[item["call_id"]] = parse_call(item)
             else:
                 items.append({"role": "user", "content": retold(calls.get(item["call_id"]), item.get("output"))})
         return {**request, "input": items}
 
+    def define(self, tool: Tool) -> Json:
+        function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        return {"type": "function", **function, "strict": False}
+
+    def history(self, request: Mapping[str, Any]) -> list[Json]:
+        return items_of(request)
+
+    def runs(self, history: list[Json]) -> Iterator[HistoryRun]:
+        for from_caller, run in groupby(history, _is_from_caller):
+            items = list(run)
+            has_reply = any(item.get("type") in _CALLS or item.get("role") == "assistant" for item in items)
+            yield HistoryRun(items, has_reply and not from_caller)
+
+    def replayed(self, request: Mapping[str, Any], body: Json) -> list[Json]:
+        items: list[Json] = body["output"]
+        reasoning = [item for item in items if item["type"] == "reasoning"]
+        if request.get("store") is not False or all(item.get("encrypted_content") for item in reasoning):
+            return items
+        # The provider kept nothing under these ids, and a call with an id needs its reasoning beside it.
+        # Open models give their reasoning as text, and read it back.
+        kept = [item for item in items if item["type"] != "reasoning" or item.get("content")]
+        return [item if item["type"] == "reasoning" else without_id(item) for item in kept]
+
+    def results(self, texts: Sequence[tuple[str, str]]) -> list[Json]:
+        return [{"type": "function_call_output", "call_id": call_id, "output": text} for call_id, text in texts]
+
+    def with_calls(self, item: Json, rewrite: Rewrite) -> Json | None:
+        return _rewritten(item, rewrite)
+
+    def visible(self, body: Json, rewrite: Rewrite) -> Json:
+        return body | {"output": [shown for item in body["output"] if (shown := _rewritten(item, rewrite))]}
+
+
+def without_id(item: Json) -> Json:
+    return {key: value for key, value in item.items() if key != "id"}
+
+
+def _is_from_caller(item: Json) -> bool:
+    return item.get("role") in ("user", "system", "developer") or item.get("type") in _OUTPUTS
+
 
 def item_events(item: Json, index: int) -> Iterator[Json]:
     at = {"output_index": index}
-    within = at | {"item_id": item["id"]}
+    within = at | {"item_id": item.get("id", "")}
     blank: Json = {"content": []} if "content" in item else {"arguments": ""}
     yield {"type": "response.output_item.added", **at, "item": item | blank | {"status": "in_progress"}}
     if "content" in item:
-        (part,), within = item["content"], within | {"content_index": 0}
+        (part,) = item["content"]
+        within |= {"content_index": 0}
         yield {"type": "response.content_part.added", **within, "part": part | {"text": ""}}
         yield {"type": "response.output_text.delta", **within, "delta": part["text"], "logprobs": []}
         yield {"type": "response.output_text.done", **within, "text": part["text"], "logprobs": []}

@@ -57,8 +57,6 @@ OPT_IN_RULES = {rule.name: rule.cure for rule in RULES if rule.cure}
 
 _ADAPTIVE_CLAUDE = re.compile(r"claude-(?:[a-z]+-(?:4[.-][6-9]|[5-9]|latest)(?!\d)|mythos|fable)")
 _CLAUDE = re.compile(r"claude-\S*")
-_REJECTS_REASONING_CONTENT = re.compile(r"groq|cerebras")
-"""These hosts serve other makers' models, and refuse a field that their own API does not have."""
 
 
 class Demands(NamedTuple):
@@ -90,7 +88,8 @@ def _demands(subject: str, thinking: str) -> Demands:
     repair = Repair.NONE
     for rule in rules:
         repair |= rule.repair
-    if _REJECTS_REASONING_CONTENT.search(subject):
+    # These hosts serve other makers' models, and refuse a field that their own API does not have.
+    if "groq" in subject or "cerebras" in subject:
         repair &= ~Repair.REASONING_CONTENT
     opt_ins = frozenset(rule.name for rule in rules if rule.cure)
     return Demands(repair, opt_ins, any(rule.refuses_forced_tool for rule in rules))

@@ -10,7 +10,7 @@ from jevharness.config import Retrieval
 from jevharness.conversation import Conversation, Episode, Json, Message, Toolset, digest, is_local_id
 from jevharness.learning.findings import percent
 from jevharness.learning.suggestions import tools_in
-from jevharness.pipeline.narrowing.pair import FOUND_AT_ONCE, Pair
+from jevharness.pipeline.narrowing.pair import FOUND_AT_ONCE, SearchPair
 from jevharness.pipeline.narrowing.shortlist import choose, opening
 from jevharness.retrieval.index import ToolIndex
 from jevharness.retrieval.usage import Usage
@@ -101,7 +101,7 @@ class _Totals:
     def _play(self, episode: Episode, listed: list[str]) -> None:
         conversation = episode.conversation
         tools = episode.conversation.tools
-        sent = Toolset([*(tools[name] for name in listed), *Pair(tools).definitions()])
+        sent = Toolset([*(tools[name] for name in listed), *SearchPair(tools).definitions()])
         alone = Meter(len(conversation.system) + tools.size)
         narrowed = Meter(len(conversation.system) + sent.size)
         known = set(listed)

@@ -21,7 +21,7 @@ from jevharness.conversation import Conversation, Json, digest, is_local_id
 from jevharness.deciders import FINISH
 from jevharness.storage.database import Database
 from jevharness.storage.state import note, set_note
-from jevharness.storage.steps import Step
+from jevharness.storage.steps import StepRecord
 
 if TYPE_CHECKING:
     from jevharness.model.stored import Model, Standing
@@ -45,7 +45,7 @@ class Observation(NamedTuple):
     at: float
 
 
-def facts_of(step: Step, scope: str, conversation: Conversation, cut: bool) -> Json:
+def facts_of(step: StepRecord, scope: str, conversation: Conversation, cut: bool) -> Json:
     """Names and digests only. `cut` says that fewer tools may be called than were calibrated."""
     proposed = [each for each in (step.answer or {}).get("proposals", ()) if each["ruling"] == "accepted"]
     message = step.reply.message if step.reply else None

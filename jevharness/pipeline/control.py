@@ -10,6 +10,7 @@ from __future__ import annotations
 import secrets
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from itertools import dropwhile
 
 from jevharness.conversation import Conversation, Message, dialogue_digests, digest
@@ -23,21 +24,20 @@ class ControlGroup:
         self._journal = journal
         self._unwritten: deque[str] = deque(maxlen=256)
 
-    def holds(self, conversation: Conversation, share: float) -> bool:
-        messages = conversation.messages
-        if share == 0 or conversation.has_local_steps:
+    def holds(self, conversation: Conversation | None, share: float) -> bool:
+        """Without a conversation, only a named episode is drawn."""
+        if share == 0 or (conversation and conversation.has_local_steps):
+            return False
+        if name := current_name.get():
+            return _is_drawn(digest(name), share)
+        if conversation is None:
             return False
         if share == 1:
             return True
-        if name := current_name.get():
-            return is_named_control(name, share)
-        history = _until_first_call(messages)
+        history = _until_first_call(conversation.messages)
         if conversation.calls:
-            return history in self._unwritten or bool(
-                self._journal.read(lambda database: in_control(database, history))
-            )
-        answered = any(each.role == "assistant" for each in dropwhile(lambda each: each.role != "user", messages))
-        return (int(history[:8], 16) if answered else secrets.randbits(32)) < share * 2**32
+            return history in self._unwritten or bool(self._journal.read(partial(in_control, history=history)))
+        return _is_drawn(history if _was_answered(conversation.messages) else secrets.token_hex(4), share)
 
     def admit(self, conversation: Conversation, reply: Message) -> bool:
         """Note the LLM's reply to a request that was drawn. True if that settles the episode's place in the group."""
@@ -47,8 +47,13 @@ class ControlGroup:
         return True
 
 
-def is_named_control(name: str, share: float) -> bool:
-    return int(digest(name)[:8], 16) < share * 2**32
+def _is_drawn(hexadecimal: str, share: float) -> bool:
+    return int(hexadecimal[:8], 16) < share * 2**32
+
+
+def _was_answered(messages: Sequence[Message]) -> bool:
+    since_user = dropwhile(lambda message: message.role != "user", messages)
+    return any(message.role == "assistant" for message in since_user)
 
 
 def _until_first_call(messages: Sequence[Message]) -> str:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from jevharness.config import Config
 from jevharness.conversation import Call, Conversation, Json, Message, new_local_id
 from jevharness.deciders import FINISH, Decider, Proposal
 from jevharness.deciders.question import Question
 from jevharness.errors import ConfigError
-from jevharness.formats.caveats import blocker_of
-from jevharness.monitoring.drift import WHOLE, facts_of
-from jevharness.pipeline.control import ControlGroup
-from jevharness.pipeline.hooks import Hooks
-from jevharness.pipeline.providers import Providers
-from jevharness.pipeline.verdict import Verdict
+from jevharness.formats.caveats import Blocker, blocker_of
+from jevharness.pipeline.chains import Chains
+from jevharness.pipeline.decision import StepDecision
+from jevharness.pipeline.oversight import Oversight
+from jevharness.pipeline.parsing import Incoming
+from jevharness.pipeline.repair import Refusals
 from jevharness.points.calls import tool_options
 from jevharness.points.modes import Decision
 from jevharness.points.proposing import CheckedProposer
@@ -28,19 +28,53 @@ from jevharness.runtime.deadline import Deadline
 from jevharness.runtime.failures import Failures
 from jevharness.storage.installation import Brief, Installation
 from jevharness.storage.journal import Journal
-from jevharness.storage.steps import Step
 
 if TYPE_CHECKING:
     from jevharness.deciders.learned.exact import Licence
 
+IsAuthorised = Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """All that is known of a step before its decider is asked."""
+
+    incoming: Incoming
+    conversation: Conversation
+    brief: Brief
+    licences: dict[str, Licence]
+    shadow_reason: Reason | None
+    """Why no answer may be given, whatever the decider's standing."""
+    decision: StepDecision
+    """As it stands if the decider fails."""
+
+    @property
+    def withheld(self) -> Reason | None:
+        return self.shadow_reason or self.brief.withheld
+
+
+class Proposed(NamedTuple):
+    ruling: Ruling
+    withheld: Reason | None
+
 
 class Delegation:
     def __init__(
-        self, journal: Journal, failures: Failures, providers: Providers, hooks: Hooks, decider: Decider | None
+        self,
+        journal: Journal,
+        failures: Failures,
+        oversight: Oversight,
+        refusals: Refusals,
+        chains: Chains,
+        decider: Decider | None,
     ) -> None:
-        self._journal, self._failures, self._providers, self._hooks = journal, failures, providers, hooks
-        self._decider, self._deadline = decider, Deadline(0)
-        self.control = ControlGroup(journal)
+        self._journal = journal
+        self._failures = failures
+        self._oversight = oversight
+        self._refusals = refusals
+        self._chains = chains
+        self._decider = decider
+        self._deadline = Deadline(0)
 
     def check(self, config: Config) -> None:
         if self._decider and None in config.points.overrides:
@@ -48,57 +82,24 @@ class Delegation:
                 "Your own decider is not calibrated. Set points.tool.threshold and points.argument.threshold."
             )
 
-    def decide(
-        self, installed: Installation, verdict: Verdict, step: Step, shadow: bool
-    ) -> tuple[Reason, Message | None]:
-        config = installed.config
-        step.config, step.model = config.hash, installed.version
-        if (conversation := step.conversation) is None:
-            return Reason.UNKNOWN_CHAIN, None
-        brief = self._brief(installed, conversation)
-        if isinstance(brief, Reason):
-            return brief, None
-        step.unproven, step.changed = brief.unproven, " and ".join(brief.match.differences if brief.match else ())
-        scope = brief.match.agent.scope(brief.match.standing) if brief.match and not step.changed else ""
-        demoted = frozenset(tool for each, tool in self._journal.setbacks().demoted if each == scope)
-        brief = brief._replace(policy=replace(brief.policy, demoted=demoted)) if demoted else brief
-        licences = {name: licence for name, licence in _licences(brief, config).items() if name not in demoted}
-        barred = Reason.SHADOW if shadow or config.shadow else Reason.DEMOTED if WHOLE in demoted else None
-        if not barred and (blocker := blocker_of(conversation, config.providers, usual_caveats(brief))):
-            barred, step.blocked_by = blocker.reason, blocker.name
-        barred = barred or self._providers.objection(conversation.llm)
-        # A chain is continued from the stored text, which must be the real one.
-        barred = barred or (Reason.REDACTED_CHAIN if verdict.link and self._journal.redact else None)
-        step.live = not barred and bool(licences or not brief.withheld)
-        if step.live and scope:
-            cut = bool(demoted) or not brief.policy.permitted.issuperset(
-                brief.match.agent.decider.tools if brief.match else ()
-            )
-            step.facts = partial(facts_of, step, scope, conversation, cut)
-        if step.live and self.control.holds(conversation, config.control):
-            barred, step.control = Reason.CONTROL, True
-        withheld = barred or brief.withheld
-        if reason := obstacle(conversation, brief.policy):
-            return withheld or reason, None
-        if withheld and not licences and installed.asks_others:
-            step.aside = partial(self._rule, step, conversation, brief)
-            return withheld, None
-        question = ask("tool", config.points.tool, conversation, tool_options(conversation))[0] if self._hooks else None
-        if question and not self._hooks.allow(self._hooks.before, question):
-            return Reason.VETOED, None
-        ruling = self._rule(step, conversation, brief)
-        unanswered = licences and (brief.withheld or not ruling.accepted)
-        if unanswered and (exact := _exact(conversation, brief, licences)):
-            ruling, withheld, step.answer = exact, barred, describe(exact)
-        if question and not self._hooks.allow(self._hooks.after, _decision(question, config, ruling, withheld)):
-            return Reason.VETOED, None
-        verdict.confidence = 0 if withheld else min((each.confidence for each in ruling.accepted), default=0)
-        return withheld or ruling.reason, None if withheld or not ruling.accepted else _message(ruling.accepted)
-
-    def _rule(self, step: Step, conversation: Conversation, brief: Brief) -> Ruling:
-        ruling = rule(conversation, brief.decider.propose(conversation), brief.policy)
-        step.answer = describe(ruling)
-        return ruling
+    def decide(self, incoming: Incoming, is_authorised: IsAuthorised | None) -> StepDecision:
+        """Never raises."""
+        if incoming.is_off:
+            return StepDecision(Reason.OFF)
+        if incoming.conversation is None:
+            return StepDecision(incoming.unreadable, error=incoming.error)
+        decision = StepDecision(Reason.FAILURE)
+        try:
+            brief = self._brief(incoming.installed, incoming.conversation)
+            if isinstance(brief, Reason):
+                return StepDecision(brief)
+            assessment = self._assess(incoming, incoming.conversation, brief)
+            decision = assessment.decision
+            decision = self._ask(assessment)
+            return self._with_reply(incoming, decision, is_authorised)
+        except Exception as error:
+            self._failures.note("decision", error)
+            return replace(_passed_on(decision, Reason.FAILURE), error=type(error).__name__)
 
     def _brief(self, installed: Installation, conversation: Conversation) -> Brief | Reason:
         if self._decider is None:
@@ -106,6 +107,101 @@ class Delegation:
         self._deadline.seconds = installed.config.limits.deadline_ms / 1000
         policy = installed.policy(installed.config.tools.permitted(conversation.tools))
         return Brief(CheckedProposer(self._decider, self._deadline), policy, None)
+
+    def _assess(self, incoming: Incoming, conversation: Conversation, brief: Brief) -> Assessment:
+        config = incoming.installed.config
+        match = brief.match
+        changed = " and ".join(match.differences) if match else ""
+        scope = match.agent.scope(match.standing) if match and not changed else ""
+        demoted = self._oversight.demoted(scope)
+        if demoted:
+            brief = brief._replace(policy=replace(brief.policy, demoted=demoted))
+        licences = {name: licence for name, licence in _licences(brief, config).items() if name not in demoted}
+        blocker = blocker_of(conversation, config.providers, usual_caveats(brief))
+        own_reason = self._shadow_reason(incoming, conversation, blocker)
+        is_able = own_reason is None and bool(licences or not brief.withheld)
+        # Only a step that could be local counts towards the control group.
+        reason = self._oversight.shadow_reason(scope, config.control if is_able else 0, conversation) or own_reason
+        decision = StepDecision(
+            Reason.FAILURE,
+            blocked_by=blocker.name if blocker else None,
+            changed=changed,
+            is_unproven=brief.unproven,
+            is_live=is_able and reason is not Reason.DEMOTED,
+            is_control=reason is Reason.CONTROL,
+            scope=scope,
+            has_fewer_tools=bool(
+                demoted or (match and not brief.policy.permitted.issuperset(match.agent.decider.tools))
+            ),
+            habits=brief.policy.habits,
+        )
+        return Assessment(incoming, conversation, brief, licences, reason, decision)
+
+    def _shadow_reason(self, incoming: Incoming, conversation: Conversation, blocker: Blocker | None) -> Reason | None:
+        """From the settings, the request and the provider."""
+        if incoming.is_shadow or incoming.installed.config.shadow:
+            return Reason.SHADOW
+        if blocker:
+            return blocker.reason
+        if self._refusals.is_refusing(conversation.llm):
+            return Reason.PROVIDER_REFUSED
+        # A chain is continued from the stored text, which must be the real one.
+        if incoming.link and self._journal.redact:
+            return Reason.REDACTED_CHAIN
+        return None
+
+    def _ask(self, assessment: Assessment) -> StepDecision:
+        decision = assessment.decision
+        installed = assessment.incoming.installed
+        if reason := obstacle(assessment.conversation, assessment.brief.policy):
+            return replace(decision, reason=assessment.withheld or reason)
+        if assessment.withheld and not assessment.licences and installed.asks_others:
+            return replace(decision, reason=assessment.withheld, answer_later=lambda: describe(_rule(assessment)))
+        proposed, is_vetoed = self._oversight.between_hooks(
+            partial(_question, assessment), partial(_propose, assessment), partial(_for_hooks, installed.config)
+        )
+        if proposed is None:
+            return replace(decision, reason=Reason.VETOED)
+        ruling = proposed.ruling
+        reason = Reason.VETOED if is_vetoed else proposed.withheld or ruling.reason
+        decision = replace(decision, reason=reason, answer=describe(ruling))
+        if reason is not Reason.ACCEPTED:
+            return decision
+        confidence = min(proposal.confidence for proposal in ruling.accepted)
+        return replace(decision, message=_message(ruling.accepted), confidence=confidence)
+
+    def _with_reply(
+        self, incoming: Incoming, decision: StepDecision, is_authorised: IsAuthorised | None
+    ) -> StepDecision:
+        if decision.message is None:
+            return decision
+        if is_authorised and not is_authorised():
+            return _passed_on(decision, Reason.UNCHECKED_KEY)
+        reply: Json | None = incoming.format.render(incoming.asked, decision.message)
+        if reply and incoming.link:
+            reply = self._chains.add_local(incoming.link, decision.message, reply)
+        if reply is None:
+            return _passed_on(decision, Reason.LONG_CHAIN)
+        return replace(decision, reply=reply)
+
+
+def _passed_on(decision: StepDecision, reason: Reason) -> StepDecision:
+    return replace(decision, reason=reason, message=None, confidence=0)
+
+
+def _rule(assessment: Assessment) -> Ruling:
+    conversation = assessment.conversation
+    return rule(conversation, assessment.brief.decider.propose(conversation), assessment.brief.policy)
+
+
+def _propose(assessment: Assessment) -> Proposed:
+    ruling = _rule(assessment)
+    is_unanswered = assessment.brief.withheld or not ruling.accepted
+    if assessment.licences and is_unanswered:
+        exact = _exact(assessment.conversation, assessment.brief, assessment.licences)
+        if exact:
+            return Proposed(exact, assessment.shadow_reason)
+    return Proposed(ruling, assessment.withheld)
 
 
 def usual_caveats(brief: Brief) -> Collection[str]:
@@ -143,13 +239,26 @@ def _message(accepted: Sequence[Proposal]) -> Message:
     return Message("assistant", calls=tuple(Call(new_local_id(), *proposal.key) for proposal in accepted))
 
 
-def _decision(question: Question, config: Config, ruling: Ruling, withheld: Reason | None) -> Decision:
-    """For hooks. Its answer is the list of accepted proposals."""
-    decision = Decision("", question, config.points.tool.mode, withheld or ruling.reason, list(question.options))
-    decision.probabilities = {proposal.name: proposal.tool_confidence for proposal, _ in ruling.judged}
-    if ruling.accepted and not withheld:
-        decision.decided, decision.answer = True, list(ruling.accepted)
-    return decision
+def _question(assessment: Assessment) -> Question:
+    conversation = assessment.conversation
+    point = assessment.incoming.installed.config.points.tool
+    return ask("tool", point, conversation, tool_options(conversation))[0]
+
+
+def _for_hooks(config: Config, question: Question, proposed: Proposed) -> Decision:
+    """Its answer is the list of accepted proposals."""
+    ruling = proposed.ruling
+    is_decided = bool(ruling.accepted) and not proposed.withheld
+    return Decision(
+        id="",
+        question=question,
+        mode=config.points.tool.mode,
+        reason=proposed.withheld or ruling.reason,
+        options=list(question.options),
+        decided=is_decided,
+        answer=list(ruling.accepted) if is_decided else None,
+        probabilities={proposal.name: proposal.tool_confidence for proposal, _ in ruling.judged},
+    )
 
 
 def describe(ruling: Ruling) -> Json:

@@ -13,7 +13,8 @@ class NamedEpisode:
     """Within `with`, every harness and wrapped client in this thread or task records under this name."""
 
     def __init__(self, name: str, record_outcome: Callable[[bool], None]) -> None:
-        self.name, self._record_outcome = name, record_outcome
+        self.name = name
+        self._record_outcome = record_outcome
 
     def __enter__(self) -> Self:
         self._token = current_name.set(self.name)

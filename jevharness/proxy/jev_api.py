@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import io
 import json
-import sys
 import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -25,7 +21,9 @@ from jevharness.deciders.question import NO, YES, Question, checked
 from jevharness.deciders.registry import make_deciders
 from jevharness.errors import ConfigError
 from jevharness.points.questions import MAX_OPTIONS, ask
+from jevharness.proxy.bodies import UnreadableBody, decompressed
 from jevharness.runtime.failures import Failures
+from jevharness.runtime.pacing import off_loop
 from jevharness.storage import Home
 from jevharness.storage.installation import Installation, Installed
 
@@ -38,7 +36,8 @@ Content = str | dict[str, Any] | list[Any]
 
 class Refused(Exception):
     def __init__(self, status: int, detail: object) -> None:
-        self.status, self.detail = status, detail
+        self.status = status
+        self.detail = detail
 
 
 class Noul(BaseModel):
@@ -96,7 +95,9 @@ class JevAPI:
 
     def __init__(self, home: str | None, offered: Sequence[str], max_body: int) -> None:
         self._offered = [load_config({"points": {"action": {"decider": n}}}).points.action.decider for n in offered]
-        self._max_body, self._failures, self._lock = min(max_body, MAX_BYTES), Failures(), threading.Lock()
+        self._max_body = min(max_body, MAX_BYTES)
+        self._failures = Failures()
+        self._lock = threading.Lock()
         self._installed = Installed(Home(home), self._failures)
         self._installed.open()
         self._serving = self._with_offered(self._installed.last)
@@ -107,18 +108,20 @@ class JevAPI:
     def _with_offered(self, installed: Installation) -> Installation:
         return replace(installed, deciders=make_deciders(installed.config, self._offered))
 
-    async def handle(self, request: Request, body: bytes, relays: bool) -> Response | None:
-        """None for a request that is not ours. The list of models is the upstream's, if there is one."""
-        if request.scope["path"] == MODELS and request.method == "GET" and not relays:
+    def serves(self, request: Request, relays: bool) -> bool:
+        """The list of models is the upstream's, if there is one."""
+        path = request.scope["path"]
+        return bool(path == ASK or (path == MODELS and request.method == "GET" and not relays))
+
+    async def handle(self, request: Request, body: bytes) -> Response:
+        if request.scope["path"] == MODELS:
             about = {"description": "A decider served by jevharness.", "release_date": self._started}
             return JSONResponse({"models": [{"name": name, **about} for name in self._offered]})
-        if request.scope["path"] != ASK:
-            return None
         try:
             # A web page can post a form to loopback, but not JSON.
             if request.method != "POST" or not request.headers.get("content-type", "").startswith("application/json"):
                 raise Refused(415, "Send a POST with content-type: application/json. Images are not read.")
-            return JSONResponse(await run_in_threadpool(self._answer, body, request.headers.get("content-encoding")))
+            return JSONResponse(await off_loop(self._answer, body, request.headers.get("content-encoding")))
         except Refused as refused:
             return JSONResponse({"detail": refused.detail}, refused.status)
 
@@ -131,13 +134,13 @@ class JevAPI:
         installed = self._now()
         state, rules = _state(asked.state)
         by_point: dict[str, dict[str, Question]] = {}
-        for name, each in asked.questions.items():
-            point = name if name in installed.config.points.by_name else name.rpartition("_")[0]
-            options = {option: _text(note) for option, note in each.options().items()}
-            question, _ = ask("action", Point(), state, options, _text(each.instructions) or "Which fits best?")
-            by_point.setdefault(point if point in installed.config.points.by_name else "", {})[name] = replace(
-                question, point=point, rules=rules
-            )
+        points = installed.config.points.by_name
+        for name, given in asked.questions.items():
+            point = name if name in points else name.rpartition("_")[0]
+            options = {option: _text(note) for option, note in given.options().items()}
+            question, _ = ask("action", Point(), state, options, _text(given.instructions) or "Which fits best?")
+            questions = by_point.setdefault(point if point in points else "", {})
+            questions[name] = replace(question, point=point, rules=rules)
         answers = {}
         for point, questions in by_point.items():
             for name, chances in zip(questions, self._ask(installed, model, point, [*questions.values()]), strict=True):
@@ -177,10 +180,10 @@ class JevAPI:
 
 
 def _parsed(body: bytes, encoding: str | None, most: int) -> Asked:
-    if encoding == "zstd":
-        body = _unpacked(body, most + 1)
-    elif encoding not in (None, "identity"):
-        raise Refused(415, "Send the request uncompressed, or with zstd.")
+    try:
+        body = decompressed(body, encoding, most + 1)
+    except UnreadableBody as error:
+        raise Refused(error.status, str(error)) from None
     if len(body) > most:
         raise Refused(400, {"error_type": "max_tokens_exceeded", "message": f"The request is over {most:,} bytes."})
     try:
@@ -192,20 +195,6 @@ def _parsed(body: bytes, encoding: str | None, most: int) -> Asked:
         ) from None
 
 
-def _unpacked(body: bytes, most: int) -> bytes:
-    """The official client compresses by itself wherever Python has zstd."""
-    try:
-        zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
-    except ImportError:
-        raise Refused(
-            415, "Give the client compression=False, or `pip install backports.zstd` on the server."
-        ) from None
-    try:
-        return bytes(zstd.ZstdFile(io.BytesIO(body)).read(most))
-    except (zstd.ZstdError, EOFError):
-        raise Refused(400, "The body is not valid zstd.") from None
-
-
 def _state(state: Content) -> tuple[str, str]:
     """The text, and the rules that our own client sends beside it if asked to."""
     if isinstance(state, dict) and state.keys() == {"rules", "state"}:
@@ -214,4 +203,6 @@ def _state(state: Content) -> tuple[str, str]:
 
 
 def _text(content: object) -> str:
-    return "" if content is None else content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+    if content is None:
+        return ""
+    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,18 +9,19 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from jevharness.conversation import Json
 from jevharness.harness import Harness
+from jevharness.runtime.pacing import off_loop
 
 PREFIX = "/jevharness/"
 
 
-class Call(BaseModel):
+class ServiceCall(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     def run(self, harness: Harness) -> Json:
         raise NotImplementedError
 
 
-class Decide(Call):
+class Decide(ServiceCall):
     point: str
     state: Any
     options: list[Any] | dict[str, str] | None = None
@@ -37,7 +37,7 @@ class Decide(Call):
         return {name: getattr(decision, name) for name in fields.split()}
 
 
-class Label(Call):
+class Label(ServiceCall):
     id: str
     answer: Any
 
@@ -52,7 +52,7 @@ class Taken(Label):
         return {}
 
 
-class Outcome(Call):
+class Outcome(ServiceCall):
     episode: str
     success: bool
 
@@ -61,7 +61,7 @@ class Outcome(Call):
         return {}
 
 
-class Shortlist(Call):
+class Shortlist(ServiceCall):
     tools: list[Json]
     query: str
     k: int = Field(ge=1)
@@ -70,11 +70,13 @@ class Shortlist(Call):
         return {"tools": harness.shortlist(self.tools, self.query, self.k)}
 
 
-CALLS: dict[str, type[Call]] = {kind.__name__.lower(): kind for kind in (Decide, Label, Taken, Outcome, Shortlist)}
+CALLS: dict[str, type[ServiceCall]] = {
+    kind.__name__.lower(): kind for kind in (Decide, Label, Taken, Outcome, Shortlist)
+}
 
 
 async def answer(harness: Harness, name: str, body: bytes) -> Json:
     """Raises ValueError, or a JevharnessError, for a bad request."""
     if name not in CALLS:
         raise ValueError(f"There is no {PREFIX}{name}. Use {', '.join(CALLS)}.")
-    return await asyncio.to_thread(CALLS[name].model_validate_json(body).run, harness)
+    return await off_loop(CALLS[name].model_validate_json(body).run, harness)

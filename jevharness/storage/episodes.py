@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from jevharness.conversation import Conversation, Episode, Json, Tool, Toolset
 from jevharness.storage.database import Database
-from jevharness.storage.state import find_setbacks
+from jevharness.storage.state import find_restrictions
 from jevharness.storage.texts import load_messages, load_text
 
 RECENT_SECONDS = 86_400
@@ -64,7 +64,7 @@ def summary(database: Database) -> Json:
         "control_episodes": database.one("SELECT count(*) FROM episodes WHERE control = 1"),
         **{name: int(total or 0) for name, total in steps.items()},
         "narrowing": {name: int(total or 0) for name, total in narrowing.items()},
-        "refused_by": sorted(find_setbacks(database).refusing),
+        "refused_by": find_restrictions(database).refusing,
         "changed": dict(database.all(changed, time.time() - RECENT_SECONDS, latest)),
         "blocked_by": dict(database.all(blocked)),
         "reasons": dict(database.all("SELECT reason, count(*) FROM steps GROUP BY reason ORDER BY 2 DESC")),

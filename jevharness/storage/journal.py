@@ -26,7 +26,7 @@ from jevharness.storage.connections import ConnectionPool
 from jevharness.storage.database import Database, Location
 from jevharness.storage.redaction import Redact
 from jevharness.storage.safeguards import Safeguards
-from jevharness.storage.state import Setbacks, find_setbacks
+from jevharness.storage.state import Restrictions, find_restrictions
 from jevharness.storage.unwritten import UnwrittenCounter, add_unwritten
 
 DIRECT_SECONDS = 0.25
@@ -71,8 +71,8 @@ class Journal:
         self._failures = failures
         self._maintenance = maintenance
         self._safeguards = Safeguards(home, redact)
-        self._setbacks = Setbacks()
-        self._setbacks_at = float("-inf")
+        self._restrictions = Restrictions()
+        self._restrictions_at = float("-inf")
         self._start()
         _journals.add(self)
 
@@ -105,7 +105,7 @@ class Journal:
             raise error
         if isinstance(self._safeguards.location, str):
             # Reaching a server takes longer than a request may wait.
-            self._setbacks = self.read(find_setbacks, CONNECT_SECONDS) or self._setbacks
+            self._restrictions = self.read(find_restrictions, CONNECT_SECONDS) or self._restrictions
 
     @property
     def redact(self) -> Redact | None:
@@ -133,20 +133,29 @@ class Journal:
             self._failures.note("journal", error)
         return errors == []
 
-    def read(self, query: Callable[[Database], Found], seconds: float | None = None) -> Found | None:
-        """Look something up on the request path. None if the journal cannot be read at once."""
+    def read(
+        self, query: Callable[[Database], Found], seconds: float | None = None, insist: bool = False
+    ) -> Found | None:
+        """Look something up on the request path. None if the journal cannot be read at once.
+
+        `insist` tries even after a failure, for what the request cannot do without.
+        """
         if self._safeguards.location is None:
             self._safeguards.refresh()
         location = self._safeguards.location
         if location is None or (isinstance(location, Path) and not os.path.exists(location)):
             return None
-        return self._directly(query, seconds)
+        return self._directly(query, seconds, insist)
 
-    def setbacks(self, refresh: bool = False) -> Setbacks:
-        if refresh or time.monotonic() > self._setbacks_at + FRESH_SECONDS:
-            self._setbacks_at = time.monotonic()
-            self._setbacks = self.read(find_setbacks) or self._setbacks
-        return self._setbacks
+    @property
+    def is_on_server(self) -> bool:
+        return isinstance(self._safeguards.location, str)
+
+    def restrictions(self, refresh: bool = False) -> Restrictions:
+        if refresh or time.monotonic() > self._restrictions_at + FRESH_SECONDS:
+            self._restrictions_at = time.monotonic()
+            self._restrictions = self.read(find_restrictions) or self._restrictions
+        return self._restrictions
 
     def aside(self, work: Callable[[], object]) -> None:
         """Run slow work that ends in a record, such as a remote decider in shadow, off the request path."""
@@ -177,8 +186,10 @@ class Journal:
             raise HomeError(str(self._safeguards.error))
         return self._safeguards.location
 
-    def _directly(self, work: Callable[[Database], Found], seconds: float | None = None) -> Found | None:
-        if not self._is_healthy:
+    def _directly(
+        self, work: Callable[[Database], Found], seconds: float | None = None, insist: bool = False
+    ) -> Found | None:
+        if not self._is_healthy and not insist:
             return None
         try:
             return self._direct.use(self._location(), work, seconds)
@@ -302,8 +313,8 @@ class Journal:
         with self._failures.caught("journal maintenance"):
             location = self._location()
             self._background.use(location, self._maintenance, MAINTENANCE_SECONDS)
-            self._setbacks = self._background.use(location, find_setbacks)
-            self._setbacks_at = time.monotonic()
+            self._restrictions = self._background.use(location, find_restrictions)
+            self._restrictions_at = time.monotonic()
             dropped = self._unwritten.dropped
             if dropped and not self._unwritten.is_saved:
                 self._background.use(location, partial(add_unwritten, count=dropped))

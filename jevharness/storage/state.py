@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Mapping
 from itertools import accumulate
+from types import MappingProxyType
 from typing import NamedTuple
 
 from jevharness.conversation import Json, Message, digest, history_digests
@@ -13,6 +15,8 @@ from jevharness.storage.database import Database, marks
 from jevharness.storage.texts import load_history, load_messages, load_text, store_entry, store_text, unstored
 
 BLOCK = 16
+REFUSAL_SECONDS = 3600
+"""How long an LLM that rejected a local step gets none."""
 
 
 class Link(NamedTuple):
@@ -24,9 +28,12 @@ class Link(NamedTuple):
     """The last response id that the provider knows."""
     pending: tuple[Json, ...] = ()
     """The items since then."""
+    is_chained: bool = False
+    """The request named an earlier response. This is not stored."""
 
 
-def add_link(database: Database, names: list[str], link: Link) -> None:
+def add_link(database: Database, names: list[str], link: Link) -> str:
+    """Gives the digest of the link's history."""
     history = ["", *history_digests(link.messages)]
     # The caller waits for this, and a fingerprint costs about as much for a block of items as for one.
     whole = len(link.pending) - len(link.pending) % BLOCK
@@ -39,6 +46,21 @@ def add_link(database: Database, names: list[str], link: Link) -> None:
     row["prompt"] = store_text(database, link.system)
     for name in names:
         database.insert("links", row | {"response": name})
+    return history[-1]
+
+
+def add_response(database: Database, names: list[str], link: Link, body: Json) -> None:
+    """A local response: its link, and its body for a caller that fetches it."""
+    add_turn(database, digest("response", names[0]), add_link(database, names, link), body)
+
+
+def find_response(database: Database, name: str) -> Json | None:
+    key = digest("response", name)
+    return find_turns(database, [key]).get(key)
+
+
+def delete_response(database: Database, name: str) -> None:
+    database.run("DELETE FROM turns WHERE digest = ?", digest("response", name))
 
 
 def find_link(database: Database, name: str) -> Link | None:
@@ -65,28 +87,33 @@ def find_turns(database: Database, keys: list[str]) -> dict[str, Json]:
     }
 
 
-class Setbacks(NamedTuple):
+class Restrictions(NamedTuple):
     """Where jevharness has had to step back."""
 
-    refusing: frozenset[str] = frozenset()
-    """LLMs that rejected a local step."""
+    refusals: Mapping[str, float] = MappingProxyType({})
+    """When each LLM was last shown to reject local steps. 0 if a history was only retold for it."""
     demoted: frozenset[tuple[str, str]] = frozenset()
     """A scope, with a tool or "" for all of it."""
 
+    @property
+    def refusing(self) -> list[str]:
+        return sorted(llm for llm, at in self.refusals.items() if time.time() < at + REFUSAL_SECONDS)
 
-def find_setbacks(database: Database) -> Setbacks:
-    return Setbacks(
-        frozenset(llm for (llm,) in database.all("SELECT llm FROM refusals")),
+
+def find_restrictions(database: Database) -> Restrictions:
+    return Restrictions(
+        dict(database.all("SELECT llm, at FROM refusals")),
         frozenset(map(tuple, database.all("SELECT scope, subject FROM watches WHERE alarm IS NOT NULL"))),
     )
 
 
-def add_refusal(database: Database, llm: str) -> None:
-    database.insert("refusals", {"llm": llm, "at": time.time()})
+def add_refusal(database: Database, llm: str, at: float) -> None:
+    database.insert("refusals", {"llm": llm, "at": at}, replacing="llm" if at else "")
 
 
 def forget_refusals(database: Database) -> None:
-    database.run("DELETE FROM refusals")
+    """The rows stay, so that histories that were retold go on being so."""
+    database.run("UPDATE refusals SET at = 0")
 
 
 def note(database: Database, name: str) -> float:

@@ -4,55 +4,56 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from jevharness.conversation import Conversation, Json, Reply, Usage, dialogue_digests, history_digests, is_local_id
+from jevharness.conversation import (
+    Conversation,
+    Json,
+    Reply,
+    TokenUsage,
+    dialogue_digests,
+    history_digests,
+    is_local_id,
+)
 from jevharness.formats.caveats import merged_caveats
 from jevharness.reasons import Reason
 from jevharness.storage.database import Database
-from jevharness.storage.redaction import Redact, redacted
+from jevharness.storage.redaction import Redact, redacted, redacted_arguments
 from jevharness.storage.state import Link, add_link
 from jevharness.storage.texts import store_entry, store_text, unstored
 
 _FLAGS = ("control", "live", "unproven", "assisted")
 
 
-@dataclass
-class Step:
+@dataclass(frozen=True)
+class StepRecord:
     """One request, and what became of it."""
 
     at: float
     config: str
-    name: str | None = None
+    reason: Reason
     id: str = field(default_factory=lambda: secrets.token_hex(8))
+    name: str | None = None
     conversation: Conversation | None = None
-    """None if the request could not be read."""
+    """None if the request could not be read, or the provider did not accept it."""
+    llm: str | None = None
     model: int | None = None
-    reason: Reason = Reason.FAILURE
     answer: Json | None = None
     """What the decider proposed, and the ruling on each proposal."""
-    aside: Callable[[], object] | None = None
-    """Slow work that fills in `answer`, to be done off the request path."""
     reply: Reply | None = None
     error: str | None = None
     decide_ms: float = 0
     llm_ms: float | None = None
     control: bool = False
     live: bool = False
-    """It would be answered locally if the decider were sure, or is in the control group."""
     unproven: bool = False
     assisted: bool = False
     changed: str = ""
-    """The parts in which the request differs from the nearest profile."""
     blocked_by: str | None = None
-    """The caveat that kept it from a local reply."""
-    facts: Callable[[], Json] | None = None
+    facts: Json | None = None
     """What `drift` needs to know of it."""
-    routed_to: str | None = None
     link: Link | None = None
     listed: list[str] | None = None
-    """The tools that narrowing chose, whether or not it was in shadow."""
     hidden_calls: int = 0
 
     @property
@@ -70,45 +71,47 @@ class Step:
         return asked + (self.reply.message.size if self.reply else 0)
 
 
-def add_step(database: Database, step: Step, redact: Redact | None) -> None:
+def add_step(database: Database, step: StepRecord, redact: Redact | None) -> None:
     # A batch that timed out is sent again, though it may have been written after all.
     if database.one("SELECT 1 FROM steps WHERE id = ?", step.id):
         return
     calls = step.reply.message.calls if step.reply else ()
-    conversation, usage = step.conversation, step.reply.usage if step.reply else Usage()
+    usage = step.reply.usage if step.reply else TokenUsage()
     row: Json = {
-        **{name: getattr(step, name) for name in ("id", "at", "config", "model", "control", "error")},
+        **{name: getattr(step, name) for name in ("id", "at", "config", "llm", "model", "control", "error")},
         **{name: getattr(step, name) for name in ("blocked_by", "hidden_calls", "decide_ms", "llm_ms")},
         **{f"{kind}_tokens": count if isinstance(count, int) else 0 for kind, count in usage._asdict().items()},
         "local": step.reason is Reason.ACCEPTED,
         "reason": step.reason.value,
-        "answer": _answer(step, redact),
+        "answer": _answer(step.answer, redact),
         "changed": step.changed or None,
-        "facts": json.dumps(step.facts()) if step.facts else None,
+        "facts": json.dumps(step.facts) if step.facts else None,
         "tools_listed": len(step.listed) if step.listed else None,
         "missed": json.dumps(step.missed) if step.missed else None,
         "calls": len(calls),
         "local_ids": " ".join(call.id for call in calls if is_local_id(call.id)) or None,
     }
-    if conversation:
-        row |= _place(database, step, conversation, redact) | {"llm": step.routed_to or conversation.llm}
+    if step.conversation:
+        row |= _place(database, step, step.conversation, redact)
     if step.link and step.reply:
         add_link(database, [step.reply.id], step.link)
     database.insert("steps", row)
 
 
-def set_answer(database: Database, step: Step, redact: Redact | None) -> None:
-    database.run("UPDATE steps SET answer = ? WHERE id = ?", _answer(step, redact), step.id)
+def set_answer(database: Database, step_id: str, answer: Json, redact: Redact | None) -> None:
+    database.run("UPDATE steps SET answer = ? WHERE id = ?", _answer(answer, redact), step_id)
 
 
-def _answer(step: Step, redact: Redact | None) -> str | None:
-    if step.answer is None:
+def _answer(answer: Json | None, redact: Redact | None) -> str | None:
+    if answer is None:
         return None
-    proposals = [each | {"arguments": redacted(each["arguments"], redact)} for each in step.answer["proposals"]]
-    return json.dumps(step.answer | {"proposals": proposals})
+    proposals = [
+        proposal | {"arguments": redacted_arguments(proposal["arguments"], redact)} for proposal in answer["proposals"]
+    ]
+    return json.dumps(answer | {"proposals": proposals})
 
 
-def _place(database: Database, step: Step, conversation: Conversation, redact: Redact | None) -> Json:
+def _place(database: Database, step: StepRecord, conversation: Conversation, redact: Redact | None) -> Json:
     """Store the history, and find or start its episode."""
     asked = len(conversation.messages)
     messages = [*conversation.messages, step.reply.message] if step.reply else conversation.messages
@@ -148,14 +151,14 @@ def _continued(database: Database, heads: list[str], toolset: str) -> str | None
     return None
 
 
-def _mark(database: Database, episode: str, step: Step, caveats: frozenset[str]) -> None:
+def _mark(database: Database, episode: str, step: StepRecord, caveats: frozenset[str]) -> None:
     known = frozenset(json.loads(database.one("SELECT caveats FROM episodes WHERE id = ?", episode)))
     flags = ", ".join(f"{name} = {name} | {int(getattr(step, name))}" for name in _FLAGS)
     query = f"UPDATE episodes SET {flags}, name = coalesce(?, name), caveats = ? WHERE id = ?"
     database.run(query, step.name, json.dumps(sorted(merged_caveats(known, caveats))), episode)
 
 
-def _written_ahead(database: Database, step: Step, reply: str, toolset: str) -> str | None:
+def _written_ahead(database: Database, step: StepRecord, reply: str, toolset: str) -> str | None:
     """Processes write in batches, so the step after this one may be in the journal already."""
     query = """SELECT episode FROM steps JOIN episodes ON episodes.id = episode
                WHERE follows = ? AND at > ? AND toolset = ? ORDER BY at LIMIT 1"""
@@ -180,7 +183,7 @@ def _extend_back(database: Database, episode: str, started: float, start: int) -
     )
 
 
-def _start(database: Database, step: Step, conversation: Conversation, redact: Redact | None) -> str:
+def _start(database: Database, step: StepRecord, conversation: Conversation, redact: Redact | None) -> str:
     toolset = conversation.tools.digest
     tools = database.one("SELECT value FROM notes JOIN texts ON digest = value WHERE name = ?", f"tools {toolset}")
     if tools is None:

@@ -139,7 +139,7 @@ def test_a_rejected_history_is_recovered_and_that_model_gets_no_more_local_steps
     provider.answer, provider.rule = librarian.llm, only_its_own_calls
     ask = Interface(way, provider.origin, lambda client: wrap(client, home))
     assert gist(run_loop(ask)) == gist(episode(900))
-    assert (len(provider.seen), len(provider.refusals)) == (2, 1)
+    assert (len(provider.seen), len(provider.refusals)) == (2, 2)
     replica = Harness(home)
     assert replica.before_llm(request()).reason == "provider_refused"
     assert replica.before_llm(request(model="another")).local
@@ -153,7 +153,7 @@ def test_status_names_the_model_that_refused_and_learn_lets_it_try_again(provide
     assert Harness(home).before_llm(request()).local
 
 
-@pytest.mark.parametrize(("problem", "sent"), [("Unknown parameter 'x'", 2), ("maximum context length is 8192", 1)])
+@pytest.mark.parametrize(("problem", "sent"), [("Unknown parameter 'x'", 3), ("maximum context length is 8192", 1)])
 def test_a_rejection_that_is_not_ours_reaches_the_caller_and_stops_nothing(provider, home, problem, sent):
     provider.rule = lambda asked: require(False, f"{problem} in request {len(provider.received)}")
     with pytest.raises(openai.BadRequestError, match=f"{problem} in request 1"):

@@ -128,7 +128,7 @@ def test_a_rejected_history_is_recovered(provider, home):
     provider.answer, provider.rule = librarian.llm, only_its_own_calls
     with serving(provider.url, home) as origin:
         assert gist(run_loop(Interface("anthropic streamed", origin))) == gist(episode(900))
-    assert len(provider.refusals) == 1
+    assert len(provider.refusals) == 2
 
 
 def test_it_is_healthy_without_its_upstream_and_says_when_that_is_down(home):

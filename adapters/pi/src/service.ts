@@ -31,7 +31,7 @@ export class Service {
     try {
       const response = await fetch(`${this.origin}/jevharness/${path}`, {
         method: "POST",
-        headers: { "content-type": "application/json" },
+        headers: { "content-type": "application/json", "x-jevharness-key": process.env.JEVHARNESS_SERVE_KEY ?? "" },
         body: JSON.stringify(body),
         signal: AbortSignal.timeout(this.deadlineMs),
       });

@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from jevharness.conversation import Call, Conversation, Json, Tool, Toolset, canonical
+from jevharness.formats.format import NAMESPACE
 from jevharness.policy.arguments import fits_schema
 
 FOUND_AT_ONCE = 10
@@ -16,10 +18,12 @@ MAX_NAMES = 3000
 Rank = Callable[[Conversation | str, int], Sequence[str]]
 
 
-class Pair:
+class SearchPair:
     def __init__(self, tools: Toolset) -> None:
         self._tools = tools
-        self.names = self.search, self.call = _unused("search_tools", tools), _unused("call_tool", tools)
+        self.search = _unused("search_tools", tools)
+        self.call = _unused("call_tool", tools)
+        self.names = (self.search, self.call)
 
     def definitions(self) -> list[Tool]:
         query = {"query": {"type": "string", "description": "What the tool should do, in a few words."}}
@@ -49,7 +53,7 @@ class Pair:
         """A call as the caller may see it; None for one that is answered here."""
         if call.name not in self.names:
             return call
-        tool, arguments = self._target(call)
+        tool, arguments = self.target(call)
         if call.name == self.search or tool is None or arguments is None:
             return None
         # A schema that cannot be checked is the caller's to judge.
@@ -58,37 +62,63 @@ class Pair:
                 return None
         return Call(call.id, tool.name, canonical(arguments))
 
-    def answer(self, call: Call, conversation: Conversation, rank: Rank, known: set[str], index: bool) -> str:
-        """The result of a hidden call. `known` holds the tools that the LLM has seen, so that a repeat finds others.
-
-        `index` adds the names of all the rest, for an LLM whose words do not find what it needs.
-        """
-        tool, _ = self._target(call)
-        if call.name == self.call and tool:
-            return json.dumps({"error": "The arguments do not fit this tool's schema.", "tools": [_card(tool)]})
-        query = str(call.parsed.get("query" if call.name == self.search else "name") or "")
-        exact = [word for word in query.replace(",", " ").split()[:FOUND_AT_ONCE] if word in self._tools]
-        ranked = rank(query, FOUND_AT_ONCE + len(known))
-        matching = [*exact, *(name for name in ranked if name not in known)]
-        # An LLM can only guess at the words of a tool that it has not seen, so the conversation has a say too.
-        fitting = [name for name in rank(conversation, FOUND_AT_ONCE + len(known)) if name not in known]
-        found = list(dict.fromkeys([*matching[:BY_QUERY], *fitting, *matching]))[:FOUND_AT_ONCE]
-        result: Json = {"error": "No tool has that name."} if call.name == self.call else {}
-        result["tools"] = [_card(self._tools[name]) for name in found]
-        if seen := [name for name in ranked[:FOUND_AT_ONCE] if name in known and name not in found]:
-            result["also_matching_and_already_shown"] = seen
-        known.update(found)
-        if index:
-            result["other_tools"] = [name for name in rank(conversation, MAX_NAMES) if name not in known]
-            result["hint"] = "Search for one of these names to get its schema."
-        return json.dumps(result, ensure_ascii=False)
-
-    def _target(self, call: Call) -> tuple[Tool | None, Json | None]:
+    def target(self, call: Call) -> tuple[Tool | None, Json | None]:
+        """The tool that a call to `call_tool` names, and its arguments."""
         arguments = call.parsed.get("arguments") or {}
         if isinstance(arguments, str):
             with suppress(ValueError, RecursionError):
                 arguments = json.loads(arguments)
-        return self._tools.get(str(call.parsed.get("name"))), arguments if isinstance(arguments, dict) else None
+        return self._named(str(call.parsed.get("name"))), arguments if isinstance(arguments, dict) else None
+
+    def _named(self, name: str) -> Tool | None:
+        """An LLM may leave out a tool's namespace, or join it with a dot."""
+        if name in self._tools:
+            return self._tools[name]
+        name = name.replace(".", NAMESPACE)
+        fitting = [known for known in self._tools if known == name or known.endswith(NAMESPACE + name)]
+        return self._tools[fitting[0]] if len(fitting) == 1 else None
+
+
+@dataclass(frozen=True)
+class ToolSearch:
+    """Answers the calls to the pair that the caller does not see, in one conversation."""
+
+    pair: SearchPair
+    conversation: Conversation
+    rank: Rank
+    listed: list[str]
+    shown: set[str]
+    """The tools that the LLM has seen. It grows, so that a repeated search finds others."""
+
+    def answer(self, call: Call, name_the_rest: bool) -> str:
+        """`name_the_rest` is for an LLM whose words do not find what it needs."""
+        tools = self.conversation.tools
+        is_search = call.name == self.pair.search
+        tool, _ = self.pair.target(call)
+        if tool and not is_search:
+            return json.dumps({"error": "The arguments do not fit this tool's schema.", "tools": [_card(tool)]})
+        query = str(call.parsed.get("query" if is_search else "name") or "")
+        ranked = self.rank(query, FOUND_AT_ONCE + len(self.shown))
+        found = self._found(query, ranked)
+        result: Json = {} if is_search else {"error": "No tool has that name."}
+        result["tools"] = [_card(tools[name]) for name in found]
+        if seen := [name for name in ranked[:FOUND_AT_ONCE] if name in self.shown and name not in found]:
+            result["also_matching_and_already_shown"] = seen
+        self.shown.update(found)
+        if name_the_rest:
+            result["other_tools"] = self._unseen(self.rank(self.conversation, MAX_NAMES))
+            result["hint"] = "Search for one of these names to get its schema."
+        return json.dumps(result, ensure_ascii=False)
+
+    def _found(self, query: str, ranked: Sequence[str]) -> list[str]:
+        words = query.replace(",", " ").split()[:FOUND_AT_ONCE]
+        matching = [word for word in words if word in self.conversation.tools] + self._unseen(ranked)
+        # An LLM can only guess at the words of a tool that it has not seen, so the conversation has a say too.
+        fitting = self._unseen(self.rank(self.conversation, FOUND_AT_ONCE + len(self.shown)))
+        return list(dict.fromkeys([*matching[:BY_QUERY], *fitting, *matching]))[:FOUND_AT_ONCE]
+
+    def _unseen(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if name not in self.shown]
 
 
 def _card(tool: Tool) -> Json:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from jevharness.conversation import Conversation
 
 PAIR = 2
+
+_NONCE = re.compile(r"(?<![\w-])(?:[\w-]*\d[\w-]*|[A-Za-z]{20,})", re.ASCII)
 
 
 def opening(conversation: Conversation) -> Conversation:
@@ -18,14 +22,20 @@ def opening(conversation: Conversation) -> Conversation:
     return conversation.with_messages(messages[:end])
 
 
+def _without_nonces(conversation: Conversation) -> Conversation:
+    """Times and ids in a prompt change with each request, and must not change the list."""
+    return replace(conversation, system=_NONCE.sub("", conversation.system))
+
+
 def choose(
     conversation: Conversation, room: int, pinned: Iterable[str], rank: Callable[[Conversation, int], Sequence[str]]
 ) -> list[str]:
     """Pinned and already used tools, and the best for the opening in the `room` that the pair and the pinned leave."""
     tools = conversation.tools
     kept = [name for pattern in pinned for name in tools if fnmatchcase(name, pattern)]
-    best = [name for name in rank(opening(conversation), room) if name not in kept]
+    best = [name for name in rank(_without_nonces(opening(conversation)), room) if name not in kept]
     used = [call.name for call in reversed(conversation.calls) if call.name in tools]
     missing = [name for name in dict.fromkeys(used) if name not in kept]
     room = max(1, room - PAIR - len(set(kept)))
-    return list(dict.fromkeys([*kept, *list(dict.fromkeys([*missing, *best]))[: max(room, len(missing) + 1)]]))
+    chosen = list(dict.fromkeys([*missing, *best]))[: max(room, len(missing) + 1)]
+    return list(dict.fromkeys([*kept, *chosen]))

@@ -1,0 +1,76 @@
+"""The one place that the proxy sends anything to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+import httpx2
+from starlette.requests import Request
+
+from jevharness.errors import ConfigError
+
+KEY_HEADER = "x-jevharness-key"
+
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
+    b"upgrade host expect".split()
+)
+_VERSIONED = re.compile(r"/v\d")
+
+
+class Upstream:
+    def __init__(self, url: str) -> None:
+        self._url = _checked_url(url)
+        self.host = self._url.host
+        # An LLM can think for minutes, and the caller has a timeout of its own.
+        self._http = httpx2.AsyncClient(
+            timeout=httpx2.Timeout(None, connect=30),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64),
+        )
+
+    @property
+    def may_hold_a_key(self) -> bool:
+        """Then every request that is relayed spends it."""
+        return bool(self._url.userinfo or set(self._url.params) - {"api-version"})
+
+    async def send(self, request: Request, body: bytes, *dropped: bytes) -> httpx2.Response:
+        """The caller's request with this body, and without the `dropped` headers. The response is yet to be read."""
+        return await self._send(request, request.method, request.scope["raw_path"], body, *dropped)
+
+    async def status_of_models(self, request: Request, endpoint: str) -> int:
+        """What the list of models beside an endpoint answers to the caller's headers."""
+        parent = request.scope["raw_path"].rstrip(b"/").removesuffix(endpoint.removeprefix("/v1").encode())
+        response = await self._send(request, "GET", parent + b"/models", b"", b"content-type", b"content-encoding")
+        await response.aclose()
+        return response.status_code
+
+    async def _send(self, request: Request, method: str, path: bytes, body: bytes, *dropped: bytes) -> httpx2.Response:
+        prefix, _, fixed_query = self._url.raw_path.partition(b"?")
+        # Clients disagree on whether the base URL holds the version.
+        if _VERSIONED.search(self._url.path) and path.startswith(b"/v1/"):
+            path = path[3:]
+        target = prefix.rstrip(b"/") + path
+        if query := b"&".join(filter(None, (fixed_query, request.scope["query_string"]))):
+            target += b"?" + query
+        headers = forwarded(request.headers.raw, b"content-length", KEY_HEADER.encode(), *dropped)
+        # Built by hand, so that the client's cookie jar never carries one caller's cookies to another.
+        built = httpx2.Request(method, self._url.copy_with(raw_path=target), headers=headers, content=body)
+        return await self._http.send(built, stream=True)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+
+def forwarded(headers: Iterable[tuple[bytes, bytes]], *dropped: bytes) -> list[tuple[bytes, bytes]]:
+    lowered = ((name.lower(), value) for name, value in headers)
+    return [(name, value) for name, value in lowered if name not in _HOP_BY_HOP and name not in dropped]
+
+
+def _checked_url(text: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL):
+        url = httpx2.URL(text)
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    raise ConfigError("--upstream must be an http or https URL, such as https://api.openai.com/v1.")
