@@ -17,8 +17,8 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
+from jevharness.runtime.lru_cache import LRUCache
 from jevharness.runtime.pacing import paced
-from jevharness.runtime.recent import Recent
 
 Json = dict[str, Any]
 CallKey = tuple[str, str]
@@ -26,7 +26,7 @@ CallKey = tuple[str, str]
 OPENING = 8
 """Long histories are told apart by this many messages."""
 
-_histories: Recent[tuple[tuple[Message, ...], list[str]]] = Recent(64)
+_histories: LRUCache[tuple[tuple[Message, ...], list[str]]] = LRUCache(64)
 _spell = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 _ALPHABET = string.ascii_letters + string.digits
 # Frameworks add or drop these without changing what a tool accepts from us.

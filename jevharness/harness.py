@@ -13,7 +13,7 @@ from jevharness.deciders import Decider
 from jevharness.errors import ConfigError
 from jevharness.formats import FormatName
 from jevharness.formats.format import parse_tools
-from jevharness.monitoring.maintenance import Upkeep
+from jevharness.monitoring.maintenance import Maintenance
 from jevharness.pipeline.chains import Chains
 from jevharness.pipeline.completing import complete
 from jevharness.pipeline.deciding import NOTHING, Deciding
@@ -67,7 +67,7 @@ class Harness:
         folder = Home(home, config, max_tools)
         self._failures = failures = Failures()
         self._installed = installed = Installed(folder, failures)
-        maintenance = Upkeep(folder, installed, failures)
+        maintenance = Maintenance(folder, installed, failures)
         self._journal = journal = Journal(folder, failures, maintenance, redact)
         self._chains = chains = Chains(journal, Sealer(folder.models, installed))
         self._oversight = oversight = Oversight(journal, failures)

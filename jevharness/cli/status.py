@@ -113,9 +113,10 @@ def _status(home_path: Path | None) -> dict[str, Any]:
     version = home.models.current()
     model = None if version is None else home.models.load(version)
     described = profiles(model, config)
-    permitted = config.tools.permitted(
-        tool for agent in (model.agents if model else ()) for tool in agent.decider.tools
-    )
+    known: set[str] = set()
+    for agent in model.agents if model else ():
+        known.update(agent.decider.tools)
+    permitted = config.tools.permitted(known)
     overridden = None not in config.points.overrides
     proven = any((profile["calibrated"] or overridden) and profile["has_schemas"] for profile in described)
     journal = None

@@ -18,8 +18,8 @@ from jevharness.model.mentions import Mentions, NewText, count_mentions, usual_m
 from jevharness.model.prompts import Prompt
 from jevharness.model.recurrence import Recurrence
 from jevharness.policy.forms import MIN_TASKS
+from jevharness.runtime.lru_cache import LRUCache
 from jevharness.runtime.pacing import paced
-from jevharness.runtime.recent import Recent
 from jevharness.text.sentences import Words, masked, words_of
 
 MIN_USUAL = 0.1
@@ -84,8 +84,8 @@ class Profile(BaseModel):
         return Recurrence()
 
     @cached_property
-    def _changes(self) -> Recent[frozenset[str]]:
-        return Recent(512)
+    def _changes(self) -> LRUCache[frozenset[str]]:
+        return LRUCache(512)
 
     def compare(self, conversation: Conversation) -> Fit:
         prompt = self.prompt.compare(conversation.system)

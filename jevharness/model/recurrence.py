@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Collection
 
-from jevharness.runtime.recent import Recent
+from jevharness.runtime.lru_cache import LRUCache
 from jevharness.text.sentences import Words
 
 LOOKS = ((3, 3), (20, 8))
@@ -18,8 +18,8 @@ class Recurrence:
 
     def __init__(self) -> None:
         self._latest: deque[frozenset[Words]] = deque(maxlen=LOOKS[-1][0])
-        self._seen: Recent[bool] = Recent(MAX_REMEMBERED)
-        self._rules: Recent[bool] = Recent(MAX_REMEMBERED)
+        self._seen: LRUCache[bool] = LRUCache(MAX_REMEMBERED)
+        self._rules: LRUCache[bool] = LRUCache(MAX_REMEMBERED)
 
     def observe(self, data: Collection[Words]) -> None:
         """The same data again is the same conversation, or the same user."""

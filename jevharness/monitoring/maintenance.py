@@ -23,7 +23,7 @@ WATCH_SECONDS = 0.25
 PRUNE_SECONDS = 3600
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, home: Home, installed: Installed, failures: Failures) -> None:
         self._home = home
         self._installed = installed

@@ -18,7 +18,7 @@ from jevharness.formats.caveats import HISTORY_AT_PROVIDER
 from jevharness.formats.responses import RESPONSES, items_of, local_id_in, local_name, read_items, without_id
 from jevharness.formats.streams import to_json
 from jevharness.pipeline.sealing import Sealer
-from jevharness.runtime.recent import Recent
+from jevharness.runtime.lru_cache import LRUCache
 from jevharness.storage.journal import Journal
 from jevharness.storage.state import Link, add_link, add_response, delete_response, find_link, find_response
 
@@ -40,7 +40,7 @@ class Chains:
     def __init__(self, journal: Journal, sealer: Sealer) -> None:
         self._journal = journal
         self._sealer = sealer
-        self._recent: Recent[Link] = Recent(MAX_REMEMBERED)
+        self._recent: LRUCache[Link] = LRUCache(MAX_REMEMBERED)
 
     def follow(self, request: Mapping[str, Any], served_at: str) -> Followed:
         items = self._items(request)

@@ -73,7 +73,7 @@ class Deciding:
         if terms.proposed is not None:
             self.label(untouched.id, "taken", proposed)
         if mode == "shadow" and point.decider != LEARNED:
-            self._journal.aside(partial(self._settle, posed))
+            self._journal.run_in_background(partial(self._settle, posed))
             return replace(untouched, reason=posed.shadow_reason)
         return self._settle(posed)
 

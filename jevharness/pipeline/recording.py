@@ -9,7 +9,7 @@ from functools import partial
 from jevharness.conversation import Json, Reply
 from jevharness.monitoring import telemetry
 from jevharness.monitoring.drift import facts_of
-from jevharness.monitoring.maintenance import Upkeep
+from jevharness.monitoring.maintenance import Maintenance
 from jevharness.pipeline.chains import Chains
 from jevharness.pipeline.control import ControlGroup
 from jevharness.pipeline.decision import StepDecision
@@ -24,7 +24,7 @@ from jevharness.storage.steps import StepRecord, add_step, set_answer
 
 class Recorder:
     def __init__(
-        self, journal: Journal, chains: Chains, control: ControlGroup, maintenance: Upkeep, failures: Failures
+        self, journal: Journal, chains: Chains, control: ControlGroup, maintenance: Maintenance, failures: Failures
     ) -> None:
         self._journal = journal
         self._chains = chains
@@ -99,7 +99,7 @@ class Recorder:
         self._write(replace(step, reply=reply, llm_ms=incoming.elapsed_ms - step.decide_ms), decision)
 
     def run_in_background(self, work: Callable[[], object]) -> None:
-        self._journal.aside(work)
+        self._journal.run_in_background(work)
 
     def _continue_chain(self, outgoing: Outgoing, reply: Reply) -> Link | None:
         if not outgoing.incoming.link or not reply.id:
@@ -121,7 +121,7 @@ class Recorder:
 
         self._journal.record(write, size=step.size)
         if decision.answer_later:
-            self._journal.aside(partial(self._add_answer, step.id, decision.answer_later))
+            self._journal.run_in_background(partial(self._add_answer, step.id, decision.answer_later))
 
     def _add_answer(self, step_id: str, ask: Callable[[], Json]) -> None:
         answer = ask()

@@ -11,7 +11,7 @@ from typing import Any
 from jevharness.conversation import Conversation, digest, history_digests, is_local_id
 from jevharness.pipeline.stages import Outgoing
 from jevharness.runtime.failures import Failures
-from jevharness.runtime.recent import Recent
+from jevharness.runtime.lru_cache import LRUCache
 from jevharness.storage.database import Database
 from jevharness.storage.journal import Journal
 from jevharness.storage.state import REFUSAL_SECONDS, add_refusal, add_turn, find_turns
@@ -42,7 +42,7 @@ class Refusals:
         self._journal = journal
         self._failures = failures
         self._unwritten: dict[str, float] = {}
-        self._retold: Recent[bool] = Recent(MAX_REMEMBERED)
+        self._retold: LRUCache[bool] = LRUCache(MAX_REMEMBERED)
 
     def is_refusing(self, llm: str) -> bool:
         at = max(self._unwritten.get(llm, 0), self._journal.restrictions().refusals.get(llm, 0))

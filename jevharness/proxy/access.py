@@ -17,7 +17,7 @@ from starlette.requests import Request
 
 from jevharness.conversation import digest
 from jevharness.proxy.upstream import KEY_HEADER, Upstream
-from jevharness.runtime.recent import Recent
+from jevharness.runtime.lru_cache import LRUCache
 
 KEY_VARIABLE = "JEVHARNESS_SERVE_KEY"
 TRUST_SECONDS = 600
@@ -72,7 +72,7 @@ class AcceptedKeys:
         self._upstream = upstream
         self._is_loopback = is_loopback
         self._salt = secrets.token_hex(16)
-        self._until: Recent[float] = Recent(MAX_KEYS)
+        self._until: LRUCache[float] = LRUCache(MAX_KEYS)
 
     def is_accepted(self, request: Request) -> bool:
         return time.monotonic() < (self._until.get(self._hash(request)) or 0)

@@ -48,7 +48,7 @@ RETRY_SECONDS = 30.0
 EXIT_SECONDS = 3.0
 """How long a process that is exiting waits for such a journal, or for work in shadow."""
 FRESH_SECONDS = 1.0
-MAX_ASIDE = 64
+MAX_IN_BACKGROUND = 64
 
 Found = TypeVar("Found")
 Entry = Callable[[Database], object]
@@ -80,7 +80,7 @@ class Journal:
         self._waiting: deque[_Waiting] = deque()
         self._waiting_bytes = 0
         self._unwritten = UnwrittenCounter(self._home)
-        self._aside: set[object] = set()
+        self._in_background: set[object] = set()
         self._lock = threading.Lock()
         self._turn = threading.Lock()
         """Hands the database from thread to thread at once, where its own lock would be polled for."""
@@ -157,18 +157,18 @@ class Journal:
             self._restrictions = self.read(find_restrictions) or self._restrictions
         return self._restrictions
 
-    def aside(self, work: Callable[[], object]) -> None:
+    def run_in_background(self, work: Callable[[], object]) -> None:
         """Run slow work that ends in a record, such as a remote decider in shadow, off the request path."""
 
         def run() -> None:
             with self._failures.caught("work in shadow"):
                 work()
-            self._aside.discard(run)
+            self._in_background.discard(run)
 
         with self._lock, self._failures.caught("work in shadow"):
-            if len(self._aside) >= MAX_ASIDE:
-                raise TimeoutError(f"{MAX_ASIDE} earlier tasks have not ended")
-            self._aside.add(run)
+            if len(self._in_background) >= MAX_IN_BACKGROUND:
+                raise TimeoutError(f"{MAX_IN_BACKGROUND} earlier tasks have not ended")
+            self._in_background.add(run)
             threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
             self._wake()
 
@@ -279,7 +279,7 @@ class Journal:
                 self._maintain()
                 progressed = time.monotonic()
             with self._lock:
-                awaits_shadow = self._aside and not (exiting and stalled > EXIT_SECONDS)
+                awaits_shadow = self._in_background and not (exiting and stalled > EXIT_SECONDS)
                 if not (self._waiting or self._is_maintenance_due or awaits_shadow):
                     self._thread = None
                     return

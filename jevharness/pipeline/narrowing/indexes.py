@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from jevharness.conversation import Conversation, Toolset
 from jevharness.errors import ConfigError, JevharnessError
 from jevharness.runtime.failures import Failures
-from jevharness.runtime.recent import Recent
+from jevharness.runtime.lru_cache import LRUCache
 from jevharness.storage.installation import Installed
 
 MAX_CATALOGUES = 8
@@ -31,7 +31,7 @@ class Indexes:
         self._cache = cache
         self._make = make or self._default
         self._failures = failures
-        self._recent: Recent[Index] = Recent(MAX_CATALOGUES)
+        self._recent: LRUCache[Index] = LRUCache(MAX_CATALOGUES)
 
     def check(self) -> None:
         """Finds a bad setting at `wrap()`, and pays for the imports there rather than in the first request."""

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from jevharness.conversation import Conversation, Json, Message, dialogue_digests, digest, history_digests, is_local_id
 from jevharness.formats.streams import to_json
 from jevharness.pipeline.parsing import Incoming
-from jevharness.runtime.recent import Recent
+from jevharness.runtime.lru_cache import LRUCache
 from jevharness.storage.database import Database
 from jevharness.storage.journal import Journal
 from jevharness.storage.state import add_turn, find_turns
@@ -37,7 +37,7 @@ class StoredTurn(NamedTuple):
 class TurnMemory:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._recent: Recent[Json] = Recent(MAX_REMEMBERED)
+        self._recent: LRUCache[Json] = LRUCache(MAX_REMEMBERED)
 
     def recall(self, incoming: Incoming, conversation: Conversation) -> list[StoredTurn]:
         """For each assistant message."""

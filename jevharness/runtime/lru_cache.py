@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Recent(Generic[Value]):
+class LRUCache(Generic[Value]):
     def __init__(self, most: int) -> None:
         self._most = most
         self._entries: OrderedDict[str, Value] = OrderedDict()
