@@ -41,4 +41,6 @@ def test_every_import_is_declared():
 
 
 def test_every_required_package_is_imported():
-    assert modules_of(PROJECT["dependencies"]) - imported() == set()
+    # One with a marker is a backport or an accelerator, which is loaded by name or by another package.
+    required = [requirement for requirement in PROJECT["dependencies"] if ";" not in requirement]
+    assert modules_of(required) - imported() == set()
