@@ -40,7 +40,7 @@ class Sealer:
 
     def unseal(self, text: str) -> Any:
         """None if no model here has the key."""
-        with suppress(ValueError):
+        with suppress(ValueError, OSError):
             sealed = urlsafe_b64decode(text + "==")
             tag = sealed[:TAG_BYTES]
             for version in reversed(self._models.versions()):

@@ -13,6 +13,7 @@ from typing import Any
 
 import httpx2
 from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -56,10 +57,15 @@ class Proxy:
         self._keys = AcceptedKeys(self._upstream, settings.loopback) if self._upstream else None
         self._harness = Harness(settings.home, max_tools=settings.max_tools)
         self._jev = JevAPI(settings.home, settings.deciders, settings.max_body) if settings.deciders else None
-        self.app = Starlette(routes=[Route("/healthz", self._health), Route("/{path:path}", self)], lifespan=self._life)
+        self.app = Starlette(
+            routes=[Route("/healthz", self._health), Route("/{path:path}", self)], lifespan=self._lifespan
+        )
+        if settings.origins:
+            origins = [origin.rstrip("/") for origin in settings.origins]
+            self.app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
 
     @asynccontextmanager
-    async def _life(self, _: Starlette) -> AsyncIterator[None]:
+    async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
         # A full collection stops every stream for as long as it takes to visit all that was loaded.
         gc.collect()
         gc.freeze()

@@ -1,6 +1,7 @@
 """Local steps, against servers that enforce each provider's rules."""
 
 import re
+import time
 
 import openai
 import pytest
@@ -160,3 +161,62 @@ def test_a_rejection_that_is_not_ours_reaches_the_caller_and_stops_nothing(provi
         run_loop(Interface("chat", provider.origin, lambda client: wrap(client, home)))
     assert len(provider.received) == sent
     assert Harness(home).before_llm(request()).local
+
+
+def fails_once(provider, message):
+    def rule(asked):
+        provider.rule = lambda asked: None
+        require(False, message)
+
+    provider.rule = rule
+
+
+@pytest.mark.parametrize("message", ["tool_use_failed", "Timeout while downloading the image.", "Ungültige Anfrage"])
+def test_a_rejection_that_passes_rewrites_nothing_and_stops_nothing(provider, home, message):
+    provider.answer = librarian.llm
+    fails_once(provider, message)
+    run_loop(Interface("chat", provider.origin, lambda client: wrap(client, home)))
+    assert provider.received[0] == provider.received[1]
+    assert "Automatic lookup" not in str(provider.received)
+    assert Harness(home).before_llm(request()).local
+
+
+def test_one_conversations_rejection_never_rewrites_another_and_the_blame_lapses(provider, home, monkeypatch):
+    provider.answer = librarian.llm
+    ask = Interface("chat", provider.origin, lambda client: wrap(client, home))
+    other = run_loop(ask, who=901)[:-1]
+    provider.rule = only_its_own_calls
+    rejected = run_loop(ask)[:-1]
+    replica = Harness(home)
+    assert replica.before_llm(request()).reason == "provider_refused"
+    assert replica.before_llm(request(messages=other)).request["messages"] == other
+    later = time.time() + 3601
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert replica.before_llm(request()).local
+    assert replica.before_llm(request(messages=rejected)).request == provider.received[-1]
+
+
+def test_recover_retells_at_once_and_blames_nobody(provider, plain, home):
+    provider.answer = librarian.llm
+    messages = run_loop(Interface("chat", provider.origin, lambda client: wrap(client, home)))[:8]
+    provider.rule = only_its_own_calls
+    harness = Harness(home)
+    verdict = harness.before_llm(request(messages=messages))
+    with pytest.raises(openai.BadRequestError) as raised:
+        plain.chat.completions.create(**verdict.request)
+    assert harness.recover(verdict, raised.value)
+    harness.after_llm(verdict, plain.chat.completions.create(**verdict.request))
+    assert harness.before_llm(request()).local
+
+
+@pytest.mark.parametrize("model", ["anthropic/claude-sonnet-4-6", "bedrock/us.anthropic.claude-opus-5-v1:0"])
+def test_reasoning_effort_is_no_obstacle_where_it_means_adaptive_thinking(home, model):
+    assert Harness(home).before_llm(request(model=model, reasoning_effort="low")).local
+
+
+@pytest.mark.parametrize("model", ["moonshotai/kimi-k2-instruct", "deepseek-r1-distill-llama-70b"])
+def test_a_host_that_rejects_reasoning_content_gets_none(provider, home, model):
+    provider.answer = librarian.llm
+    messages = run_loop(Interface("chat", provider.origin, lambda client: wrap(client, home)))[:8]
+    sent = Harness(home).before_llm(request(messages=messages, model=model), served_at="https://api.groq.com").request
+    assert "reasoning_content" not in str(sent)

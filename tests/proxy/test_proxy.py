@@ -1,16 +1,20 @@
+import gzip
 import http.client
 import json
 import shutil
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from starlette.testclient import TestClient
 
+from jevharness.proxy.server import Proxy, ProxySettings
 from tests.formats.test_provider_rules import only_its_own_calls
 from tests.support import episode, librarian, request, rows, run
 from tests.support.interfaces import PROXIED, Interface, serving
 from tests.support.librarian import gist, run_loop
-from tests.support.provider import Provider
+from tests.support.provider import Provider, zstd
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +37,7 @@ def origin(running):
     return running[1]
 
 
-def send(origin, method, path, body=None, **headers):
+def send(origin, method, path, body=None, /, **headers):
     connection = http.client.HTTPConnection(origin.removeprefix("http://"), timeout=60)
     connection.request(method, path, json.dumps(body, indent=3) if isinstance(body, dict) else body, headers)
     return connection.getresponse()
@@ -150,3 +154,93 @@ def test_a_large_request_is_answered_like_a_small_one(upstream, origin):
     asked["messages"][1]["content"] += " " * 600_000
     assert Interface("chat", origin)(asked)["tool_calls"][0]["function"]["name"] == "get_member"
     assert upstream.received == []
+
+
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("zstd", zstd.compress)])
+def test_a_compressed_request_is_answered_or_passed_on_as_it_came(upstream, origin, encoding, compress):
+    def post(text):
+        return send(origin, "POST", "/v1/chat/completions", compress(text.encode()), **{"content-encoding": encoding})
+
+    assert post(json.dumps(request())).headers["x-jevharness"] == "local"
+    assert post(json.dumps(request(10))).status == 200
+    assert (upstream.received, upstream.raw[-1][1]["content-encoding"]) == ([request(10)], encoding)
+    assert post(" " * 2**21).status == 413
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"origin": "https://page.example", "content-type": "text/plain"},
+        {"origin": "null", "content-type": "application/json"},
+        {"sec-fetch-site": "cross-site"},
+        {"content-type": "text/plain"},
+    ],
+)
+def test_what_a_web_page_sends_is_refused(upstream, origin, headers):
+    assert send(origin, "POST", "/v1/chat/completions", request(10), **headers).status in (403, 415)
+    assert upstream.raw == []
+
+
+def in_process(provider, home, **settings):
+    settings = {"upstream": provider.url, "home": str(home)} | settings
+    return TestClient(Proxy(ProxySettings(**settings)).app, "http://127.0.0.1")
+
+
+def test_a_page_that_the_user_names_is_served(provider, home):
+    with in_process(provider, home, origins=["https://mine.example"]) as client:
+        answer = client.post("/v1/chat/completions", json=request(), headers={"origin": "https://mine.example"})
+    assert answer.headers["x-jevharness"] == "local"
+    assert answer.headers["access-control-allow-origin"] == "https://mine.example"
+
+
+@pytest.mark.parametrize("upto", [4, 10])
+def test_a_key_that_the_upstream_refuses_gets_no_local_reply_and_teaches_nothing(provider, home, upto):
+    provider.error = 401, {"error": {"message": "Bad key."}}
+    with in_process(provider, home) as client:
+        assert client.post("/v1/chat/completions", json=request(upto)).status_code == 401
+    assert rows(home, "SELECT error FROM steps") == [{"error": "Rejected"}]
+    assert rows(home, "SELECT * FROM episodes") == rows(home, "SELECT * FROM texts") == []
+
+
+def test_beyond_loopback_a_key_must_have_bought_a_reply(provider, home):
+    with in_process(provider, home, loopback=False) as client:
+        answers = [
+            client.post("/v1/chat/completions", json=request(), headers={"authorization": f"Bearer {key}"})
+            for key in ("first", "first", "second")
+        ]
+    assert ["x-jevharness" in answer.headers for answer in answers] == [False, True, False]
+
+
+@pytest.mark.parametrize("path", ["/v1/systemone", "/jevharness/outcome", "/v1/chat/completions"])
+def test_the_servers_key_guards_its_own_endpoints_and_a_key_in_the_upstreams_url(provider, home, monkeypatch, path):
+    settings = {"upstream": f"{provider.url}?key=lent", "deciders": ["learned"]}
+    with in_process(provider, home, loopback=False, **settings) as client:
+        assert client.post(path, json=request(10)).status_code == 401
+    monkeypatch.setenv("JEVHARNESS_SERVE_KEY", "ours")
+    with in_process(provider, home, **settings) as client:
+        assert client.post(path, json=request(10), headers={"authorization": "Bearer other"}).status_code == 401
+        assert provider.raw == []
+        assert client.post(path, json=request(10), headers={"authorization": "Bearer ours"}).status_code != 401
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/embeddings"])
+@pytest.mark.parametrize("after_headers", [False, True])
+def test_the_upstream_request_is_closed_when_its_caller_hangs_up(upstream, origin, path, after_headers):
+    arrived = threading.Event()
+    closed = threading.Event()
+
+    def never_ends(handler, asked):
+        if after_headers:
+            handler.wfile.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
+        arrived.set()
+        if handler.connection.recv(1) == b"":
+            closed.set()
+
+    upstream.script = never_ends
+    connection = http.client.HTTPConnection(origin.removeprefix("http://"))
+    connection.request("POST", path, json.dumps(request(10, stream=True)))
+    assert arrived.wait(30)
+    response = connection.getresponse() if after_headers else connection
+    response.close()
+    connection.close()
+    assert closed.wait(30)

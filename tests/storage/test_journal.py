@@ -2,13 +2,15 @@ import asyncio
 import json
 import multiprocessing
 import os
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from jevharness import Harness
-from tests.support import completion, episode, play, request, rows, run, run_json, says, user
+from tests.support import Always, completion, episode, play, request, rows, run, run_json, says, step, trusting, user
 from tests.support.dialects import to_items, to_responses
 
 pytestmark = pytest.mark.usefixtures("either_journal")
@@ -217,3 +219,14 @@ def test_if_the_redaction_hook_fails_nothing_is_stored_and_that_is_shown(home, c
     harness.flush()
     assert "reader" not in everything(home) + caplog.text
     assert run_json("status", "--home", home)["dropped"] == 5
+
+
+@pytest.mark.parametrize("card", [4111111111111111, 4111111111111111.0, [4111111111111111]])
+def test_a_number_among_the_arguments_is_redacted_too(tmp_path, card):
+    decider = Always(("get_loan", {"loan_id": card}))
+    harness = Harness(tmp_path, trusting(), decider=decider, redact=partial(re.sub, r"\d{16}", "[card]"))
+    play(harness, [user("Pay."), *step("pay", {}, "call_1", card=card, amount=12), says("Paid.")])
+    harness.flush()
+    assert "41111111" not in str(rows(tmp_path, "SELECT body FROM texts") + rows(tmp_path, "SELECT answer FROM steps"))
+    call = json.loads(run("export", "--home", tmp_path).stdout)["messages"][1]["tool_calls"][0]
+    assert json.loads(call["function"]["arguments"])["amount"] == 12

@@ -1,11 +1,18 @@
 """A loopback server that stands in for an LLM provider in all three formats, and enforces providers' rules."""
 
+import gzip
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
+from itertools import chain
 
 from tests.support import replies, says
 from tests.support.dialects import as_chat
+
+zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+DECOMPRESS = {None: bytes, "gzip": gzip.decompress, "zstd": zstd.decompress}
 
 
 class Refused(Exception):
@@ -41,10 +48,14 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         self.server.raw.append((self.path, self.headers, body))
         try:
-            request = json.loads(body)
+            request = json.loads(DECOMPRESS[self.headers["content-encoding"]](body))
             self.server.received.append(request)
             if self.server.error:
                 self.send(*self.server.error)
+            elif self.server.script:
+                self.server.script(self, request)
+            elif self.path.endswith(("/input_tokens", "/compact")):
+                self.send(200, {"object": "response.input_tokens", "input_tokens": len(self.whole_input(request))})
             elif self.path.endswith("/embeddings"):
                 self.send(200, {"object": "list", "model": "e", "data": [{"index": 0, "embedding": [0.5]}]})
             else:
@@ -100,7 +111,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", "text/event-stream")
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
-        for piece in [*pieces, b""]:
+        for piece in chain(filter(None, pieces), [b""]):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
             self.server.flowing.wait(60)
 
@@ -125,6 +136,8 @@ class Provider(ThreadingHTTPServer):
         self.responses, self.items = {}, {}
         self.answer = lambda chat: says("From the LLM.")
         self.rule = lambda request: None
+        self.script = None
+        """Takes the handler and the request, to answer in its own way."""
         self.flowing = threading.Event()
         """Clear it to hold a stream after its first event."""
         self.flowing.set()
