@@ -20,7 +20,7 @@ from jevharness.training.decider.recipe import Recipe, Resources
 
 if TYPE_CHECKING:
     from jevharness.storage import Home
-    from jevharness.storage.decisions import Example
+    from jevharness.storage.decisions import LabelledDecision
     from jevharness.training.decider.dataset import DeciderDataset
 
 
@@ -96,7 +96,7 @@ def _dataset(recipe: Recipe, tools: Path | None, home: Home) -> DeciderDataset:
 
     config = home.config()
     episodes = []
-    decisions: list[Example] = []
+    decisions: list[LabelledDecision] = []
     if recipe.logs or not recipe.gym:
         episodes = options.load_episodes([*map(Path, recipe.logs)], tools, home).episodes
     if not recipe.logs and not recipe.gym:

@@ -14,7 +14,7 @@ from jevharness.deciders.registry import Named, chain_signature
 from jevharness.errors import JevharnessError
 from jevharness.model.stored import PointModel, task_mark
 from jevharness.points.calls import answered_at
-from jevharness.storage.decisions import Example
+from jevharness.storage.decisions import LabelledDecision
 
 MAX_FROM_EPISODES = 5000
 MAX_ASKED = 1000
@@ -25,7 +25,7 @@ Answers = dict[int, Probabilities]
 
 
 def learn_points(
-    recorded: Mapping[str, list[Example]],
+    recorded: Mapping[str, list[LabelledDecision]],
     episodes: Sequence[Episode],
     config: Config,
     deciders: Mapping[str, Named],
@@ -60,7 +60,7 @@ def learn_points(
     return learned
 
 
-def _does_better(rival: PointModel, examples: Sequence[Example], held_out: Answers) -> bool:
+def _does_better(rival: PointModel, examples: Sequence[LabelledDecision], held_out: Answers) -> bool:
     unseen = {number: each for number, each in enumerate(examples) if task_mark(each.task) not in rival.trained_on}
     if not rival.chooser or not unseen:
         return False
@@ -72,7 +72,7 @@ def _does_better(rival: PointModel, examples: Sequence[Example], held_out: Answe
     return right(theirs) - right([held_out[number] for number in unseen]) > 0.01 * len(unseen)
 
 
-def _ask(named: Named, name: str, examples: list[Example]) -> Answers:
+def _ask(named: Named, name: str, examples: list[LabelledDecision]) -> Answers:
     try:
         seen, named = named.trained_on(), named.patient()
         unseen = {number: each for number, each in enumerate(examples) if task_mark(each.task) not in seen}
@@ -84,7 +84,7 @@ def _ask(named: Named, name: str, examples: list[Example]) -> Answers:
         raise JevharnessError(f"The decider {name!r} failed while it was being calibrated: {error}") from None
 
 
-def _from_episodes(name: str, episodes: Sequence[Episode], config: Config) -> list[Example]:
+def _from_episodes(name: str, episodes: Sequence[Episode], config: Config) -> list[LabelledDecision]:
     """The agent's own steps are the labels of the points that `wrap()` asks about."""
     points = config.points
     point = points.by_name[name]
@@ -93,11 +93,11 @@ def _from_episodes(name: str, episodes: Sequence[Episode], config: Config) -> li
         "argument": points.argument.mode == "guard",
         "terminate": points.terminate.mode == "guard",
     }
-    found: list[Example] = []
+    found: list[LabelledDecision] = []
     for episode in reversed(episodes) if wanted.get(name) else ():
         if not episode.has_local_steps and episode.success is not False and len(found) < MAX_FROM_EPISODES:
             found += [
-                Example(episode.task, question, label, None, episode.success)
+                LabelledDecision(episode.task, question, label, None, episode.success)
                 for step in episode.steps
                 for question, label in answered_at(name, point, episode.conversation, step)
             ]

@@ -16,7 +16,7 @@ from jevharness.storage.texts import store_text
 MAX_EXAMPLES = 20_000
 
 
-class Example(NamedTuple):
+class LabelledDecision(NamedTuple):
     task: str
     question: Question
     label: str
@@ -46,7 +46,7 @@ def add_outcome(database: Database, name: str, success: bool) -> None:
     database.insert("outcomes", {"name": name, "at": time.time(), "success": success}, replacing="name")
 
 
-def examples(database: Database, point: str, since: float) -> list[Example]:
+def examples(database: Database, point: str, since: float) -> list[LabelledDecision]:
     """The latest decisions whose right answer is known: it was recorded, or the LLM's led to success."""
     rows = database.all(
         """SELECT d.name, d.question, body, given.option, taken.option, success, decider, probabilities
@@ -60,7 +60,14 @@ def examples(database: Database, point: str, since: float) -> list[Example]:
     )
     found = []
     for name, key, body, right, taken, success, decider, probabilities in reversed(rows):
-        question, label = Question(point, *json.loads(body)), json.loads(right or taken)
-        succeeded, answer = None if success is None else bool(success), json.loads(probabilities) or None
-        found.append(Example(name or key, question, label, taken and json.loads(taken), succeeded, decider, answer))
+        example = LabelledDecision(
+            task=name or key,
+            question=Question(point, *json.loads(body)),
+            label=json.loads(right or taken),
+            taken=taken and json.loads(taken),
+            success=None if success is None else bool(success),
+            decider=decider,
+            probabilities=json.loads(probabilities) or None,
+        )
+        found.append(example)
     return found

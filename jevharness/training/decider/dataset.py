@@ -14,7 +14,7 @@ from jevharness.conversation import Episode, digest
 from jevharness.deciders.question import Probabilities, Question
 from jevharness.errors import LogError
 from jevharness.points.calls import answered_at
-from jevharness.storage.decisions import Example
+from jevharness.storage.decisions import LabelledDecision
 from jevharness.training.decider.recipe import Recipe
 
 STEPS_AFTER_MISTAKE = 3
@@ -51,7 +51,7 @@ class DeciderDataset(NamedTuple):
 
 def build_dataset(
     episodes: Sequence[Episode],
-    decisions: Sequence[Example],
+    decisions: Sequence[LabelledDecision],
     mistakes_among: Callable[[Sequence[Episode]], Mistake],
     points: Points,
     recipe: Recipe,

@@ -11,7 +11,7 @@ from jevharness.conversation import Episode
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import ConfigError, JevharnessError
 from jevharness.learning.suggestions import suggest_read_only, tools_in
-from jevharness.storage.decisions import Example
+from jevharness.storage.decisions import LabelledDecision
 from jevharness.training.decider.dataset import DeciderDataset, LabelledQuestion, Mistake, build_dataset
 from jevharness.training.decider.mistakes import WrongLookups
 from jevharness.training.decider.recipe import Recipe
@@ -21,7 +21,7 @@ from jevharness.training.decider.shop import MARK, scripted_episode, with_mistak
 def make_dataset(
     recipe: Recipe,
     recorded: Sequence[Episode],
-    decisions: Sequence[Example],
+    decisions: Sequence[LabelledDecision],
     config: Config,
     advance: Callable[[float], None],
 ) -> DeciderDataset:
