@@ -35,7 +35,11 @@ def request(size, n, local, fresh=False, tools=CATALOGUE):
     while len(filler) + len(ending) + 1 < size:
         k = f"{mark}{len(filler)}"
         record = {"title": f"Title {k}", "copies": [{"copy": f"C{k}-{c}", "state": "on the shelf"} for c in range(12)]}
-        filler += [user(f"What about book {k}?"), *step("update_thing_0", record, a=k, b="x"), says("It is in. " * 20)]
+        filler += [
+            user(f"Please renew loan {k}."),
+            *step("update_thing_0", record, a=k, b="x"),
+            says("It is in. " * 20),
+        ]
     return {"model": "gpt-4o", "tools": tools, "messages": [whole[0], *filler, *ending]}
 
 
