@@ -31,6 +31,8 @@ def request(size, n, local, fresh=False, tools=CATALOGUE):
     """About `size` messages. Only the ending is new to the harness, as in a real loop, unless all is `fresh`."""
     whole, mark = episode(n, PROMPT), n if fresh else ""
     ending = whole[1:4] if local else whole[1:10]
+    # Results unlike the logs' stand in the way of a local step until the LLM itself has gone on from them.
+    ending = [*episode(0)[1:6], says("It is renewed."), *ending]
     filler = []
     while len(filler) + len(ending) + 1 < size:
         k = f"{mark}{len(filler)}"
