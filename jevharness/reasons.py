@@ -90,3 +90,12 @@ MEANINGS = {
     Reason.VETOED: "a hook vetoed it",
     Reason.FAILURE: "jevharness or its decider failed",
 }
+
+UNFAMILIAR = (
+    Reason.SUSPENDED,
+    Reason.UNFAMILIAR_REQUEST,
+    Reason.UNFAMILIAR_RESULT,
+    Reason.UNFAMILIAR_SOURCE,
+    Reason.TOO_MANY_CALLS,
+)
+"""A sure call was held back for something that the logs did not show. New episodes can show it."""

@@ -9,6 +9,7 @@ from functools import cache
 from itertools import groupby, islice
 from statistics import fmean
 
+from jevharness.calibration.bound import waste_bound
 from jevharness.calibration.habits import learn_habits
 from jevharness.calibration.replay import Replay
 from jevharness.calibration.temperature import fit_temperature
@@ -19,10 +20,11 @@ from jevharness.deciders import Decider
 from jevharness.deciders.chain import Tuning
 from jevharness.deciders.registry import Named
 from jevharness.model.grouping import Cohort
-from jevharness.model.stored import Standing, task_mark
+from jevharness.model.stored import Match, Standing, task_mark
 from jevharness.points.calls import answered_at
 from jevharness.points.proposing import proposer, signature_of, stages_of
 from jevharness.policy.evidence import Bin, CurvePoint, Rung, Tally
+from jevharness.policy.habits import Habits
 from jevharness.policy.rules import MAX_ASKS_FIRST, Policy, Thresholds
 
 MAX_EPISODES = 1000
@@ -30,6 +32,7 @@ MAX_EPISODES = 1000
 MAX_REMOTE_EPISODES = 150
 """Each state is a request to the decider."""
 MAX_FOR_TEMPERATURE = 300
+MAX_WIDENINGS = 4
 WORTH_ASKING = 0.01
 """Of LLM calls. A later member of a chain delays every step that it is asked about, so it must save this much more."""
 
@@ -43,12 +46,18 @@ def certify(
     config: Config,
     deciders: Mapping[str, Named],
     risk: float,
+    earlier: Standing | None = None,
 ) -> Standing:
-    """A chain is replayed whole at each threshold, and so is each shorter one. They share the risk."""
+    """A chain is replayed whole at each threshold, and so is each shorter one. They share the risk.
+
+    `earlier` is the same profile as the logs left it. Its habits stay, and its replays are added to these.
+    """
     episodes, points, stages = cohort[1], config.points, stages_of(config.points)
     asked = {name: deciders[name].patient().remembering() for name in {*sum(stages, ())} - {LEARNED}}
     many = sorted(episodes, key=lambda episode: digest(episode.task))[:MAX_EPISODES]
-    policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps, learn_habits(many, cohort.profile.tools))
+    habits = earlier.habits if earlier else learn_habits(many, cohort.profile.tools)
+    policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps, habits)
+    logged = dict(earlier.logged) if earlier and len(stages) == 1 else {}
     seen = {mark for name in asked for mark in deciders[name].trained_on()}
     few = across_tasks([e for e in episodes if task_mark(e.task) not in seen])[:MAX_REMOTE_EPISODES] if asked else many
     tuning = _temperatures(few, reads, points, asked)
@@ -69,7 +78,7 @@ def certify(
     best, to_beat = None, None
     for depth in range(1, len(stages) + 1):
         sample = many if stages[:depth] == [(LEARNED, LEARNED)] else few
-        standing = _test(cohort, replaying(sample, depth), policy, config, risk / len(stages))
+        standing = _test(cohort, replaying(sample, depth), policy, config, risk / len(stages), logged)
         evidence, standing.deciders = standing.evidence, signature_of(points, deciders)
         evidence.tuning = tuning.cut(depth if evidence.rung and depth < len(stages) else None)
         if to_beat is None or (evidence.rung and evidence.tally.calls_saved > to_beat + WORTH_ASKING):
@@ -80,11 +89,39 @@ def certify(
     return best
 
 
-def _test(cohort: Cohort, replay: Tallies, policy: Policy, config: Config, risk: float) -> Standing:
+def certify_widening(
+    episodes: Sequence[Episode],
+    match: Match,
+    config: Config,
+    deciders: Mapping[str, Named],
+    risk: float,
+) -> Habits | None:
+    """A live profile's habits with those of these episodes, if the calls that they add meet the bound."""
+    standing = match.standing
+    learned = match.agent.decider
+    if (rung := standing.evidence.rung) is None:
+        return None
+    later = [*standing.habits.later, learn_habits(episodes, standing.profile.tools)][-MAX_WIDENINGS:]
+    habits = standing.habits.model_copy(update={"later": later})
+    patient = {name: decider.patient() for name, decider in deciders.items()}
+    decider = proposer(config.points, patient, learned.reads, learned, standing.evidence.tuning, Thresholds(rung).doubt)
+    policy = Policy(frozenset(learned.reads), Thresholds(), config.limits.local_steps, habits)
+    tally = Replay(episodes, lambda _: decider, learned.reads).at(rung, policy)
+    most = config.calibration.max_waste
+    # One tool that a new rule forbids must not hide among the others.
+    if any(tool.wasted > 2 * most * tool.local_calls for tool in tally.tools.values()):
+        return None
+    return habits if waste_bound(tally.clusters, risk) <= most else None
+
+
+def _test(
+    cohort: Cohort, replay: Tallies, policy: Policy, config: Config, risk: float, logged: Mapping[Rung, Tally]
+) -> Standing:
     tallies = dict(zip(LADDER, replay(LADDER, policy), strict=True))
 
     def tally_at(rung: Rung) -> Tally:
-        return tallies.get(rung) or replay([rung], policy)[0]
+        tally = tallies.get(rung) or replay([rung], policy)[0]
+        return logged[rung].plus(tally) if rung in logged else tally
 
     # The decider's own sense of when the agent asks first is out of date if the profile has changed.
     tools = tally_at(LADDER[-1]).tools
@@ -100,8 +137,9 @@ def _test(cohort: Cohort, replay: Tallies, policy: Policy, config: Config, risk:
     evidence.curve = [
         CurvePoint(rung=rung, calls_saved=tally_at(rung).calls_saved, waste=tally_at(rung).waste) for rung in LADDER
     ]
-    evidence.reliability = _bins(tally_at(LADDER[-1]).calls)
-    return Standing(profile=cohort[0], habits=policy.habits, evidence=evidence)
+    evidence.reliability = _bins(tallies[LADDER[-1]].calls)
+    replays = list((logged or tallies).items())
+    return Standing(profile=cohort.profile, habits=policy.habits, evidence=evidence, logged=replays)
 
 
 def across_tasks(episodes: Sequence[Episode]) -> list[Episode]:

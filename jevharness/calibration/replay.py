@@ -85,7 +85,8 @@ class _Counter:
     def total(self) -> Tally:
         tally, tasks = self._tally, self._tasks.values()
         tally.tools, tally.tasks, tally.episodes = dict(sorted(self._tools.items())), len(tasks), len(tally.outcomes)
-        tally.clusters = [(int(calls), int(wasted)) for calls, wasted, *_ in tasks]
+        tally.clusters = sorted((int(calls), int(wasted)) for calls, wasted, *_ in tasks)
+        tally.doubt = sum(1 - confidence for confidence, _ in tally.calls)
         calls, cost, cached = (ratio_margin([(row[i], row[i + 1]) for row in tasks]) for i in (2, 4, 6))
         tally.margins = calls, cost, cached
         return tally
@@ -116,7 +117,8 @@ class _Recording:
         self._proposals: dict[int, Sequence[Proposal]] = {}
         self._alone = meter = Meter(self._fixed)
         self._prices: dict[int, float] = {}
-        steps = set(episode.steps)
+        # A local step that the episode already has stays as it is.
+        steps = {step for step in episode.steps if not whole.messages[step].local}
         for index, message in enumerate(whole.messages):
             if index in steps:
                 self._prices[index] = meter.call(message)

@@ -101,6 +101,15 @@ class Profile(BaseModel):
         mentioned = self._mentioned(conversation, prompt.data, changed)
         return Fit(differences, changed & offered, mentioned, prompt.overlap, prompt.data)
 
+    def widened(self, other: Profile) -> Profile:
+        """One that also knows the other's tool definitions and mentions."""
+        mentions = dict(self.mentions)
+        for tool, more in other.mentions.items():
+            mentions[tool] = Mentions(*map(max, mentions.get(tool, more), more))
+        fields: dict[str, Any] = {name: getattr(self, name) for name in Profile.model_fields}
+        fields.update(definitions=self.definitions | other.definitions, mentions=mentions)
+        return Profile(**fields)
+
     def differences(self, conversation: Conversation) -> list[str]:
         return self.compare(conversation).differences
 

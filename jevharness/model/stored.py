@@ -14,11 +14,14 @@ from jevharness.deciders.learned.chooser import Chooser
 from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.exact import Licence
 from jevharness.model.profile import Fit, Profile
-from jevharness.policy.evidence import Evidence, PointEvidence, Rung
+from jevharness.policy.evidence import Evidence, PointEvidence, Rung, Tally
 from jevharness.policy.habits import Habits
 from jevharness.retrieval.usage import Usage
 
 FORMAT = 3
+ENOUGH_EPISODES = 80
+WORTH_PROVING = 0.02
+"""Of LLM calls."""
 SAME_AGENT = 0.5
 """A prompt that holds this share of an agent's fixed words is a version of that agent's."""
 
@@ -34,9 +37,24 @@ class Standing(BaseModel):
     deciders: str = f"{LEARNED} {LEARNED}"
     """The signatures of the tool's and the argument's deciders, for which the evidence holds."""
     licences: dict[str, Licence] = {}
+    logged: list[tuple[Rung, Tally]] = []
+    """The replays of the logs, to which fresh episodes are added."""
+    fresh_episodes: int = 0
+    """How many it was last tested on."""
+    recovering: bool = False
+    """It went live after a change, on fresh episodes alone."""
     migrated: bool = False
     """It comes from a format whose evidence does not hold any more."""
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
+
+    @property
+    def needs_evidence(self) -> bool:
+        """A lower threshold looks safe and would save much more, but a few episodes could not prove it."""
+        if not self.recovering or self.fresh_episodes >= ENOUGH_EPISODES:
+            return False
+        evidence = self.evidence
+        within = (point.calls_saved for point in evidence.curve if point.waste < evidence.max_waste)
+        return max(within, default=0) > evidence.tally.calls_saved + WORTH_PROVING
 
     def rung(self, wanted: Calibration) -> Rung | None:
         """None unless the evidence meets the bound as it is configured now."""
@@ -96,10 +114,15 @@ class Match(NamedTuple):
 class Model(BaseModel):
     format: Literal[3] = 3
     learned_at: float = Field(default_factory=time.time)
+    widened_at: float = 0
     agents: list[Agent]
     points: dict[str, PointModel] = {}
     usage: Usage | None = None
     """Which tools conversations went on to need, for narrowing."""
+
+    @property
+    def habits_from(self) -> float:
+        return max(self.learned_at, self.widened_at)
 
     def match(self, conversation: Conversation, wanted: Calibration) -> Match | None:
         """The request's profile, or else the nearest of an agent that uses these tools."""

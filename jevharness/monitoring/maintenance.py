@@ -31,6 +31,7 @@ class Maintenance:
         self._watched_at = -math.inf
         self._pruned_at = -math.inf
         self._testing: Background[bool] | None = None
+        self._newest: float | None = None
         self.unproven = False
         """A step of a profile in shadow was recorded."""
 
@@ -49,10 +50,14 @@ class Maintenance:
 
     def _promote(self, database: Database, installed: Installation) -> None:
         is_testing = self._testing and self._testing.peek() is None
-        if not installed.model or not self.unproven or is_testing:
+        if not installed.model or is_testing:
+            return
+        newest = database.one("SELECT max(started) FROM episodes")
+        if newest == self._newest and not self.unproven:
             return
         from jevharness.monitoring.promotion import due_promotion
 
+        self._newest = newest
         self.unproven = False
         test = due_promotion(self._home, installed, database, installed.model)
         if test is None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field
 
 from jevharness.deciders.chain import Tuning
+
+Counts = TypeVar("Counts", bound=BaseModel)
 
 
 class Rung(NamedTuple):
@@ -46,11 +48,22 @@ class Tally(BaseModel):
     tools: dict[str, ToolTally] = {}
     margins: tuple[float, float, float] = (0, 0, 0)
     """Half the 95% interval of the shares saved of LLM calls, of cost, and of cost with a cache."""
-    clusters: list[tuple[int, int]] = Field(default=[], exclude=True)
+    clusters: list[tuple[int, int]] = []
+    """Each task's local calls and wasted ones, in no order."""
+    doubt: float = 0
+    """How many wasted calls the decider's own confidences foretold."""
     calls: list[tuple[float, bool]] = Field(default=[], exclude=True)
     """Each local call's confidence, and whether it was useful."""
     outcomes: list[tuple[bool, bool | None]] = Field(default=[], exclude=True)
     """For each episode, whether a call was wasted, and whether the recording succeeded."""
+
+    def plus(self, other: Tally) -> Tally:
+        """With the replay of other tasks. The margins stay those of this one."""
+        tools = {
+            name: _added(self.tools.get(name, ToolTally()), other.tools.get(name, ToolTally()))
+            for name in sorted(self.tools | other.tools)
+        }
+        return _added(self, other).model_copy(update={"tools": tools})
 
     @property
     def waste(self) -> float:
@@ -64,6 +77,11 @@ class Tally(BaseModel):
     @property
     def calls_saved(self) -> float:
         return 1 - self.llm_calls / self.steps if self.steps else 0.0
+
+
+def _added(first: Counts, second: Counts) -> Counts:
+    sums = {name: value + getattr(second, name) for name, value in first if isinstance(value, int | float | list)}
+    return first.model_copy(update=sums)
 
 
 class CurvePoint(BaseModel):

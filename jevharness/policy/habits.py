@@ -71,6 +71,8 @@ class Habits(BaseModel):
     """How often each tool's result is a failure."""
     asks_first: list[str] = []
     """Tools whose local calls would usually come before the agent had spoken to the user."""
+    later: list[Habits] = []
+    """From episodes since `learn`, which proved states that the logs did not have."""
 
     def objection_to_tool(self, name: str, conversation: Conversation) -> Reason | None:
         if self.tools is None:
@@ -85,6 +87,12 @@ class Habits(BaseModel):
 
     def objection(self, proposal: Proposal, conversation: Conversation, beside: Sequence[Proposal]) -> Reason | None:
         """`beside` are the calls that the same reply already holds."""
+        reason = self._objection(proposal, conversation, beside)
+        if reason in (None, Reason.SUSPENDED):
+            return reason
+        return reason if all(later.objection(proposal, conversation, beside) for later in self.later) else None
+
+    def _objection(self, proposal: Proposal, conversation: Conversation, beside: Sequence[Proposal]) -> Reason | None:
         if self.tools is None:
             return None
         if reason := self.objection_to_tool(proposal.name, conversation):

@@ -12,7 +12,7 @@ from jevharness.deciders import FINISH, Proposal
 from jevharness.policy.arguments import fits_schema, is_untrusted
 from jevharness.policy.evidence import Rung
 from jevharness.policy.habits import Habits
-from jevharness.reasons import Reason
+from jevharness.reasons import UNFAMILIAR, Reason
 
 MAX_PARALLEL_CALLS = 8
 MAX_ASKS_FIRST = 0.6
@@ -91,7 +91,8 @@ def rule(conversation: Conversation, proposals: Sequence[Proposal], policy: Poli
             accepted.append(proposal)
             reason = Reason.ACCEPTED
         judged.append((proposal, reason or Reason.NO_ROOM))
-    return Ruling(Reason.ACCEPTED if accepted else judged[0][1], tuple(accepted), tuple(judged))
+    first = next((reason for _, reason in judged if reason in UNFAMILIAR), judged[0][1])
+    return Ruling(Reason.ACCEPTED if accepted else first, tuple(accepted), tuple(judged))
 
 
 def _objection(

@@ -24,6 +24,7 @@ from jevharness.storage import Home
 if TYPE_CHECKING:
     from jevharness.model.stored import Match, Model, Standing
 
+RECOVERY_CONTROL = 0.5
 SHADOW_RUNG = Rung(0.7, 0.7)
 """Stands in for a calibrated one, to record what would have been done."""
 
@@ -35,6 +36,11 @@ class Brief(NamedTuple):
     """Why the decider's answers are only recorded."""
     unproven: bool = False
     match: Match | None = None
+
+    def control_share(self, config: Config) -> float:
+        """More episodes are left to the LLM for a while, if that is what it takes to win savings back."""
+        needs_evidence = self.match is not None and self.match.standing.needs_evidence
+        return max(config.control, RECOVERY_CONTROL) if needs_evidence else config.control
 
 
 @dataclass(frozen=True)
