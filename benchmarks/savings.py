@@ -133,7 +133,7 @@ def cause(decider, policy, state, key):
     if key in {call.key for call in state.calls}:
         return "a repeat"
     scene = Scene(state, decider.reader, decider.reads)
-    if key not in {each.key for each in find_candidates(scene, decider.lexicon, decider.tools, decider.lexicon.slots)}:
+    if key not in {each.key for each in find_candidates(scene, decider.lexicon, decider.lexicon.slots)}:
         return "not among the candidates"
     proposals = decider.propose(state)
     for thresholds, verdict in ((policy.thresholds, "answered"), (Thresholds(Rung(EVEN, EVEN)), "bound too cautious")):

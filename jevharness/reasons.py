@@ -38,6 +38,7 @@ class Reason(StrEnum):
     TOO_MANY_CALLS = "too_many_calls"
     UNTRUSTED_VALUE = "untrusted_value"
     SCHEMA = "schema"
+    PART_OF_A_STEP = "part_of_a_step"
     NO_ROOM = "no_room"
     UNSURE = "unsure"
     APPROVED = "approved"
@@ -82,6 +83,7 @@ MEANINGS = {
     Reason.TOO_MANY_CALLS: "the agent never called this tool more often in one turn",
     Reason.UNTRUSTED_VALUE: "an argument is a URL, command or query that the user did not write",
     Reason.SCHEMA: "the arguments do not fit the schema",
+    Reason.PART_OF_A_STEP: "the LLM would be asked for the rest of the step anyway",
     Reason.NO_ROOM: "a better call took the reply's only place",
     Reason.UNSURE: "not sure enough",
     Reason.APPROVED: "the guard approved",

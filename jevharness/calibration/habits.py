@@ -7,16 +7,22 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from scipy.special import pdtr
+
 from jevharness.conversation import Call, Conversation, Episode
+from jevharness.model.mentions import NewText, count_mentions
 from jevharness.policy.forms import MIN_TASKS, NEARLY_ALWAYS, Form, Observed, learn_form
-from jevharness.policy.habits import Habits, ToolHabits, calls_this_turn, last_of, latest_results, sentence_hashes
-from jevharness.policy.origins import Argument, Origin, learn_origin, places_of, values_of
+from jevharness.policy.habits import Habits, ToolHabits, calls_this_turn, last_of, latest_results
+from jevharness.policy.origins import Argument, Origin, learn_origin, placed_values
 from jevharness.policy.results import read_result
 from jevharness.policy.vocabulary import learn_vocabulary
+from jevharness.text.sentences import salted, sentences_of
 
 MAX_ALTERNATIVES = 3
 MIN_OFTEN = 15
 """Tasks in which one tool follows another. With fewer, too much would look constant by chance."""
+MAX_RULES = 24
+MAX_CHANCE = 0.05
 MIN_DROP = 0.2
 """A sentence bars a tool if calls fall to this share of those without it."""
 
@@ -105,8 +111,7 @@ def _origins(steps: list[LoggedStep]) -> dict[int, Origin]:
     arguments = defaultdict(list)
     for step in steps:
         for call in step.calls:
-            for parameter, value in values_of(call.parsed, step.state.tools.get(call.name)):
-                places = places_of(value, step.state, trusted=lambda call, result: True)
+            for parameter, value, places in placed_values(call.name, call.parsed, step.state, lambda *_: True):
                 arguments[parameter].append(Argument(step.task, value, places, step.state))
     origins = {parameter: learn_origin(given) for parameter, given in sorted(arguments.items())}
     return {parameter: origin for parameter, origin in origins.items() if origin}
@@ -141,18 +146,25 @@ def _barring_sentences(episodes: Sequence[Episode], tools: Collection[str], salt
     for episode in episodes:
         # A task can have run both with a sentence and without it.
         case = (episode.task, episode.conversation.system)
-        for sentence in sentence_hashes(episode.conversation.system, salt):
-            tasks_with[sentence].add(case)
+        for sentence in sentences_of(episode.conversation.system):
+            tasks_with[sentence.words].add(case)
         for call in episode.conversation.calls:
             tasks_calling[call.name].add(case)
     cases = len({(episode.task, episode.conversation.system) for episode in episodes})
     barred_by: dict[str, set[int]] = {tool: set() for tool in tools}
-    for sentence, having in tasks_with.items():
-        if len(having) == cases or len({task for task, _ in having}) < MIN_TASKS:
-            continue
-        for tool in tools:
+    optional = {
+        sentence: having
+        for sentence, having in tasks_with.items()
+        if len(having) < cases and len({task for task, _ in having}) >= MIN_TASKS
+    }
+    # The more kinds of prompt there are, the more of them lack a tool by chance.
+    chance = MAX_CHANCE / max(1, min(MAX_RULES, len({frozenset(having) for having in optional.values()})))
+    for words, having in optional.items():
+        # Among many, such as the entries of a catalogue, a sentence that goes with other tasks is no rule.
+        named = count_mentions(NewText(frozenset([words]), frozenset()), tools)
+        for tool in (tool for tool in tools if len(optional) <= MAX_RULES or named[tool].by_name):
             called = len(having & tasks_calling[tool])
             expected = len(having) * (len(tasks_calling[tool]) - called) / (cases - len(having))
-            if expected >= MIN_TASKS and called <= MIN_DROP * expected:
-                barred_by[tool].add(sentence)
+            if called <= MIN_DROP * expected and pdtr(called, expected) < chance:
+                barred_by[tool].add(salted(words, salt))
     return barred_by

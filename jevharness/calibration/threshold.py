@@ -21,6 +21,7 @@ LADDER = (
 saves, so even a call that is more likely wasted than not can pay. The steps are wide, since on small logs each
 rung is one more chance for the sequence to stop."""
 
+LIKELY = 0.7
 MAX_TURNS_ADDED = 0.08
 """A local step that saves no LLM call still uses a turn of the host's limit."""
 
@@ -33,7 +34,7 @@ def choose_threshold(replay: Callable[[Rung], Tally], max_waste: float, risk: fl
         evidence = Evidence(tally=tally, bound=waste_bound(tally.clusters, risk), max_waste=max_waste, risk=risk)
         if evidence.bound > max_waste:
             return best or evidence.model_copy(update={"more_tasks": _more_tasks(tally, max_waste, risk)})
-        if _pays(tally) and (best is None or _worth(tally) > _worth(best.tally)):
+        if _pays(tally) and (best is None or _is_better(rung, tally, best.tally)):
             best = evidence.model_copy(update={"rung": rung})
     return best or evidence
 
@@ -67,6 +68,11 @@ def _start(replay: Callable[[Rung], Tally], fewest: int) -> int:
 def _pays(tally: Tally) -> bool:
     saves = tally.llm_calls < tally.steps and tally.cached_cost < tally.cached_cost_alone
     return saves and tally.turns <= (1 + MAX_TURNS_ADDED) * tally.steps
+
+
+def _is_better(rung: Rung, tally: Tally, best: Tally) -> bool:
+    """Among equals a lower threshold leaves room for new tasks, down to where a call is still likely."""
+    return _worth(tally) > _worth(best) or (_worth(tally) == _worth(best) and (rung.other or 1) >= LIKELY)
 
 
 def _worth(tally: Tally) -> float:

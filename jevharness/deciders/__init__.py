@@ -27,6 +27,8 @@ class Proposal:
     """Where each argument came from."""
     routine: bool = True
     """No argument was picked from a list. Calibration admits such calls before the others."""
+    fillers: Mapping[str, str] = field(default_factory=dict)
+    """For each argument that is a template which the logs taught, the value that was put in it."""
 
     @property
     def confidence(self) -> float:

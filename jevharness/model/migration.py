@@ -3,8 +3,18 @@
 from __future__ import annotations
 
 from jevharness.conversation import Json
+from jevharness.deciders.learned.features import tool_columns
 from jevharness.deciders.learned.reading import SYSTEM, hidden_cue
 from jevharness.model.prompt_learning import learn_prompt
+
+FORMAT_2_FEATURES = """after_user after_itself after_failure user_turns messages_since_user calls tools_called own_calls
+    writes wrote_this_turn own_calls_this_turn own_last_failed last_relevance best_relevance last_echoes best_echoes
+    names_sought names_not_found names_found_nowhere agent_asked rivals rivals_said best_name_said joint_score
+    relative_score name_said_gap parameters same_message same_record adjacent same_sentence newest_age
+    newest_turns_since score rate shape_share from_user from_result said_by_user said_by_agent age turns_since
+    first_turns_since since_write used_here used_elsewhere position siblings siblings_used siblings_skipped
+    siblings_said name_said name_just_said name_spoken sentences values_used values_used_said origin_said
+    origin_relevance origin_echoes origin_calls head_odds soon_odds about_odds""".split()
 
 
 def from_format_2(stored: Json) -> Json:
@@ -12,6 +22,7 @@ def from_format_2(stored: Json) -> Json:
     for agent in stored["agents"]:
         for decider in filter(None, (agent["decider"], agent["exact"])):
             _hide_prompt_cues(decider)
+            decider["columns"] = [*tool_columns(decider["tools"]), *FORMAT_2_FEATURES]
         for standing in agent["standings"]:
             old = standing["profile"]
             prompt = learn_prompt({" ".join(old["prompt"]["runs"]): {""}})

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from jevharness.model.prompts import Gap, Piece, Prompt, lay_out
-from jevharness.policy.forms import MIN_TASKS, is_constant
+from jevharness.policy.forms import is_constant
 from jevharness.text.sentences import Sentence, Words, salted, sentences_of
 
 MIN_RECURRING = 0.05
@@ -155,9 +155,8 @@ def _gap(fillers: list[list[Sentence]], optional: set[Words], whole: set[Words])
     if len(rare) > MAX_VARIANTS and not is_slot:
         fillers = [[sentence for sentence in filler if sentence.words in rare] for filler in fillers]
     words = max(sum(len(sentence.words) for sentence in filler) for filler in fillers)
-    markers = Counter(marker for filler in fillers for marker in {sentence.marker for sentence in filler})
     return Gap(
         max_words=int(SPARE * words) + SPARE_WORDS,
         max_sentences=int(SPARE * max(map(len, fillers))),
-        markers=frozenset(marker for marker, count in markers.items() if count >= MIN_TASKS),
+        markers=frozenset(sentence.marker for filler in fillers for sentence in filler),
     )

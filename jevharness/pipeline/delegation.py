@@ -121,7 +121,8 @@ class Delegation:
         own_reason = self._shadow_reason(incoming, conversation, blocker)
         is_able = own_reason is None and bool(licences or not brief.withheld)
         # Only a step that could be local counts towards the control group.
-        reason = self._oversight.shadow_reason(scope, config.control if is_able else 0, conversation) or own_reason
+        control_share = brief.control_share(config) if is_able else 0
+        reason = self._oversight.shadow_reason(scope, control_share, conversation) or own_reason
         decision = StepDecision(
             Reason.FAILURE,
             blocked_by=blocker.name if blocker else None,
@@ -130,9 +131,7 @@ class Delegation:
             is_live=is_able and reason is not Reason.DEMOTED,
             is_control=reason is Reason.CONTROL,
             scope=scope,
-            has_fewer_tools=bool(
-                demoted or (match and not brief.policy.permitted.issuperset(match.agent.decider.tools))
-            ),
+            has_fewer_tools=brief.has_fewer_tools,
             habits=brief.policy.habits,
         )
         return Assessment(incoming, conversation, brief, licences, reason, decision)

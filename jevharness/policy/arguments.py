@@ -15,6 +15,7 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 
 from jevharness.conversation import Conversation, Tool
+from jevharness.deciders import Proposal
 from jevharness.text.words import UNSPACED, find_whole
 
 _ACTIVE_NAME = re.compile(
@@ -27,6 +28,8 @@ _ACTIVE_VALUE = re.compile(
       | [;|`<>\n]|&&|\$[({A-Za-z]|(?:^|\s)--?[a-z]|\s[/~]\S|\.\./|\w=|\bselect\s.+\sfrom\s|\bdrop\s+table\b""",
     re.IGNORECASE | re.VERBOSE,
 )
+_PLAIN_WORD = re.compile(r"\w+(?:-\w+)*")
+_OPEN_HOST = re.compile(r"^\W*$|//[^/]*$|@$")
 _OPENS = rf"""(?<=^|[\s"'`(<\[{{“‘「『（、。，：{UNSPACED}])"""
 _QUOTE = r"""["'`”’」』]"""
 _WORD = (
@@ -54,12 +57,14 @@ def _validator(schema: bytes) -> Validator:
     return validator_for(parsed, default=Draft202012Validator)(parsed, registry=Registry())
 
 
-def is_untrusted(tool: Tool, arguments: Mapping[str, Any], conversation: Conversation) -> bool:
+def is_untrusted(tool: Tool, proposal: Proposal, conversation: Conversation) -> bool:
     """Whether an argument is a URL, command or query that neither the user nor the operator wrote.
 
     Anyone who can put text in a tool result could otherwise steer a call with no LLM in the way.
     """
-    for name, argument in arguments.items():
+    for name, argument in proposal.arguments.items():
+        if name in proposal.fillers and _is_inert_in(str(argument), proposal.fillers[name]):
+            continue
         schema = (tool.parameters.get("properties") or {}).get(name)
         schema = schema if isinstance(schema, dict) else {}
         active = _is_active(name, str(schema.get("description") or ""), str(schema.get("format") or ""))
@@ -69,6 +74,11 @@ def is_untrusted(tool: Tool, arguments: Mapping[str, Any], conversation: Convers
             if (active or _ACTIVE_VALUE.search(text)) and not _was_written(text, conversation):
                 return True
     return False
+
+
+def _is_inert_in(template: str, filler: str) -> bool:
+    """One plain word cannot change what a fixed command does, unless it names the host of a URL."""
+    return bool(_PLAIN_WORD.fullmatch(filler)) and not _OPEN_HOST.search(template.partition(filler)[0])
 
 
 def _was_written(value: str, conversation: Conversation) -> bool:

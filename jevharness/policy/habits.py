@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from jevharness.conversation import Call, Conversation, Message
 from jevharness.deciders import Proposal
 from jevharness.policy.forms import Form
-from jevharness.policy.origins import Origin, places_of, values_of
+from jevharness.policy.origins import Origin, placed_values
 from jevharness.policy.results import read_result
 from jevharness.policy.vocabulary import Vocabulary
 from jevharness.reasons import Reason
@@ -46,9 +46,9 @@ class ToolHabits(BaseModel, frozen=True):
         return None
 
     def explains(self, proposal: Proposal, conversation: Conversation) -> bool:
-        for parameter, value in values_of(dict(proposal.arguments), conversation.tools.get(proposal.name)):
+        values = placed_values(proposal.name, dict(proposal.arguments), conversation, self._vouches)
+        for parameter, value, places in values:
             origin = self.origins.get(parameter)
-            places = places_of(value, conversation, self._vouches)
             if not origin or not origin.explains(value, conversation, places, walks=self.max_calls > 1):
                 return False
         return True
@@ -71,6 +71,8 @@ class Habits(BaseModel):
     """How often each tool's result is a failure."""
     asks_first: list[str] = []
     """Tools whose local calls would usually come before the agent had spoken to the user."""
+    max_left_out: float | None = None
+    """How many calls a local reply may be expected to leave to the LLM, for an agent whose steps hold several."""
     later: list[Habits] = []
     """From episodes since `learn`, which proved states that the logs did not have."""
 

@@ -6,6 +6,7 @@ result or of the prompt. A context is learned as narrowly as still explains the 
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -14,10 +15,11 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from jevharness.conversation import Call, Conversation, Json, Message, Tool
+from jevharness.conversation import Call, Conversation, Json, Message, Toolset
 from jevharness.deciders.learned.reading import pattern
 from jevharness.policy.forms import MIN_TASKS, Form, Observed, Traits, hashed, is_constant, learn_form, traits_of
 from jevharness.policy.results import read_result
+from jevharness.runtime.lru_cache import LRUCache
 from jevharness.text.words import find_whole, folded, letters_of, split_words, stands_in
 
 EXACT, LABELLED, NEAR, ANYWHERE = range(4)
@@ -26,9 +28,15 @@ MAX_UNEXPLAINED = 0.2
 MAX_MENTIONS = 20
 CONTEXT_CHARACTERS = 300
 MIN_PART = 3
+MAX_PARTS = 8
+MAX_TOOLS = 100
+
+_PART = re.compile(r"\w{2,}(?:[-.@:]\w+)*")
 
 USER = hashed("user")
 COMPUTED = hashed("computed")
+
+_texts: LRUCache[str] = LRUCache(64)
 
 
 class Place(NamedTuple):
@@ -38,6 +46,7 @@ class Place(NamedTuple):
 
 
 Places = dict[int, Place]
+Trusted = Callable[[Call, Message], bool]
 
 
 class Argument(NamedTuple):
@@ -68,10 +77,23 @@ class Origin(BaseModel, frozen=True):
         return any(not walks or places[place].siblings <= self.places[place] for place in known)
 
 
-def values_of(arguments: Json, tool: Tool | None) -> Iterator[tuple[int, str]]:
-    """Each text and number, with the hash of its parameter. A flag or an enum's member comes from the schema."""
-    for name, value in _leaves("", arguments, tool.parameters if tool else {}):
-        yield hashed(name), value
+def placed_values(
+    name: str, arguments: Json, conversation: Conversation, trusted: Trusted
+) -> Iterator[tuple[int, str, Places]]:
+    """Each text and number, with the hash of its parameter. A flag or an enum's member comes from the schema.
+
+    A value that stands nowhere whole, such as a filled template or a joined list, is followed by its parts that
+    only results hold.
+    """
+    tool = conversation.tools.get(name)
+    for parameter, value in _leaves("", arguments, tool.parameters if tool else {}):
+        places = places_of(value, conversation, trusted)
+        yield hashed(parameter), value, places
+        parts = _PART.findall(value)[:MAX_PARTS] if COMPUTED in places else []
+        for part in (part for part in parts if part != value):
+            found = places_of(part, conversation, trusted)
+            if found.keys().isdisjoint((USER, COMPUTED)) and not _in_prompt(part, conversation.system):
+                yield hashed(f"part of {parameter}"), part, found
 
 
 def _leaves(path: str, node: Any, schema: Any) -> Iterator[tuple[str, str]]:
@@ -87,7 +109,7 @@ def _leaves(path: str, node: Any, schema: Any) -> Iterator[tuple[str, str]]:
         yield path, str(node)
 
 
-def places_of(value: str, conversation: Conversation, trusted: Callable[[Call, Message], bool]) -> Places:
+def places_of(value: str, conversation: Conversation, trusted: Trusted) -> Places:
     """A call and its result count only if they are `trusted`: a failed check vouches for nothing."""
     places = dict(_in_prompt(value, conversation.system))
     unseen = not places
@@ -163,9 +185,17 @@ def _count_alike(value: str, text: str) -> int:
 
 
 def parts_in(value: str, conversation: Conversation) -> frozenset[int]:
-    texts = [conversation.system, *(message.text for message in conversation.messages)]
+    texts = [
+        conversation.system,
+        *(message.text for message in conversation.messages),
+        _definitions(conversation.tools),
+    ]
     parts = (word for word in split_words(value) if len(word) >= MIN_PART or not word.isascii())
     return frozenset(hashed(part) for part in parts if any(_is_said(part, text) for text in texts))
+
+
+def _definitions(tools: Toolset) -> str:
+    return _texts.get(tools.digest) or _texts.put(tools.digest, str([*islice(tools.values(), MAX_TOOLS)]))
 
 
 def _value_traits(value: str) -> Traits:

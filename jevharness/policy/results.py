@@ -9,9 +9,10 @@ from itertools import islice, pairwise
 from typing import Any
 
 from jevharness.conversation import Message
-from jevharness.deciders.learned.documents import MAX_DEPTH, parse_document
 from jevharness.deciders.learned.reading import MAX_RESULT, keys_are_data
 from jevharness.policy.forms import Traits, traits_of
+from jevharness.text.documents import parse_document
+from jevharness.text.markup import MAX_DEPTH, Repeated
 from jevharness.text.words import letters_of, normalised, split_words
 
 MAX_NODES = 6000
@@ -84,12 +85,14 @@ def _nodes(document: Any) -> list[tuple[str, Any]]:
 
 def _children(path: str, node: Any) -> list[tuple[str, Any]]:
     if isinstance(node, list):
-        return [(f"{path}[]", item) for item in node]
+        return [(path if type(node) is Repeated else f"{path}[]", item) for item in node]
     if not isinstance(node, dict):
         return []
     if keys_are_data(node):
         return [child for key, item in node.items() for child in ((f"{path}.*key", key), (f"{path}.*", item))]
-    return [(f"{path}.{key}", item) for key, item in node.items()]
+    return [
+        (f"{path}.{key}", item) for key, held in node.items() for item in (held if type(held) is Repeated else [held])
+    ]
 
 
 def _sign(number: str) -> str:

@@ -91,8 +91,19 @@ def rule(conversation: Conversation, proposals: Sequence[Proposal], policy: Poli
             accepted.append(proposal)
             reason = Reason.ACCEPTED
         judged.append((proposal, reason or Reason.NO_ROOM))
+    if accepted and _is_part_of_a_step(judged, policy.habits):
+        judged = [(call, Reason.PART_OF_A_STEP if reason is Reason.ACCEPTED else reason) for call, reason in judged]
+        accepted = []
     first = next((reason for _, reason in judged if reason in UNFAMILIAR), judged[0][1])
     return Ruling(Reason.ACCEPTED if accepted else first, tuple(accepted), tuple(judged))
+
+
+def _is_part_of_a_step(judged: Sequence[tuple[Proposal, Reason]], habits: Habits) -> bool:
+    """If the LLM still has to be asked for the rest of a parallel step, a local reply only adds a turn."""
+    if habits.max_left_out is None:
+        return False
+    left_out = (call for call, reason in judged if reason is not Reason.ACCEPTED)
+    return sum(call.confidence * (1 - call.asks_first) for call in left_out) > habits.max_left_out
 
 
 def _objection(
@@ -112,7 +123,7 @@ def _objection(
     key = proposal.key
     if any(key == call.key for call in conversation.calls) or any(key == other.key for other in accepted):
         return Reason.REPEAT
-    if is_untrusted(tool, proposal.arguments, conversation):
+    if is_untrusted(tool, proposal, conversation):
         return Reason.UNTRUSTED_VALUE
     if not fits_schema(tool, proposal.arguments):
         return Reason.SCHEMA

@@ -37,6 +37,13 @@ class Brief(NamedTuple):
     unproven: bool = False
     match: Match | None = None
 
+    @property
+    def has_fewer_tools(self) -> bool:
+        """Than were calibrated, so that fewer local calls are no sign of drift."""
+        policy = self.policy
+        learned = self.match.agent.decider.tools if self.match else ()
+        return bool(policy.demoted or policy.suspended) or not policy.permitted.issuperset(learned)
+
     def control_share(self, config: Config) -> float:
         """More episodes are left to the LLM for a while, if that is what it takes to win savings back."""
         needs_evidence = self.match is not None and self.match.standing.needs_evidence

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import regex
 
-from jevharness.text.words import LETTER, UNSPACED, normalised
+from jevharness.text.words import LETTER, UNSPACED, spaced
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -18,13 +18,13 @@ _DATE_OR_ID = re.compile(
     rf"""\b{_WEEKDAY}(?:\d{{4}}[-/.]\d\d?[-/.]\d\d? | \d\d?[-/.]\d\d?[-/.]\d{{4}}
                       | (?:{_MONTH}\ {_DAY}|{_DAY}\ (?:of\ )?{_MONTH})(?:,?\ \d{{4}})?)
          (?:(?:T|,?\ (?:at\ )?)\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\ ?[AaPp][Mm]\b|Z|[+-]\d\d:?\d\d)?)?
-       | \d{{4}}[年년]\ ?\d\d?[月월]\ ?\d\d?[日일]
+       | \d{{4}}\ ?[年년]\ ?\d\d?\ ?[月월]\ ?\d\d?\ ?[日일]
        | \b\d\d?:\d\d:\d\d(?:\.\d+)?
        | (?<![\w.+-])[\w.+-]{{1,64}}@[\w-]+\.[\w.-]*\w
        | \b[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\b
        | (?<![\w$€£.,-])(?:\d{{8,}} | (?=[\w-]{{0,64}}\d)(?:[0-9a-f]{{12,}}|[A-Za-z][\w-]{{0,64}}\d{{3}}[\w-]*))\b
        | (?:(?<=\b[Ii][Dd]:\ )|(?<=\b[Ii][Dd]\ )|(?<=_id:\ )|(?<=_id=))(?=[\w-]{{0,64}}\d)[\w-]+""",
-    re.VERBOSE | re.ASCII,
+    re.VERBOSE,
 )
 _MASK = "¤"
 _SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[。؟।])")
@@ -43,7 +43,7 @@ class Sentence(NamedTuple):
 
 def masked(text: str) -> str:
     """Without what is plainly a date or an id."""
-    return _DATE_OR_ID.sub(_MASK, " ".join(normalised(text).split()))
+    return _DATE_OR_ID.sub(_MASK, " ".join(spaced(text).split()))
 
 
 def words_of(text: str) -> Words:

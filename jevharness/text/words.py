@@ -16,6 +16,8 @@ LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
 
 _WORD = regex.compile(rf"(?V1)(?P<unspaced>[{UNSPACED}]+)|{LETTER}+")
 _PART = regex.compile(rf"(?V1)\p{{N}}+|[{LETTER}--\p{{N}}]+|[{UNSPACED}]")
+_SCRIPT_CHANGE = regex.compile(rf"(?V1)(?<=[{UNSPACED}])(?={LETTER}|#)|(?<={LETTER})(?=[{UNSPACED}])")
+_IS_UNSPACED = regex.compile(rf"[{UNSPACED}]").match
 _IS_LETTER = regex.compile(rf"(?V1){LETTER}").match
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 
@@ -27,6 +29,15 @@ def normalised(text: str) -> str:
 
 def folded(text: str) -> str:
     return normalised(text).casefold()
+
+
+def is_unspaced(word: str) -> bool:
+    return not word.isascii() and _IS_UNSPACED(word) is not None
+
+
+def spaced(text: str) -> str:
+    """Normalised, with a space wherever an unspaced script meets another, so that an id stands by itself."""
+    return text if text.isascii() else _SCRIPT_CHANGE.sub(" ", normalised(text))
 
 
 def split_words(text: str) -> list[str]:

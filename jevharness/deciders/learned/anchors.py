@@ -1,12 +1,15 @@
-"""Values that the agent takes from a recurring place in its prompt.
+"""Values that the agent takes from its prompt, or works out from the date there.
 
-The model holds only a hash of the place and the value together. So it has none of the prompt's text, and the value can
-be passed only in a conversation whose own prompt holds it there.
+The model holds only a hash of the place. So it has none of the prompt's text, and each conversation's value is read
+from that conversation's own prompt.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, timedelta
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -15,24 +18,35 @@ import orjson
 import regex
 
 from jevharness.deciders.learned.spellings import AS_IT_IS, CASES, respell
-from jevharness.text.words import LETTER, UNSPACED, normalised
+from jevharness.text.dates import today_in
+from jevharness.text.words import LETTER, UNSPACED, normalised, stands_in
 
 MARK = "@"
 MAX_WORDS = 12
 MIN_PART = 4
 """Letters of a value, if only part of it stands in the prompt."""
-MAX_ANCHORS = 5
+MAX_ANCHORS = 6
+
+FIXED = "fixed"
+"""These very words, between those two."""
+SLOT = "slot"
+"""Whatever follows those two words."""
+DAYS = "days"
+"""So many days after today."""
 
 _WORD = regex.compile(rf"(?V1){LETTER}+|[{UNSPACED}]")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class Anchor(NamedTuple):
-    words: int
-    place: str
-    spelling: str
-    prefix: str
-    suffix: str
-    is_number: bool
+    kind: str
+    size: int
+    """Words, or days."""
+    place: str = ""
+    spelling: str = AS_IT_IS
+    prefix: str = ""
+    suffix: str = ""
+    is_number: bool = False
 
     @property
     def key(self) -> str:
@@ -43,55 +57,112 @@ class Anchor(NamedTuple):
         return cls(*orjson.loads(key.removeprefix(MARK)))
 
 
-def _place(before: str, text: str, after: str) -> str:
-    return blake2b(f"{before}|{text}|{after}".casefold().encode(errors="replace"), digest_size=4).hexdigest()
+def _place(*parts: str) -> str:
+    return blake2b("|".join(parts).casefold().encode(errors="replace"), digest_size=4).hexdigest()
 
 
-@lru_cache(maxsize=8192)
-def _spans(line: str, words: int) -> dict[str, str]:
+@lru_cache(maxsize=16384)
+def _spans(line: str, kind: str, words: int) -> dict[str, set[str]]:
     """Each run of this many words, by its place."""
     found = list(_WORD.finditer(line))
-    padded = ["", *(word[0] for word in found), ""]
-    spans = {}
+    padded = ["", "", *(word[0] for word in found), ""]
+    spans: dict[str, set[str]] = {}
     for start in range(len(found) - words + 1):
-        text = line[found[start].start() : found[start + words - 1].end()]
-        spans[_place(padded[start], text, padded[start + words + 1])] = text
+        begins = found[start].start()
+        ends = found[start + words - 1].end()
+        text = line[begins:ends]
+        if kind == FIXED:
+            place = _place(padded[start + 1], text, padded[start + words + 2])
+        else:
+            # A number before the label, as in {"month": 2, "day": 26}, is another slot.
+            labels = ("9" if word.isdigit() else word for word in padded[start : start + 2])
+            place = _place(*labels, line[begins - 1 : begins], line[ends : ends + 1])
+        spans.setdefault(place, set()).add(text)
     return spans
+
+
+@lru_cache(maxsize=4096)
+def _texts_at(prompt: str, kind: str, words: int, place: str) -> set[str]:
+    lines = normalised(prompt).splitlines()
+    return {text for line in lines for text in _spans(line, kind, words).get(place, ())}
+
+
+def is_date(value: str) -> bool:
+    return _ISO_DATE.match(value) is not None
 
 
 @lru_cache(maxsize=4096)
 def anchors_of(value: str, is_number: bool, prompt: str) -> tuple[Anchor, ...]:
     """Of the longest part of the value that the prompt holds."""
+    if is_date(value):
+        return tuple(_days_from_today(value, prompt))
     found = list(_WORD.finditer(value))[:MAX_WORDS]
-    text = normalised(prompt)
-    lowered = text.casefold()
+    lowered = _lowered(prompt)
     for words in range(len(found), 0, -1):
         for start in range(len(found) - words + 1):
             begins = found[start].start()
             ends = found[start + words - 1].end()
             part = value[begins:ends]
-            if (words == len(found) or len(part) >= MIN_PART) and part.casefold() in lowered:
-                places = list(_places_of(part, words, text))[:MAX_ANCHORS]
-                if places:
-                    return tuple(Anchor(words, *place, value[:begins], value[ends:], is_number) for place in places)
+            if (words < len(found) and len(part) < MIN_PART) or part.casefold() not in lowered:
+                continue
+            places = [*_places_of(part, SLOT, words, prompt), *_places_of(part, FIXED, words, prompt)]
+            if places:
+                rest = value[:begins], value[ends:]
+                anchors = (Anchor(kind, words, *place, *rest, is_number) for kind, *place in places)  # type: ignore[call-arg,arg-type]
+                return () if holds_prompt_text(" ".join(rest), prompt) else tuple(anchors)
     return ()
 
 
-def _places_of(part: str, words: int, prompt: str) -> Iterator[tuple[str, str]]:
+def holds_prompt_text(text: str, prompt: str) -> bool:
+    return any(len(word) >= MIN_PART and stands_in(word, prompt) for word in _WORD.findall(text))
+
+
+@lru_cache(maxsize=64)
+def _lowered(prompt: str) -> str:
+    return normalised(prompt).casefold()
+
+
+def _days_from_today(value: str, prompt: str) -> Iterator[Anchor]:
+    if today := today_in(prompt):
+        with suppress(ValueError):
+            yield Anchor(DAYS, (date.fromisoformat(value[:10]) - today).days, suffix=value[10:])
+
+
+def _places_of(part: str, kind: str, words: int, prompt: str) -> Iterator[tuple[str, str, str]]:
     wanted = part.casefold()
-    for line in (line for line in prompt.splitlines() if wanted in line.casefold()):
-        for place, text in _spans(line, words).items():
-            if text.casefold() == wanted:
-                spellings = (spelling for spelling in (AS_IT_IS, *CASES) if respell(text, spelling) == part)
-                yield from ((place, spelling) for spelling in list(spellings)[:1])
+    found = 0
+    for line in (line for line in normalised(prompt).splitlines() if wanted in line.casefold()):
+        for place in _places_in(line, kind, words).get(wanted, ()):
+            # A place that holds several values does not say which is meant.
+            text, *others = _texts_at(prompt, kind, words, place)
+            spelling = next((way for way in (AS_IT_IS, *CASES) if respell(text, way) == part), None)
+            if not others and spelling is not None:
+                yield kind, place, spelling
+                found += 1
+            if found == MAX_ANCHORS:
+                return
+
+
+@lru_cache(maxsize=16384)
+def _places_in(line: str, kind: str, words: int) -> dict[str, list[str]]:
+    places: dict[str, list[str]] = {}
+    for place, texts in _spans(line, kind, words).items():
+        for text in texts:
+            places.setdefault(text.casefold(), []).append(place)
+    return places
 
 
 @lru_cache(maxsize=4096)
 def resolve(key: str, prompt: str) -> Any:
     """The value at an anchor, or None if this prompt lacks it."""
     anchor = Anchor.of(key)
-    for line in normalised(prompt).splitlines():
-        if text := _spans(line, anchor.words).get(anchor.place):
-            value = anchor.prefix + respell(text, anchor.spelling) + anchor.suffix
-            return orjson.loads(value) if anchor.is_number else value
-    return None
+    if anchor.kind == DAYS:
+        today = today_in(prompt)
+        return today and (today + timedelta(anchor.size)).isoformat() + anchor.suffix
+    texts = _texts_at(prompt, anchor.kind, anchor.size, anchor.place)
+    if len(texts) != 1:
+        return None
+    value = anchor.prefix + respell(next(iter(texts)), anchor.spelling) + anchor.suffix
+    if not anchor.is_number:
+        return value
+    return orjson.loads(value) if re.fullmatch(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?", value, re.ASCII) else None

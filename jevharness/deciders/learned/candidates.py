@@ -5,24 +5,27 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations, islice, pairwise, product
+from itertools import combinations, islice, pairwise
 from typing import NamedTuple
 
 import orjson
 
 from jevharness.conversation import CallKey, Json, canonical
+from jevharness.deciders.learned.descriptions import descriptions_of
+from jevharness.deciders.learned.features import CallFeatures, ToolFeatures, ValueFeatures
 from jevharness.deciders.learned.lexicon import CONSTANT, Lexicon
 from jevharness.deciders.learned.reading import USER
 from jevharness.deciders.learned.scene import Scene
 from jevharness.deciders.learned.spellings import PATH_MARK, nested
-from jevharness.deciders.learned.values import Choices, Traits, Value
+from jevharness.deciders.learned.values import Choices, Value
 
 VALUES_ALONE = 12
 """Values tried for a tool's only parameter."""
 VALUES_COMBINED = 3
 CALLS_COMBINED = 6
+BEAM = 12
 CALLS_ALIGNED = 6
-MAX_PARAMETERS = 6
+MAX_PARAMETERS = 10
 
 
 class Candidate(NamedTuple):
@@ -38,34 +41,59 @@ class Candidate(NamedTuple):
         return nested({name: value.argument for name, value in self.values.items()})
 
     @property
+    def fillers(self) -> dict[str, str]:
+        return {name: value.filler for name, value in self.values.items() if value.filler}
+
+    @property
     def sources(self) -> dict[str, str]:
         return {
             name.replace(PATH_MARK, "."): value.source.replace(PATH_MARK, ".") for name, value in self.values.items()
         }
 
 
-def find_candidates(scene: Scene, lexicon: Lexicon, tools: Sequence[str], among: Iterable[str]) -> list[Candidate]:
-    """Calls of the tools in `among`. A row has columns for all of `tools`."""
-    found = []
+def find_candidates(scene: Scene, lexicon: Lexicon, among: Iterable[str]) -> list[Candidate]:
+    found: list[Candidate] = []
     for tool in among:
-        if not (calls := _calls(scene, lexicon, tool)):
-            continue
-        state = _state_row(scene, lexicon, tool, tools)
-        weakest = [min([value.traits for value in values.values()], default=Traits()) for values in calls.values()]
-        scores = [_score(values.values()) for values in calls.values()]
-        best_score, best_name = max(scores), max(traits.name_said for traits in weakest)
-        rivals = [len(calls), sum(traits.said_by_user for traits in weakest), best_name]
-        for (key, values), score, traits in zip(calls.items(), scores, weakest, strict=True):
-            standing = [score, score / best_score, traits.name_said - best_name, len(values), *_cohesion(values)]
-            constants = {name: value.label for name, value in values.items() if value.source == CONSTANT}
-            head = tool + canonical(constants) if constants else tool
-            routine = all(value.traits.from_user or value.traits.fellows <= 1 for value in values.values())
-            found.append(Candidate(key, values, head, routine, [*state, *rivals, *standing, *traits]))
+        if calls := _calls(scene, lexicon, tool):
+            found += _described(calls, _tool_features(scene, lexicon, tool))
     return found
 
 
+def _described(calls: dict[CallKey, dict[str, Value]], of_tool: ToolFeatures) -> Iterator[Candidate]:
+    features = [[value.features for value in values.values()] for values in calls.values()]
+    weakest = [min(own, default=ValueFeatures()) for own in features]
+    scores = [_score(values.values()) for values in calls.values()]
+    said = [sum(value.value_said for value in own) / max(1, len(own)) for own in features]
+    just_said = [sum(value.value_just_said for value in own) / max(1, len(own)) for own in features]
+    best_name_said = max(value.name_said for value in weakest)
+    rivals_said = sum(value.said_by_user for value in weakest)
+    for number, (key, values) in enumerate(calls.items()):
+        own = features[number]
+        age, turns_since = min(((value.age, value.turns_since) for value in own), default=(-1, -1))
+        of_call = CallFeatures(
+            rivals=len(calls),
+            rivals_said=rivals_said,
+            best_name_said=best_name_said,
+            joint_score=scores[number],
+            relative_score=scores[number] / max(scores),
+            name_said_gap=weakest[number].name_said - best_name_said,
+            parameters=len(values),
+            **_cohesion(values),
+            newest_age=age,
+            newest_turns_since=turns_since,
+            copied_score=min((value.score for value in own if not value.is_constant), default=-1),
+            words_said=said[number],
+            words_said_gap=said[number] - max(said),
+            words_just_said_gap=just_said[number] - max(just_said),
+        )
+        constants = {name: value.label for name, value in values.items() if value.source == CONSTANT}
+        head = key[0] + canonical(constants) if constants else key[0]
+        routine = all(value.from_user or value.siblings <= 1 for value in own)
+        yield Candidate(key, values, head, routine, [*of_tool, *of_call, *weakest[number]])
+
+
 def _score(values: Iterable[Value]) -> float:
-    return math.prod([value.traits.score for value in values])
+    return math.prod([value.features.score for value in values])
 
 
 def _calls(scene: Scene, lexicon: Lexicon, tool: str) -> dict[CallKey, dict[str, Value]]:
@@ -88,13 +116,17 @@ def _calls(scene: Scene, lexicon: Lexicon, tool: str) -> dict[CallKey, dict[str,
 def _combinations(choices: list[Choices]) -> Sequence[Sequence[Value]]:
     if len(choices) == 1:
         return [[value] for value in choices[0].best(VALUES_ALONE, unused=True)]
-    mixed = filter(_distinct, product(*(each.best(VALUES_COMBINED, unused=False) for each in choices)))
+    mixed: list[tuple[Value, ...]] = [()]
+    for parameter in choices:
+        best = parameter.best(VALUES_COMBINED, unused=False)
+        longer = [(*values, value) for values in mixed for value in best]
+        mixed = heapq.nlargest(BEAM, filter(_distinct, longer), key=_score)
     aligned = islice(filter(_distinct, _aligned(choices)), CALLS_ALIGNED) if choices else ()
-    return [*heapq.nlargest(CALLS_COMBINED, mixed, key=_score), *aligned]
+    return [*mixed[:CALLS_COMBINED], *aligned]
 
 
 def _distinct(values: Sequence[Value]) -> bool:
-    return all(a.argument != b.argument or a.source == CONSTANT for a, b in combinations(values, 2))
+    return all(a.argument != b.argument or CONSTANT in (a.source, b.source) for a, b in combinations(values, 2))
 
 
 def _aligned(choices: list[Choices]) -> Iterator[Sequence[Value]]:
@@ -114,46 +146,51 @@ def _aligned(choices: list[Choices]) -> Iterator[Sequence[Value]]:
             yield [value for value in values if value]
 
 
-def _cohesion(values: dict[str, Value]) -> list[float]:
+def _cohesion(values: dict[str, Value]) -> dict[str, float]:
     """Arguments of one call tend to stand together: in one message, record or sentence, or side by side."""
-    message = record = adjacent = sentence = 0
+    counts = dict.fromkeys(("same_message", "same_record", "adjacent", "same_sentence"), 0.0)
     for first, second in pairwise(values.values()):
         gaps = {b[1] - a[1] for a in first.places for b in second.places if a[0] == b[0]}
-        message += bool(gaps)
-        record += 0 in gaps
-        adjacent += 1 in gaps
-        sentence += not first.sentences.isdisjoint(second.sentences)
-    age, turns = min([(value.traits.age, value.traits.turns_since) for value in values.values()], default=(-1, -1))
-    return [message, record, adjacent, sentence, age, turns]
+        counts["same_message"] += bool(gaps)
+        counts["same_record"] += 0 in gaps
+        counts["adjacent"] += 1 in gaps
+        counts["same_sentence"] += not first.sentences.isdisjoint(second.sentences)
+    return counts
 
 
-def _state_row(scene: Scene, lexicon: Lexicon, tool: str, tools: Sequence[str]) -> list[float]:
+def _tool_features(scene: Scene, lexicon: Lexicon, tool: str) -> ToolFeatures:
     own = scene.results_of.get(tool, [])
     results = [scene.result(index) for index in own[-8:]]
-    relevance, echoes = [each.relevance for each in results], [each.echoes for each in results]
+    relevance = [result.relevance for result in results]
+    echoes = [result.echoes for result in results]
     sought = scene.said.terms & lexicon.finds.get(tool, frozenset())
-    missing = sought.difference(*(scene.notes[index].name_terms for index in own))
-    return [
-        *(tool == name for name in tools),
-        *(scene.last_event == name for name in tools),
-        scene.last_event == USER,
-        scene.last_event == tool,
-        scene.failed,
-        len(scene.user_turns),
-        len(scene.messages) - 1 - scene.last_user,
-        scene.counts.total(),
-        len(scene.counts),
-        scene.counts[tool],
-        scene.writes,
-        scene.last_write > scene.last_user,
-        sum(index > scene.last_user for index in own),
-        scene.messages[own[-1]].failed if own else -1,
-        relevance[-1] - min(relevance) if own else -1,
-        max(relevance, default=-1),
-        echoes[-1] - min(echoes) if own else -1,
-        max(echoes, default=-1),
-        len(sought),
-        len(missing),
-        len(missing.difference(*(note.name_terms for note in scene.notes.values()))) if missing else 0,
-        "?" in scene.speech,
-    ]
+    not_found = sought.difference(*(scene.notes[index].name_terms for index in own))
+    found_nowhere = not_found.difference(*(note.name_terms for note in scene.notes.values())) if not_found else ()
+    descriptions = descriptions_of(scene.tools, list(lexicon.signatures))
+    fits = descriptions.fits(scene.request)
+    return ToolFeatures(
+        after_user=scene.last_event == USER,
+        after_itself=scene.last_event == tool,
+        after_failure=scene.failed,
+        user_turns=len(scene.user_turns),
+        messages_since_user=len(scene.messages) - 1 - scene.last_user,
+        calls=scene.counts.total(),
+        tools_called=len(scene.counts),
+        own_calls=scene.counts[tool],
+        writes=scene.writes,
+        wrote_this_turn=scene.last_write > scene.last_user,
+        own_calls_this_turn=sum(index > scene.last_user for index in own),
+        own_last_failed=scene.messages[own[-1]].failed if own else -1,
+        last_relevance=relevance[-1] - min(relevance) if own else -1,
+        best_relevance=max(relevance, default=-1),
+        last_echoes=echoes[-1] - min(echoes) if own else -1,
+        best_echoes=max(echoes, default=-1),
+        names_sought=len(sought),
+        names_not_found=len(not_found),
+        names_found_nowhere=len(found_nowhere),
+        agent_asked="?" in scene.speech,
+        description_fit=fits.get(tool, 0),
+        description_fit_gap=fits.get(tool, 0) - max(fits.values(), default=0),
+        description_fit_earlier=descriptions.fits(scene.said.text).get(tool, 0),
+        request_words=len(scene.said.last_words),
+    )

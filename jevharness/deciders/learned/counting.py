@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
+import json
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from jevharness.conversation import Call, Conversation, Episode, canonical
-from jevharness.deciders.learned.anchors import anchors_of
-from jevharness.deciders.learned.lexicon import ALIAS, Lexicon, Slot, SlotName, phrases
-from jevharness.deciders.learned.reading import USER, Reading, passages, pattern, read
-from jevharness.deciders.learned.spellings import AS_IT_IS, essence, fields, spell, spellings
-from jevharness.deciders.learned.terms import name_words, term, words
+from jevharness.deciders.learned.anchors import FIXED, anchors_of, holds_prompt_text, is_date
+from jevharness.deciders.learned.lexicon import ALIAS, Lexicon, Slot, SlotName, enum_of, phrases
+from jevharness.deciders.learned.phrases import PhraseRanker
+from jevharness.deciders.learned.reading import SYSTEM, USER, Reading, passages, pattern, read
+from jevharness.deciders.learned.spellings import (
+    AS_IT_IS,
+    LIST_MARK,
+    SEPARATORS,
+    essence,
+    fields,
+    number_in,
+    spell,
+    spellings,
+)
+from jevharness.deciders.learned.terms import instruction_terms, name_words, term, words
 from jevharness.text.words import stands_in
 
 MIN_TASKS = 3
 """A word from the logs enters the model only if this many tasks share it."""
 MIN_CONSTANT_TASKS = 5
 MAX_CONSTANTS = 12
+MAX_SIGNATURES = 4
+MAX_TEMPLATE = 200
+TEMPLATE = "template "
+
+_FILLER = re.compile(r"\d{4}-\d\d-\d\d|\w+(?:[-@.]\w+)*")
 
 Cued = tuple[str, str]
 """A source or a phrase, and a cue beside it. The empty cue counts every mention."""
@@ -42,7 +59,12 @@ class Counts:
     """The agent passed a value that nothing in the conversation held."""
     anchored: Counter[tuple[str, str, str, str]] = field(default_factory=Counter)
     """The agent passed a value that the prompt held, by each place there."""
+    spellings: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    prompts: dict[str, str] = field(default_factory=dict)
+    """For each template, the prompt of an episode that used it."""
     signature_tasks: Counter[tuple[str, tuple[str, ...]]] = field(default_factory=Counter)
+    sentences: Counter[int] = field(default_factory=Counter)
+    """Of the prompt and of notes."""
     phrases: Counter[Cued] = field(default_factory=Counter)
     renamed: Counter[tuple[str, str, str, str, str]] = field(default_factory=Counter)
     """By such a value, and each phrase that came before it."""
@@ -61,7 +83,8 @@ def count_task(episodes: Sequence[Episode], tools: Collection[str]) -> Counts:
         _Tracer(episode.conversation, counts).run(tools)
     counts.tasks = Counter(counts.seen.keys())
     counts.signature_tasks = Counter(counts.signatures.keys())
-    for name in ("unprompted", "anchored", "phrases", "renamed", "words"):
+    counts.spellings = Counter({(tool, parameter, spelling) for tool, parameter, _, spelling, _ in counts.hits})
+    for name in ("unprompted", "anchored", "sentences", "phrases", "renamed", "words"):
         setattr(counts, name, Counter(getattr(counts, name).keys()))
     return counts
 
@@ -94,6 +117,7 @@ class _Tracer:
         counts.seen.update(cued for found in self.origins.values() for cued in found)
         counts.hits.update(hit for hit, _ in self.hits)
         counts.phrases.update(self.phrases)
+        counts.sentences.update(instruction_terms(self.conversation))
         counts.words.update([*((USER, word, True) for word in said), *((*each, each[1] in said) for each in named)])
 
     def _keep(self, reading: Reading, from_user: bool) -> None:
@@ -105,6 +129,7 @@ class _Tracer:
                     self.origins[value].update((source, cue) for cue in cues)
                 if from_user:
                     self.spoken[essence(value)].add(value)
+                    self.spoken[number_in(value)].add(value)
         self.phrases.update((each.value, cue) for each in phrases(reading) for cue in ("", *each.cues))
 
     def _trace(self, call: Call, step: int) -> None:
@@ -118,13 +143,42 @@ class _Tracer:
                 for spelling in spellings(mention, value)
                 for source, cue in self.origins[mention]
             ]
+            is_unfound = all(source.endswith(")") for source, _, _ in found)
+            if isinstance(argument, str):
+                found += self._as_joined_list(value)
+                found += self._as_template(value) if is_unfound else ()
             self.hits.update(((*slot, *each), value) for each in found)
             item = argument[0] if isinstance(argument, list) and argument else argument
             counts.arguments.update([(*slot, "kind", type(item).__name__), (*slot, "shape", pattern(value))])
-            if self._in_enum(slot, argument):
+            if self._is_documented(slot, argument):
                 counts.unprompted[*slot, canonical([argument])] += 1
-            elif all(source.endswith(")") for source, _, _ in found):
+            elif is_unfound or all(source.startswith(SYSTEM) or source.endswith(")") for source, _, _ in found):
                 self._count_constant(slot, argument, step)
+
+    def _is_documented(self, slot: SlotName, argument: Any) -> bool:
+        """As an enum's member, or as a word of the tool's own description."""
+        tools = self.conversation.tools
+        if argument in enum_of(tools, slot):
+            return True
+        is_word = isinstance(argument, str) and argument.replace("_", "").isalpha()
+        return (
+            is_word
+            and slot[0] in tools
+            and stands_in(argument, tools[slot[0]].description + str(tools[slot[0]].parameters))
+        )
+
+    def _as_joined_list(self, value: str) -> Iterator[tuple[str, str, str]]:
+        for separator in SEPARATORS:
+            listed = "".join(LIST_MARK + item for item in value.split(separator))
+            yield from ((source, f"join {separator}", cue) for source, cue in self.origins.get(listed, ()))
+
+    def _as_template(self, value: str) -> Iterator[tuple[str, str, str]]:
+        for filler in _FILLER.finditer(value) if len(value) <= MAX_TEMPLATE else ():
+            spelling = TEMPLATE + canonical([value[: filler.start()], value[filler.end() :]])
+            for source, cue in self.origins.get(filler[0], ()) if filler[0] != value else ():
+                if not source.startswith(SYSTEM):
+                    self.counts.prompts[spelling] = self.conversation.system
+                    yield source, spelling, cue
 
     def _count_constant(self, slot: SlotName, argument: Any, step: int) -> None:
         """What the reader missed may still have stood somewhere, and then it belongs to this conversation alone."""
@@ -132,7 +186,8 @@ class _Tracer:
         if type(argument) in (str, int, float):
             anchors = anchors_of(str(argument), not isinstance(argument, str), prompt)
             self.counts.anchored.update((*slot, canonical([argument]), anchor.key) for anchor in anchors)
-            if anchors:
+            # A date that many tasks share is still only right on one day.
+            if anchors or is_date(str(argument)) or holds_prompt_text(str(argument), prompt):
                 return
         texts = [prompt, *(message.text for message in self.conversation.messages[:step])]
         if any(stands_in(value, text) for value in _scalars(argument) for text in texts):
@@ -140,11 +195,6 @@ class _Tracer:
         self.counts.unprompted[*slot, canonical([argument])] += 1
         if isinstance(argument, str) and len(argument) <= 24:
             self.counts.renamed.update((*slot, argument, *cued) for cued in self.phrases)
-
-    def _in_enum(self, slot: SlotName, argument: Any) -> bool:
-        definition = self.conversation.tools.get(slot[0])
-        schema = (definition.parameters.get("properties") or {}).get(slot[1]) if definition else None
-        return isinstance(schema, dict) and argument in (schema.get("enum") or ())
 
 
 def _scalars(argument: Any) -> Iterator[str]:
@@ -155,7 +205,7 @@ def _scalars(argument: Any) -> Iterator[str]:
         yield str(argument)
 
 
-def build_lexicon(parts: Iterable[Counts]) -> Lexicon:
+def build_lexicon(parts: Iterable[Counts], ranker: PhraseRanker) -> Lexicon:
     counts = Counts()
     for part in parts:
         counts += part
@@ -164,7 +214,9 @@ def build_lexicon(parts: Iterable[Counts]) -> Lexicon:
     for (tool, signature), times in counts.signatures.items():
         if counts.signature_tasks[tool, signature] >= MIN_TASKS:
             used[tool][signature] = times
-    signatures = {tool: [list(signature) for signature, _ in used[tool].most_common(3)] for tool in sorted(used)}
+    signatures = {
+        tool: [list(signature) for signature, _ in used[tool].most_common(MAX_SIGNATURES)] for tool in sorted(used)
+    }
     hits, arguments, unprompted = _by_slot(counts.hits), _by_slot(counts.arguments), _by_slot(counts.unprompted)
     anchored = _by_slot(counts.anchored)
     cues = defaultdict(list)
@@ -175,7 +227,13 @@ def build_lexicon(parts: Iterable[Counts]) -> Lexicon:
         tool, parameter = name
         kinds = _shares(arguments[name], "kind")
         calls = sum(times for signature, times in used[tool].items() if parameter in signature)
-        spelled = _best_spellings(hits[name], 0.01 * calls)
+        frames = _templates(name, hits[name], counts)
+        usable = {
+            key: times for key, times in hits[name].items() if key[1] in frames or not key[1].startswith(TEMPLATE)
+        }
+        spelled = _best_spellings(Counter(usable), 0.01 * calls)
+        if " ".join(name) in ranker.models:
+            spelled = {source: spelling for source, spelling in spelled.items() if not _is_words(source)}
         # A path can hold a key that is somebody's name.
         spelled = {source: spelling for source, spelling in spelled.items() if counts.tasks[source, ""] >= MIN_TASKS}
         sources = {
@@ -185,7 +243,8 @@ def build_lexicon(parts: Iterable[Counts]) -> Lexicon:
         slots[tool][parameter] = Slot(
             kind=max(kinds, key=kinds.__getitem__),
             sources=sources,
-            spellings={source: spelling for source, spelling in spelled.items() if spelling != AS_IT_IS},
+            spellings={source: way for source, way in spelled.items() if way != AS_IT_IS and way not in frames},
+            templates={source: frames[way] for source, way in spelled.items() if way in frames},
             cues={
                 source + cue: _cue_weight(rate, hits[name][source, spelled[source], cue], counts.seen[source, cue])
                 for source, rate in sources.items()
@@ -194,17 +253,59 @@ def build_lexicon(parts: Iterable[Counts]) -> Lexicon:
             shapes=_shares(arguments[name], "shape"),
             constants=_constants(unprompted[name], anchored[name], calls),
         )
-    return Lexicon(slots=slots, signatures=signatures, aliases=aliases, finds=dict(_finds(counts.words)))
+    return Lexicon(
+        slots=slots,
+        signatures=signatures,
+        aliases=aliases,
+        finds=dict(_finds(counts.words)),
+        ranker=ranker,
+        optional=_optional(counts),
+    )
+
+
+def _is_words(source: str) -> bool:
+    """The ranker of phrases reads these better than counts do."""
+    return source.startswith(f"{USER}|") and set(source.partition("|")[2].rstrip("0123456789")) <= set("Aa '-")
+
+
+def _templates(slot: SlotName, hits: Counter[tuple[str, str, str]], counts: Counts) -> dict[str, tuple[str, str]]:
+    frames = {}
+    for spelling in {spelling for _, spelling, _ in hits if spelling.startswith(TEMPLATE)}:
+        if counts.spellings[*slot, spelling] >= MIN_CONSTANT_TASKS:
+            texts = json.loads(spelling.removeprefix(TEMPLATE))
+            before, after = (_stored(text, counts.prompts[spelling]) for text in texts)
+            if before and after:
+                frames[spelling] = before, after
+    return frames
+
+
+def _stored(text: str, prompt: str) -> str | None:
+    """Fixed text as a model may hold it."""
+    if not holds_prompt_text(text, prompt):
+        return canonical([text])
+    return next((anchor.key for anchor in anchors_of(text, False, prompt) if anchor.kind == FIXED), None)
+
+
+def _optional(counts: Counts) -> frozenset[int]:
+    most = max(counts.sentences.values(), default=0)
+    return frozenset(sentence for sentence, tasks in counts.sentences.items() if MIN_CONSTANT_TASKS <= tasks < most)
 
 
 def _constants(unprompted: Counter[tuple[str]], anchored: Counter[tuple[str, str]], calls: int) -> dict[str, float]:
-    best: dict[str, tuple[str, int]] = {}
-    for (value, anchor), tasks in anchored.most_common():
-        best.setdefault(value, (anchor, tasks))
-    found = Counter(dict(best.values()))
+    values_at: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for (value, anchor), tasks in anchored.items():
+        values_at[anchor][value] = tasks
+    found: Counter[str] = Counter()
+    prompted: Counter[str] = Counter()
+    # The fewest places that explain the values. Among equals, fixed words are surer than a slot.
+    for anchor in sorted(values_at, key=lambda key: (-values_at[key].total(), key)):
+        new = values_at[anchor] - prompted
+        if new.total() >= MIN_CONSTANT_TASKS:
+            found[anchor] = values_at[anchor].total()
+            prompted += new
     for (value,), tasks in unprompted.items():
         # What mostly came from the prompt is no constant for the few tasks whose logs do not show that.
-        if tasks > best.get(value, ("", 0))[1]:
+        if tasks > prompted[value]:
             found[value] = tasks
     return {
         key: min(0.99, tasks / calls)

@@ -6,12 +6,14 @@ import math
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from jevharness.conversation import Conversation
 from jevharness.deciders import Proposal
-from jevharness.deciders.learned.candidates import find_candidates
-from jevharness.deciders.learned.forest import Forest
+from jevharness.deciders.learned.candidates import Candidate, find_candidates
+from jevharness.deciders.learned.features import NAMES, tool_columns, whole_rows
+from jevharness.deciders.learned.forest import Forest, Rows
 from jevharness.deciders.learned.lexicon import Lexicon
 from jevharness.deciders.learned.linear import Linear, Stack
 from jevharness.deciders.learned.scene import Reader, Scene
@@ -20,7 +22,7 @@ from jevharness.deciders.learned.wording import Wording
 MAX_PROPOSALS = 12
 MIN_CONFIDENCE, MAX_CONFIDENCE = 0.05, 0.999
 """Trees that all agree give 1, which no sample can show, and a threshold of 1 must admit nothing."""
-UNLIKELY = -3.5
+MIN_LOG_ODDS = -3.5
 """Under these log-odds from the words alone, a tool's calls are not even listed."""
 SOON = "soon "
 
@@ -50,6 +52,8 @@ class LearnedDecider(BaseModel):
     """It was trained on the agent's very next call."""
     lexicon: Lexicon
     readings: Readings
+    columns: list[str] = [NAMES[0]]
+    """The names of the features that the trees read."""
     forest: Forest
     """Does the agent make this call before its next write, and does it speak first?"""
 
@@ -57,27 +61,62 @@ class LearnedDecider(BaseModel):
     def reader(self) -> Reader:
         return Reader(self.lexicon)
 
+    @cached_property
+    def _tool_numbers(self) -> dict[str, int]:
+        return {tool: number for number, tool in enumerate(self.tools)}
+
+    @cached_property
+    def _used_columns(self) -> NDArray[np.intp]:
+        places = {name: place for place, name in enumerate([*NAMES, *tool_columns(self.tools)])}
+        return np.array([places[name] for name in self.columns], np.intp)
+
     def propose(self, conversation: Conversation) -> list[Proposal]:
         scene = Scene(conversation, self.reader, self.reads)
-        wording, (of_state, of_call) = Wording(scene, self.exact), self.readings.stacks
-        odds = of_state.all_of(wording.state)
-        tools = [tool for tool in self.lexicon.signatures if odds.get(tool, UNLIKELY) > UNLIKELY]
-        listed = find_candidates(scene, self.lexicon, self.tools, tools)
-        if not (candidates := [each for each in listed if odds.get(each.head, UNLIKELY) > UNLIKELY]):
+        wording = Wording(scene, self.exact)
+        odds = self.readings.stacks[0].all_of(wording.state)
+        tools = [tool for tool in self.lexicon.signatures if odds.get(tool, MIN_LOG_ODDS) > MIN_LOG_ODDS]
+        listed = find_candidates(scene, self.lexicon, tools)
+        # A call whose constants have no model of their own goes by its tool's.
+        candidates = [call for call in listed if odds.setdefault(call.head, odds[call.key[0]]) > MIN_LOG_ODDS]
+        if not candidates:
             return []
-        rows = np.array([[*each.row, odds[each.head], odds[SOON + each.key[0]], 0] for each in candidates], np.float32)
-        rows[:, -1] = of_call.each_of([each.key[0] for each in candidates], [*map(wording.about, candidates)])
-        at_once, after_speaking = self.forest.chances(rows)
+        at_once, after_speaking = self.forest.chances(self._rows(scene, wording, candidates, odds))
         made = (at_once + after_speaking).clip(max=MAX_CONFIDENCE).tolist()
-        sure = {tool: min(0.5 + 0.5 * math.tanh(odds[tool] / 2), MAX_CONFIDENCE) for tool in tools}
+        sure_of = {tool: min(0.5 + 0.5 * math.tanh(odds[tool] / 2), MAX_CONFIDENCE) for tool in tools}
         proposals = []
-        for i in sorted(range(len(made)), key=made.__getitem__, reverse=True)[:MAX_PROPOSALS]:
-            if (confidence := made[i]) < MIN_CONFIDENCE:
+        for number in sorted(range(len(made)), key=made.__getitem__, reverse=True)[:MAX_PROPOSALS]:
+            confidence = made[number]
+            if confidence < MIN_CONFIDENCE:
                 break
-            each, asks_first = candidates[i], float(after_speaking[i]) / confidence
+            candidate = candidates[number]
+            tool = candidate.key[0]
             # Where the trees are surer than the words, the likeliest call's doubt is shared between the two points.
-            sure[each.key[0]] = tool = max(sure[each.key[0]], confidence**0.5)
-            proposals.append(
-                Proposal(each.key[0], each.arguments, tool, confidence / tool, asks_first, each.sources, each.routine)
+            sure_of[tool] = max(sure_of[tool], confidence**0.5)
+            proposal = Proposal(
+                name=tool,
+                arguments=candidate.arguments,
+                tool_confidence=sure_of[tool],
+                argument_confidence=confidence / sure_of[tool],
+                asks_first=float(after_speaking[number]) / confidence,
+                sources=candidate.sources,
+                routine=candidate.routine,
+                fillers=candidate.fillers,
             )
+            proposals.append(proposal)
         return proposals
+
+    def _rows(self, scene: Scene, wording: Wording, candidates: list[Candidate], odds: dict[str, float]) -> Rows:
+        tools = [candidate.key[0] for candidate in candidates]
+        about = self.readings.stacks[1].each_of(tools, [*map(wording.about, candidates)])
+        scores = [
+            (odds[candidate.head], odds[SOON + tool], about_odds, odds[tool])
+            for candidate, tool, about_odds in zip(candidates, tools, about, strict=True)
+        ]
+        rows = whole_rows(
+            np.array([candidate.row for candidate in candidates], np.float32),
+            np.array(scores),
+            [self._tool_numbers[tool] for tool in tools],
+            self._tool_numbers.get(scene.last_event, -1),
+            len(self.tools),
+        )
+        return rows.take(self._used_columns, axis=1)

@@ -30,18 +30,17 @@ class Example(NamedTuple):
     abouts: list[Bag]
     made: list[bool]
     spoke: list[bool]
+    last_event: str
 
 
-def examples_in(
-    episode: Episode, reader: Reader, tools: list[str], reads: Collection[str], exact: bool
-) -> Iterator[Example]:
+def examples_in(episode: Episode, reader: Reader, reads: Collection[str], exact: bool) -> Iterator[Example]:
     whole = episode.conversation
 
     for step, ahead in sorted(_calls_ahead(episode, reads).items()):
         if exact:
             ahead = dict.fromkeys((call.key for call in whole.messages[step].calls), False)
         scene = Scene(whole.before(step), reader, reads)
-        if not (candidates := find_candidates(scene, reader.lexicon, tools, reader.lexicon.signatures)):
+        if not (candidates := find_candidates(scene, reader.lexicon, reader.lexicon.signatures)):
             continue
         wording, left = Wording(scene, exact), ahead.keys() - scene.done
         yield Example(
@@ -53,6 +52,7 @@ def examples_in(
             heads=[each.head for each in candidates],
             abouts=[Bag.of(wording.about(each)) for each in candidates],
             made=[each.key in ahead for each in candidates],
+            last_event=scene.last_event,
             spoke=[ahead.get(each.key, False) for each in candidates],
         )
 

@@ -31,7 +31,7 @@ class Plan(NamedTuple):
     """The share of them that a split chooses from."""
 
 
-LOOKUPS = Plan(freedom=3, trees=48, depth=12, columns=0.2)
+LOOKUPS = Plan(freedom=30, trees=48, depth=12, columns=0.2)
 EXACT = Plan(freedom=100, trees=24, depth=20, columns=0.6)
 """A write is proved only on hundreds of tasks that agree, so it can be fitted closely."""
 
@@ -89,7 +89,7 @@ def fit_forest(rows: Rows, made: Flags, spoke: Flags, weights: Floats, plan: Pla
         n_estimators=plan.trees,
         criterion="entropy",
         max_depth=plan.depth,
-        min_samples_leaf=max(1, round(2.5 / float(np.median(weights)))),
+        min_samples_leaf=max(1, round(1.4 / float(np.median(weights)))),
         max_features=plan.columns,
         n_jobs=min(4, os.cpu_count() or 1),
         random_state=0,

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from jevharness.conversation import Toolset
+from jevharness.deciders.learned.phrases import PhraseRanker
 from jevharness.deciders.learned.reading import USER, Mention, Reading
-from jevharness.deciders.learned.spellings import LIST_MARK, respell
+from jevharness.deciders.learned.spellings import LIST_MARK, PATH_MARK, respell
 from jevharness.deciders.learned.terms import term
 
 CONSTANT = "constant"
+PHRASE = f"{USER}|phrase"
 ALIAS = f"{USER}|alias"
 
 SlotName = tuple[str, str]
@@ -34,6 +37,8 @@ class Slot(BaseModel):
     shapes: dict[str, float]
     constants: dict[str, float]
     """As JSON in a list, or as the key of an anchor."""
+    templates: dict[str, tuple[str, str]] = {}
+    """For the sources whose values the agent puts inside fixed text: that before and after, stored like constants."""
 
     def argument(self, value: str) -> Any:
         """A mention as this parameter's type. Raises ValueError if it is not one."""
@@ -57,8 +62,19 @@ class Offer(NamedTuple):
     rate: float
     mention: Mention
     position: int
-    fellows: tuple[str, ...]
+    siblings: tuple[str, ...]
     """The distinct values from the same source in the same message, in order."""
+
+
+def enum_of(tools: Toolset, slot: SlotName) -> list[Any]:
+    """Also where the parameter is nested, or optional."""
+    tool = tools.get(slot[0])
+    schema: Any = tool.parameters if tool else None
+    for name in slot[1].split(PATH_MARK):
+        properties = schema.get("properties") if isinstance(schema, dict) else None
+        schema = properties.get(name) if isinstance(properties, dict) else None
+    options = [schema, *(schema.get("anyOf") or ())] if isinstance(schema, dict) else []
+    return [member for option in options if isinstance(option, dict) for member in option.get("enum") or ()]
 
 
 def phrases(reading: Reading) -> list[Mention]:
@@ -75,6 +91,9 @@ class Lexicon(BaseModel):
     """By term, names for which the agent passes a constant, such as a city and its code."""
     finds: dict[str, frozenset[int]] = {}
     """For each tool, the terms of the words that users say and its results then hold."""
+    ranker: PhraseRanker = PhraseRanker()
+    optional: frozenset[int] = frozenset()
+    """The terms of the sentences that some prompts have and others lack."""
 
     @cached_property
     def _takers(self) -> dict[str, list[tuple[SlotName, Slot]]]:
@@ -95,12 +114,24 @@ class Lexicon(BaseModel):
             for name, slot in self._takers[source]:
                 rate, spelling = slot.sources[source], slot.spellings.get(source)
                 values = [respell(each.value, spelling) if spelling else each.value for each in found[source]]
-                fellows = tuple(dict.fromkeys(values))
-                positions = {value: position for position, value in enumerate(fellows)}
+                siblings = tuple(dict.fromkeys(values))
+                positions = {value: position for position, value in enumerate(siblings)}
                 for value, mention in zip(values, found[source], strict=True):
                     score = _shift(rate, sum(slot.cues.get(source + cue, 0.0) for cue in mention.cues))
                     if score > 0.01:
-                        offers.append(Offer(name, value, source, score, rate, mention, positions[value], fellows))
+                        offers.append(Offer(name, value, source, score, rate, mention, positions[value], siblings))
+        return offers + (self._phrase_offers(reading.text) if reading.is_users else [])
+
+    def _phrase_offers(self, text: str) -> list[Offer]:
+        offers = []
+        for name, ranked in self.ranker.rank(text).items():
+            tool, _, parameter = name.partition(" ")
+            values = tuple(respell(phrase.text, self.ranker.spellings[name]) for phrase, _ in ranked)
+            for position, (phrase, chance) in enumerate(ranked):
+                mention = Mention(phrase.text, phrase.start, (PHRASE,))
+                offers.append(
+                    Offer((tool, parameter), values[position], PHRASE, chance, chance, mention, position, values)
+                )
         return offers
 
 

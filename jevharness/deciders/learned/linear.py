@@ -58,6 +58,12 @@ class Stack:
         rows, counts = self._look_up(groups)
         return dict(zip(self.columns, (self._biases + counts @ self._table.take(rows, axis=0)).tolist(), strict=True))
 
+    def rows_of(self, terms: NDArray[np.int32]) -> Floats:
+        """Every model's log-odds for each row of terms, which count 1 each."""
+        rows = self._terms.searchsorted(terms)
+        rows[self._terms.take(rows) != terms] = len(self._terms) - 1
+        return np.asarray(self._biases + self._table.take(rows, axis=0).sum(axis=1))
+
     def each_of(self, names: Sequence[str], inputs: Sequence[Terms]) -> Floats:
         """For each input, the log-odds of the model that is named for it."""
         rows, counts = self._look_up([group for groups in inputs for group in groups])

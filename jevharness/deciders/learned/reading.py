@@ -6,21 +6,24 @@ import re
 import string
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import date
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
 from jevharness.conversation import Call, CallKey, Conversation
-from jevharness.deciders.learned.documents import MAX_DEPTH, parse_document
 from jevharness.deciders.learned.spellings import LIST_MARK, essence, fields, spell
 from jevharness.deciders.learned.terms import MAX_PROSE, term
+from jevharness.text.dates import dates_in, relative_dates, today_in
+from jevharness.text.documents import parse_document
+from jevharness.text.markup import MAX_DEPTH, Repeated
+from jevharness.text.words import is_unspaced, spaced
 
 MAX_VALUES = 3000
 """Read from one message."""
-MAX_VALUE_LENGTH = 120
+MAX_VALUE_LENGTH = 400
 MAX_LIST = 50
+MIN_PROSE_WORDS = 3
 MAX_RESULT = 256_000
 
 USER = "user"
@@ -31,13 +34,6 @@ _CODE = re.compile(r"(?<![\w@.+-])(?:\(?\d{2,4}\)?(?:[ .-]\d{2,4}){2,3}|[A-Za-z]
 _QUOTED = re.compile(r"""(?<!\w)['"‘“`]([^'"‘’“”`\n]{2,80})['"’”`](?!\w)""")
 _ID_LIKE = re.compile(r"[\d@_]")
 _DATA_KEY = re.compile(r"\d{3}|[\s@]")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = rf"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
-_DATE = re.compile(
-    rf"\b(?:({_MONTH})\.? (\d\d?)(?:st|nd|rd|th)?|(\d\d?)(?:st|nd|rd|th)? (?:of )?({_MONTH}))\b(?:,? (\d{{4}})\b)?",
-    re.IGNORECASE,
-)
-_NUMERIC_DATE = re.compile(r"\b(\d\d?)[/.](\d\d?)[/.](\d{4})\b|\b(\d{4})/(\d\d?)/(\d\d?)\b")
 _YEAR = re.compile(r"(20\d\d)-\d\d-\d\d")
 _RUN = re.compile(r"(.)\1+")
 _OTHER_LETTER = re.compile(r"[^\x00-\x7f]")
@@ -88,8 +84,9 @@ def _year_in(text: str) -> str:
 class Reading:
     """One message: its mentions by source. A source is a speaker, or a tool and a path in its result."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, is_users: bool = False) -> None:
         self.text = text
+        self.is_users = is_users
         self.mentions: defaultdict[str, list[Mention]] = defaultdict(list)
         self.names: set[str] = set()
         self.facts: list[str] = []
@@ -100,7 +97,7 @@ class Reading:
         self._records = 0
 
     def add_prose(self, source: str, text: str, year: str = "", ids_only: bool = False) -> None:
-        text = text[:MAX_PROSE]
+        text = spaced(text[:MAX_PROSE])
         tokens = ["^", "^", *islice((found[0] for found in _TOKEN.finditer(text)), MAX_VALUES), "$"]
         for i in range(2, len(tokens) - 1):
             token = tokens[i]
@@ -112,20 +109,30 @@ class Reading:
                     if not tokens[end - 1][0].isupper():
                         break
                     self._add_span(source, tokens, i, end)
-        if not ids_only:
+        if source != SYSTEM:
             for found in islice(_QUOTED.finditer(text), 50):
                 self.mentions[f"{source}|quoted"].append(Mention(found[1], -9, _lead(text, found.start())))
-            for day, start in _dates(text, year):
-                self.mentions[f"{source}|date"].append(Mention(day, -9, _lead(text, start)))
+        if not ids_only:
+            for day in dates_in(text, year):
+                self.mentions[f"{source}|date"].append(Mention(day.date.isoformat(), -9, _lead(text, day.start)))
             # However a code is punctuated, it is one source, so that the usual spelling teaches the others.
             for found in islice(_CODE.finditer(text), 50):
                 code = essence(found[0])
                 self.mentions[f"{source}|~{shape(code.upper())}"].append(Mention(code, -9, _lead(text, found.start())))
 
+    def add_relative_dates(self, today: date) -> None:
+        text = spaced(self.text)
+        for day in relative_dates(text, today):
+            following = (f">{_cue(word[:2] if is_unspaced(word) else word)}" for word in text[day.end :].split()[:1])
+            cues = (*_lead(text, day.start), *following)
+            self.mentions[f"{USER}|{day.kind}"].append(Mention(day.date.isoformat(), -9, cues))
+
     def _add_span(self, source: str, tokens: list[str], start: int, end: int) -> None:
         value = " ".join(tokens[start:end])
         if len(value) <= MAX_VALUE_LENGTH:
-            earlier, before, after = _cue(tokens[start - 2]), _cue(tokens[start - 1]), _cue(tokens[end])
+            earlier = _cue(tokens[start - 2])
+            before = _cue(tokens[start - 1])
+            after = _cue(tokens[end][:2] if is_unspaced(tokens[end]) else tokens[end])
             cues: tuple[str, ...] = (f"<{before}", f"<<{earlier} {before}", f">{after}", f"<>{before} {after}")
             if source == SYSTEM:
                 cues = tuple(map(hidden_cue, cues))
@@ -162,7 +169,7 @@ class Reading:
         elif isinstance(node, list):
             self._add(f"{path}[all]", node, 0, ())
             for item in node[: self._left]:
-                self.add_document(f"{path}[]", item, (), depth + 1)
+                self.add_document(path if type(node) is Repeated else f"{path}[]", item, (), depth + 1)
         else:
             self._add(path, node, self._records, beside)
 
@@ -182,6 +189,8 @@ class Reading:
                 self.add_document(f"{path}.{key}", child, (), depth + 1)
             else:
                 self._add(f"{path}.{key}", child, record, beside)
+                if not depth and type(child) is str and child.count(" ") >= MIN_PROSE_WORDS:
+                    self.add_prose(f"{path}.{key}:text", child, ids_only=True)
 
     def _add(self, source: str, node: Any, record: int, beside: tuple[str, ...]) -> None:
         self._left -= 1
@@ -198,11 +207,13 @@ class Passage(NamedTuple):
     tool: str = ""
     calls: tuple[CallKey, ...] = ()
     year: str = ""
+    today: date | None = None
 
 
 def passages(conversation: Conversation) -> Iterator[tuple[int, Passage]]:
     """The system prompt, at -1, then each message."""
-    year = year_in(conversation.system)
+    today = today_in(conversation.system)
+    year = str(today.year) if today else ""
     yield -1, Passage(SYSTEM, conversation.system[:MAX_PROSE])
     for index, message in enumerate(conversation.messages):
         if message.role == "tool":
@@ -213,15 +224,17 @@ def passages(conversation: Conversation) -> Iterator[tuple[int, Passage]]:
         elif message.calls:
             yield index, Passage("assistant", "", "", tuple(call.key for call in message.calls))
         else:
-            yield index, Passage(message.role, message.text[:MAX_PROSE], "", (), year)
+            yield index, Passage(message.role, message.text[:MAX_PROSE], "", (), year, today)
 
 
 def read(passage: Passage) -> Reading:
-    reading = Reading(passage.text)
+    reading = Reading(passage.text, is_users=passage.speaker == USER)
     if passage.speaker == "tool":
         reading.add_result(passage.tool)
     elif passage.speaker in (USER, SYSTEM):
         reading.add_prose(passage.speaker, passage.text, passage.year, ids_only=passage.speaker == SYSTEM)
+    if passage.speaker == USER and passage.today:
+        reading.add_relative_dates(passage.today)
     for tool, arguments in passage.calls:
         reading.add_call(Call("", tool, arguments))
     reading.add_columns()
@@ -240,6 +253,8 @@ def _is_listable(source: str) -> bool:
 @lru_cache(maxsize=16384)
 def _cue(token: str) -> str:
     """Names and ids beside a value count by their shape, so that the model keeps none."""
+    if is_unspaced(token):
+        return token[-2:]
     return token if token.islower() and token.isalpha() else shape(token)
 
 
@@ -253,24 +268,8 @@ def _lead(text: str, start: int) -> tuple[str, ...]:
     return tuple(f"<{_cue(word)}" for word in text[max(0, start - 30) : start].split()[-1:])
 
 
-def _dates(text: str, year: str) -> Iterator[tuple[str, int]]:
-    """As ISO dates. 01/02/2027 is ambiguous and is left to the LLM."""
-    found = [
-        (each[5] or year, _MONTHS.index((each[1] or each[4]).casefold()[:3]) + 1, each[2] or each[3], each.start())
-        for each in islice(_DATE.finditer(text), 50)
-    ]
-    for each in islice(_NUMERIC_DATE.finditer(text), 50):
-        if each[4]:
-            found.append((each[4], int(each[5]), each[6], each.start()))
-        elif (low := min(each[1], each[2], key=int)) and int(high := max(each[1], each[2], key=int)) > 12:
-            found.append((each[3], int(low), high, each.start()))
-    for stated, month, day, start in found:
-        with suppress(ValueError):
-            yield date(int(stated), month, int(day)).isoformat(), start
-
-
 def _is_name(value: str) -> bool:
-    return 2 < len(value) <= 60 and value[0].isalpha() and value[-1].isalpha()
+    return (2 if value.isascii() else 1) < len(value) <= 60 and value[0].isalpha() and value[-1].isalpha()
 
 
 def is_status(value: Any) -> bool:

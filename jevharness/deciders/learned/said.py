@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from jevharness.deciders.learned.spellings import LIST_MARK
 from jevharness.deciders.learned.terms import crossed, name_words, term, words, words_in_order
+from jevharness.text.words import normalised, spaced
 
 MAX_SENTENCES = 100
 MAX_WORDS = 60
 """Of one sentence."""
 NEAR = 5
 
-_SENTENCE_END = re.compile(r"(?<=[.?!])\s+|\n+")
+_SENTENCE_END = re.compile(r"(?<=[.?!])\s+|\n+|(?<=。)")
 _CODE = re.compile(r"\w(?:[\w.@+-]*\w)?")
 _BEFORE = (term("just before"),)
 
@@ -43,11 +44,13 @@ class Utterance(NamedTuple):
 @lru_cache(maxsize=1024)
 def _utterance(text: str) -> Utterance:
     sentences = []
-    for part in _SENTENCE_END.split(text.lower())[-MAX_SENTENCES:]:
+    for part in _SENTENCE_END.split(normalised(text).lower())[-MAX_SENTENCES:]:
         if order := words_in_order(part)[:MAX_WORDS]:
             sentences.append(Sentence(part, order, frozenset(order), frozenset(map(term, filter(str.isalpha, order)))))
     said = words(text)
-    codes = frozenset(code for code in _CODE.findall(text) if len(code) > 2 and (code.isupper() or not code.isalpha()))
+    codes = frozenset(
+        code for code in _CODE.findall(spaced(text)) if len(code) > 2 and (code.isupper() or not code.isalpha())
+    )
     return Utterance(sentences, said, frozenset(map(term, filter(str.isalpha, said))), codes)
 
 
@@ -56,7 +59,7 @@ class Said:
 
     def __init__(self, texts: tuple[str, ...]) -> None:
         utterances = [_utterance(text) for text in texts]
-        self.text = "\n".join(texts).lower()
+        self.text = normalised("\n".join(texts)).lower()
         self.sentences = [sentence for each in utterances for sentence in each.sentences][-MAX_SENTENCES:]
         self.words = frozenset[str]().union(*(each.words for each in utterances))
         self.terms = frozenset[int]().union(*(each.word_terms for each in utterances))
@@ -81,7 +84,7 @@ def _about(
 ) -> About:
     """The sentences that hold one of the values, or half of a name."""
     needles = [_bare(value) for value in values if holds(value)]
-    proper = (name_words(name) for name in names if name[0].isupper())
+    proper = (name_words(name) for name in names if is_proper(name))
     wanted = [name for name in proper if name and 2 * len(name & said) >= len(name)]
     numbers: set[int] = set()
     terms: set[int] = set()
@@ -95,6 +98,11 @@ def _about(
             terms |= sentence.terms - set(map(term, own))
             terms |= crossed(map(term, filter(str.isalpha, sentence.order[max(0, at - NEAR) : at])), _BEFORE)
     return About(frozenset(numbers), frozenset(terms))
+
+
+def is_proper(name: str) -> bool:
+    """Many scripts have no capitals."""
+    return name[0].isalpha() and not name[0].islower()
 
 
 def _bare(value: str) -> str:

@@ -5,15 +5,24 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from jevharness.conversation import Call, Conversation
 from jevharness.deciders.learned.lexicon import Lexicon, Offer, SlotName
 from jevharness.deciders.learned.reading import USER, Passage, is_relayed, passages, read
-from jevharness.deciders.learned.said import About, said_in
+from jevharness.deciders.learned.said import About, is_proper, said_in
 from jevharness.deciders.learned.spellings import fields, spell
-from jevharness.deciders.learned.terms import MAX_PROSE, Terms, name_words, term, words
+from jevharness.deciders.learned.terms import (
+    MAX_PROSE,
+    Terms,
+    instruction_terms,
+    name_words,
+    stems,
+    term,
+    words,
+    words_in_order,
+)
 
 WINDOW_MESSAGES = 80
 WINDOW_CHARACTERS = 600_000
@@ -66,7 +75,7 @@ class Reader:
         said = words(passage.text) if passage.speaker in (USER, "assistant") else frozenset()
         relayed = words(passage.text) if passage.tool and is_relayed(passage.text) else ()
         terms = [*reading.facts, *(passage.speaker + word for word in (*said, *relayed) if word.isalpha())]
-        names = tuple(sorted(name for name in reading.names if name[0].isupper())[:60])
+        names = tuple(sorted(name for name in reading.names if is_proper(name))[:60])
         values = (each.value for mentions in reading.mentions.values() for each in mentions) if passage.tool else ()
         return Note(
             offers=self.lexicon.offers(reading),
@@ -91,6 +100,12 @@ def _short_values(text: str) -> tuple[str, ...]:
 
 class Scene:
     def __init__(self, conversation: Conversation, reader: Reader, reads: Collection[str]) -> None:
+        self.instructions = instruction_terms(conversation) & reader.lexicon.optional
+        if conversation.notes:
+            conversation = conversation.with_messages(
+                message for message in conversation.messages if message.role != "system"
+            )
+        self.tools = conversation.tools
         self.messages = messages = conversation.messages
         self.prompt = conversation.system
         self.done = {call.key for call in conversation.calls}
@@ -122,6 +137,7 @@ class Scene:
         self.said = said_in(tuple(messages[index].text[:MAX_PROSE] for index in self.user_turns if index in self.notes))
         self.speech_words = self.notes[self.last_speech].words if self.last_speech >= 0 else frozenset()
         self.speech = messages[self.last_speech].text if self.last_speech >= 0 else ""
+        self.request = messages[self.last_user].text[:MAX_PROSE] if self.user_turns else ""
         self._results: dict[int, Result] = {}
 
     def result(self, index: int) -> Result:
@@ -151,7 +167,21 @@ class Scene:
         state += [f"called {name}" for name in self.counts]
         latest = {self.last_user, self.last_speech, len(self.messages) - 1} & self.notes.keys()
         recent = set(map(term, state)).union(*(self.notes[index].terms for index in latest))
-        return [recent, self.said.terms]
+        return [
+            recent,
+            self.said.terms,
+            self.instructions,
+            *_request_terms(self.request if self.last_event == USER else ""),
+        ]
+
+
+@lru_cache(maxsize=1024)
+def _request_terms(text: str) -> Terms:
+    """Of the message that is to be answered: its stems, its pairs of words, and how it opens and closes."""
+    order = words_in_order(text)
+    ends = [f"opens {order[:1]}", f"opens {order[:2]}", f"closes {text.rstrip()[-1:]}"] if order else []
+    pairs = (f"{first} {second}" for first, second in pairwise(order))
+    return [{term(f"stem {stem}") for stem in stems(text)}, set(map(term, pairs)), set(map(term, ends))]
 
 
 def _window(conversation: Conversation) -> list[tuple[int, Passage]]:

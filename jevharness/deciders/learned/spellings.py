@@ -13,14 +13,19 @@ LIST_MARK = "\x1f"
 PATH_MARK = "\x1e"
 """Joins the names that lead to a field of a nested argument."""
 AS_IT_IS = ""
+SEPARATORS = (", ", ",", "|", ";", " ")
+"""Of a list that is passed as one text."""
 
 _SIGN = re.compile(r"[^\W_]")
+_LETTERS_BEFORE = re.compile(r"^\D+(?=\d{2,}$)")
 _OTHER = re.compile(r"[\W_]+")
 CASES: dict[str, Callable[[str], str]] = {
     "lower": str.lower,
     "upper": str.upper,
     "title": str.title,
     "snake": lambda text: "_".join(text.lower().split()),
+    "kebab": lambda text: "-".join(text.lower().split()),
+    "plus": lambda text: "+".join(text.split()),
 }
 
 
@@ -63,10 +68,19 @@ def essence(value: str) -> str:
     return _OTHER.sub("", value).lower()
 
 
+def number_in(code: str) -> str:
+    """INV-1042 as 1042."""
+    return _LETTERS_BEFORE.sub("", code)
+
+
 def respell(value: str, spelling: str) -> str:
     kind, _, detail = spelling.partition(" ")
     if kind == "prefix":
         return value if value.startswith(detail) else detail + value
+    if kind == "number":
+        return number_in(value)
+    if kind == "join":
+        return detail.join(value.split(LIST_MARK)[1:])
     if kind == "form":
         signs = essence(value).upper() if "X" in detail else essence(value)
         parts = _SIGN.split(detail)
@@ -79,6 +93,8 @@ def spellings(value: str, argument: str) -> list[str]:
     tried = [AS_IT_IS, *CASES]
     if not argument[:1].isalnum():
         tried.append(f"prefix {argument[:1]}")
+    if argument.isdigit():
+        tried.append("number")
     if len(argument) <= 40 and any(map(str.isdigit, argument)):
         tried.append(f"form {_SIGN.sub('x' if argument.islower() else 'X', argument)}")
     return [spelling for spelling in tried if respell(value, spelling) == argument]

@@ -11,14 +11,17 @@ from threadpoolctl import threadpool_limits
 
 from jevharness.conversation import Episode, digest
 from jevharness.deciders.learned.counting import Counts, build_lexicon, count_task
-from jevharness.deciders.learned.decider import UNLIKELY, LearnedDecider, Readings
+from jevharness.deciders.learned.decider import MIN_LOG_ODDS, LearnedDecider, Readings
 from jevharness.deciders.learned.examples import Example, examples_in
+from jevharness.deciders.learned.features import NAMES, TEXT_SCORES, tool_columns, whole_rows
 from jevharness.deciders.learned.fitting import EXACT, LOOKUPS, Flags, Numbers, Plan, Sample, TermTable, fit_forest
-from jevharness.deciders.learned.forest import Floats, Forest
+from jevharness.deciders.learned.forest import Floats, Forest, Rows
 from jevharness.deciders.learned.lexicon import Lexicon
+from jevharness.deciders.learned.phrase_training import train_phrase_rankers
 from jevharness.deciders.learned.scene import Reader
 
 MIN_TASKS = 5
+MIN_HEAD_TASKS = 3
 
 
 class Trained(NamedTuple):
@@ -51,12 +54,14 @@ def train(
         advance(0.2 / len(tasks))
 
     # Each fold is described by the others' lexicon, as a new conversation will be by the whole one.
-    readers = [Reader(build_lexicon(counts[:fold] + counts[fold + 1 :])) for fold in range(parts + 1)]
+    with threadpool_limits(1):
+        rankers = train_phrase_rankers([by_task[task] for task in tasks], tools, parts)
+    readers = [Reader(build_lexicon(counts[:fold] + counts[fold + 1 :], rankers[fold])) for fold in range(parts + 1)]
     examples: list[Example] = []
     owners: list[int] = []
     for number, task in enumerate(tasks):
         for episode in by_task[task]:
-            examples += examples_in(episode, readers[number % parts], tools, reads, bool(exact))
+            examples += examples_in(episode, readers[number % parts], reads, bool(exact))
         owners += [number] * (len(examples) - len(owners))
         advance(0.4 / len(tasks))
     if not examples:
@@ -66,7 +71,7 @@ def train(
     sample, deciders = Sample(np.array(owners), weights, np.array(owners) % parts), []
     # Threads slow these small fits down, and badly so on a busy machine.
     with threadpool_limits(1):
-        fitted = _fit(examples, sample, parts, EXACT if exact else LOOKUPS)
+        fitted = _fit(examples, sample, parts, EXACT if exact else LOOKUPS, tools)
         for reader, (readings, forest) in zip(readers, fitted, strict=True):
             deciders.append(
                 LearnedDecider(
@@ -75,6 +80,7 @@ def train(
                     exact=bool(exact),
                     lexicon=reader.lexicon,
                     readings=readings,
+                    columns=[*NAMES, *tool_columns(tools)],
                     forest=forest,
                 )
             )
@@ -88,27 +94,45 @@ def idle_decider(reads: Collection[str]) -> LearnedDecider:
     return LearnedDecider(tools=[], reads=sorted(reads), lexicon=Lexicon(), readings=Readings(), forest=Forest())
 
 
-def _fit(examples: list[Example], sample: Sample, parts: int, plan: Plan) -> Iterator[tuple[Readings, Forest]]:
+def _fit(
+    examples: list[Example], sample: Sample, parts: int, plan: Plan, tools: list[str]
+) -> Iterator[tuple[Readings, Forest]]:
     """Without each fold, then with all."""
     states = np.repeat(np.arange(len(examples)), [len(each.made) for each in examples])
     made = np.concatenate([each.made for each in examples])
     spoke = np.concatenate([each.spoke for each in examples])
     readings, scores = _fit_readings(examples, sample, states, made, parts, plan.freedom)
-    rows = np.column_stack([np.concatenate([each.rows for each in examples]), scores.astype(np.float32)])
+    rows = _whole_rows(examples, scores, tools)
     _, weights, folds = sample.at(states)
     for fold, each in enumerate(readings):
-        used = (scores[:, 0] > UNLIKELY) & (folds != fold)
+        used = (scores[:, 0] > MIN_LOG_ODDS) & (folds != fold)
         yield each, fit_forest(rows[used], made[used], spoke[used], weights[used], plan) if used.any() else Forest()
+
+
+def _whole_rows(examples: list[Example], scores: Floats, tools: list[str]) -> Rows:
+    numbers = {tool: number for number, tool in enumerate(tools)}
+    ends = np.cumsum([len(example.made) for example in examples])
+    rows = [
+        whole_rows(
+            example.rows,
+            own,
+            [*map(numbers.__getitem__, example.tools)],
+            numbers.get(example.last_event, -1),
+            len(tools),
+        )
+        for example, own in zip(examples, np.split(scores, ends[:-1]), strict=True)
+    ]
+    return np.concatenate(rows)
 
 
 def _fit_readings(
     examples: list[Example], sample: Sample, states: Numbers, made: Flags, parts: int, freedom: float
 ) -> tuple[list[Readings], Floats]:
-    """Also each candidate's three scores, by the models that did not see its task."""
+    """Also each candidate's scores, by the models that did not see its task."""
     tools = np.array([tool for each in examples for tool in each.tools], dtype=object)
     heads = np.array([head for each in examples for head in each.heads], dtype=object)
     abouts = [bag for each in examples for bag in each.abouts]
-    readings, scores = [Readings() for _ in range(parts + 1)], np.zeros((len(made), 3))
+    readings, scores = [Readings() for _ in range(parts + 1)], np.zeros((len(made), len(TEXT_SCORES)))
     table = TermTable([each.state for each in examples], sample)
 
     def fit(kind: str, name: str, table: TermTable, labels: Flags, among: Flags) -> Floats:
@@ -120,9 +144,15 @@ def _fit_readings(
     def offering(candidates: Flags) -> Flags:
         return np.bincount(states[candidates], minlength=len(examples)) > 0
 
-    for head in sorted({*tools, *heads}):
-        labels, own = np.array([head in each.wanted for each in examples]), heads == head
-        scores[own, 0] = fit("wanted", head, table, labels, offering(own | (tools == head)))[states[own]]
+    for tool in sorted(set(tools)):
+        own = tools == tool
+        labels = np.array([tool in example.wanted for example in examples])
+        scores[own, 0] = scores[own, 3] = fit("wanted", tool, table, labels, offering(own))[states[own]]
+    for head in sorted(set(heads) - set(tools)):
+        own = heads == head
+        labels = np.array([head in example.wanted for example in examples])
+        if len(set(sample.tasks[labels])) >= MIN_HEAD_TASKS:
+            scores[own, 0] = fit("wanted", head, table, labels, offering(own))[states[own]]
     for tool in sorted(set(tools)):
         labels, own = np.array([tool in each.soon for each in examples]), tools == tool
         scores[own, 1] = fit("soon", tool, table, labels, offering(own))[states[own]]

@@ -8,48 +8,23 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from jevharness.conversation import canonical
 from jevharness.deciders.learned import anchors
-from jevharness.deciders.learned.lexicon import CONSTANT, Slot, SlotName
+from jevharness.deciders.learned.features import ValueFeatures
+from jevharness.deciders.learned.lexicon import CONSTANT, Slot, SlotName, enum_of
 from jevharness.deciders.learned.reading import USER, pattern
 from jevharness.deciders.learned.said import overlap
 from jevharness.deciders.learned.scene import Offers, Scene
+from jevharness.deciders.learned.terms import stems
 
-
-class Traits(NamedTuple):
-    score: float = 1.0
-    rate: float = 1.0
-    shape_share: float = 1.0
-    from_user: float = 0
-    from_result: float = 0
-    said_by_user: float = 0
-    said_by_agent: float = 0
-    age: float = -1
-    turns_since: float = -1
-    first_turns_since: float = -1
-    since_write: float = 0
-    used_here: float = 0
-    used_elsewhere: float = 0
-    position: float = 0
-    fellows: float = 0
-    fellows_used: float = 0
-    fellows_skipped: float = 0
-    fellows_said: float = 0
-    name_said: float = -1
-    name_just_said: float = -1
-    name_spoken: float = -1
-    sentences: float = 0
-    values_used: float = 0
-    values_used_said: float = 0
-    origin_said: float = 0
-    origin_relevance: float = 0
-    origin_echoes: float = 0
-    origin_calls: float = 0
+MIN_SHARE = 0.01
+"""Of an enum's member that the logs did not have."""
 
 
 class Value(NamedTuple):
     argument: Any
     source: str
-    traits: Traits
+    features: ValueFeatures
     places: Collection[tuple[int, int]] = ()
     """Each message that holds it, with its place there."""
     terms: frozenset[int] = frozenset()
@@ -60,10 +35,36 @@ class Value(NamedTuple):
     """That record's message."""
     anchor: str = ""
     """Stands for a constant from the prompt, whose text the model may not hold."""
+    filler: str | None = None
+    """What was put inside a template."""
 
     @property
     def label(self) -> Any:
         return self.anchor or self.argument
+
+
+def _stored_value(stored: str, prompt: str) -> Any:
+    return anchors.resolve(stored, prompt) if stored.startswith(anchors.MARK) else orjson.loads(stored)[0]
+
+
+def _resolved(frame: tuple[str, str], prompt: str) -> tuple[str, str] | None:
+    before, after = (_stored_value(stored, prompt) for stored in frame)
+    return None if before is None or after is None else (before, after)
+
+
+def _share_said(value: str, text: str) -> float:
+    own = stems(value)
+    return len(own & stems(text)) / len(own) if own else -1
+
+
+def _members_said(scene: Scene, name: SlotName, slot: Slot) -> dict[str, float]:
+    """An enum's members that the user's words bring forward, whether or not the logs had them."""
+    ranks = {}
+    for member in enum_of(scene.tools, name):
+        if isinstance(member, str) and (share := _share_said(member, scene.said.text)) > 0:
+            stored = canonical([member])
+            ranks[CONSTANT + stored] = slot.constants.get(stored, 0) + share
+    return ranks
 
 
 class Choices:
@@ -72,15 +73,20 @@ class Choices:
     def __init__(self, scene: Scene, name: SlotName, slot: Slot) -> None:
         self._scene, self._slot = scene, slot
         self.offered = scene.offers.get(name, {})
+        self._templates = {source: _resolved(frame, scene.prompt) for source, frame in slot.templates.items()}
         self.used = scene.used.get(name, set())
+        for before, after in filter(None, self._templates.values()):
+            self.used = self.used | {value.removeprefix(before).removesuffix(after) for value in self.used}
         self._used_said = sum(map(scene.said.holds, self.used))
         self._described: dict[str, Value | None] = {}
         self._ranks = {CONSTANT + value: share for value, share in slot.constants.items()}
         """A constant's key starts with CONSTANT, and an offered value's with a space."""
+        self._ranks |= _members_said(scene, name, slot)
         for value, offers in self.offered.items():
             latest, offer = offers[-1]
             score = offer.score if len(offers) == 1 else max(each.score for _, each in offers)
-            self._ranks[" " + value] = score * (1.5 + overlap(offer.mention.beside, scene.said.words)) + 1e-4 * latest
+            named = max(overlap(offer.mention.beside, scene.said.words), _share_said(value, scene.said.text) - 1)
+            self._ranks[" " + value] = score * (1.5 + named) + 1e-4 * latest
 
     def best(self, count: int, unused: bool) -> list[Value]:
         found: list[Value] = []
@@ -106,25 +112,46 @@ class Choices:
 
     def _constant(self, key: str) -> Value | None:
         stored = key.removeprefix(CONSTANT)
-        traits = Traits(self._ranks[key], self._ranks[key])
-        if not stored.startswith(anchors.MARK):
-            return Value(orjson.loads(stored)[0], CONSTANT, traits)
-        argument = anchors.resolve(stored, self._scene.prompt)
-        return None if argument is None else Value(argument, CONSTANT, traits, anchor=stored)
+        argument = _stored_value(stored, self._scene.prompt)
+        is_anchored = stored.startswith(anchors.MARK)
+        if is_anchored and argument is None:
+            return None
+        scene = self._scene
+        text = str(argument)
+        share = self._slot.constants.get(stored, MIN_SHARE)
+        features = ValueFeatures(
+            score=share,
+            rate=share,
+            used_here=text in self.used,
+            values_used=len(self.used),
+            value_said=_share_said(text, scene.said.text),
+            value_just_said=_share_said(text, scene.request),
+            is_constant=1,
+        )
+        return Value(argument, CONSTANT, features, anchor=stored if is_anchored else "")
 
-    def _offered(self, value: str) -> Value:
+    def _offered(self, value: str) -> Value | None:
         scene, offers, used = self._scene, self.offered[value], self.used
-        argument, said, turns = self._slot.argument(value), scene.said, scene.user_turns
+        said = scene.said
+        turns = scene.user_turns
         index, offer = offers[0] if len(offers) == 1 else max(offers, key=lambda pair: (pair[1].score, pair[0]))
+        filler = None
+        if offer.source not in self._templates:
+            argument = self._slot.argument(value)
+        elif frame := self._templates[offer.source]:
+            argument = value.join(frame)
+            filler = value
+        else:
+            return None
         results: Offers = [pair for pair in offers if pair[0] in scene.answers]
         if len(results) > 1:
             results.sort(key=lambda pair: scene.result(pair[0]).relevance)
         origin, listed = results[-1] if results else (None, offer)
         result = None if origin is None else scene.result(origin)
-        fellows, beside, latest = listed.fellows[:50], listed.mention.beside, offers[-1][0]
+        siblings, beside, latest = listed.siblings[:50], listed.mention.beside, offers[-1][0]
         from_user = len(results) < len(offers) and any(each.source.startswith(USER + "|") for _, each in offers)
         about = said.about((value,), beside)
-        traits = Traits(
+        features = ValueFeatures(
             score=offer.score,
             rate=offer.rate,
             shape_share=self._slot.shapes.get(pattern(value), 0.0),
@@ -139,10 +166,10 @@ class Choices:
             used_here=value in used,
             used_elsewhere=scene.passed.get(value, 0),
             position=listed.position,
-            fellows=len(fellows),
-            fellows_used=len(used.intersection(fellows)),
-            fellows_skipped=len(set(fellows[: listed.position]) - used),
-            fellows_said=said.count(fellows[:12]) if results else 0,
+            siblings=len(siblings),
+            siblings_used=len(used.intersection(siblings)),
+            siblings_skipped=len(set(siblings[: listed.position]) - used),
+            siblings_said=said.count(siblings[:12]) if results else 0,
             name_said=overlap(beside, said.words),
             name_just_said=overlap(beside, said.last_words),
             name_spoken=overlap(beside, scene.speech_words),
@@ -153,7 +180,10 @@ class Choices:
             origin_relevance=result.relevance if result else -1,
             origin_echoes=result.echoes if result else -1,
             origin_calls=-1 if origin is None else scene.counts[scene.answers[origin].name],
+            value_said=_share_said(value, said.text),
+            value_just_said=_share_said(value, scene.request),
+            value_words=len(stems(value)),
         )
         places = [(at, each.mention.place) for at, each in offers]
         sentences = about.sentences | result.about.sentences if result else about.sentences
-        return Value(argument, offer.source, traits, places, about.terms, sentences, origin)
+        return Value(argument, offer.source, features, places, about.terms, sentences, origin, filler=filler)
