@@ -9,7 +9,17 @@ from typing import Any
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, TokenUsage, Tool, canonical, is_local_id
 from jevharness.errors import WireError
 from jevharness.formats.caveats import PENDING, ItemCaveats
-from jevharness.formats.format import Format, listed, output_of, plain, read_tools, reply_id, retold, text_of, unread_in
+from jevharness.formats.format import (
+    Format,
+    listed,
+    output_of,
+    plain,
+    read_content,
+    read_tools,
+    reply_id,
+    retold,
+    text_of,
+)
 from jevharness.formats.streams import Frame, ItemAssembler, ItemSplice, Rewrite, mended, object_in
 
 _HARMLESS_BLOCKS = frozenset(
@@ -21,7 +31,7 @@ def blocks_of(message: Json) -> list[Json]:
     content = message.get("content")
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
-    return [*map(plain, listed(content, "content"))]
+    return [block if type(block) is dict else plain(block) for block in listed(content, "content")]
 
 
 class AnthropicAssembler(ItemAssembler):
@@ -314,17 +324,19 @@ def _assistant(blocks: list[Json]) -> Message:
     return Message("assistant", "\n".join(texts), tuple(calls))
 
 
-def _user(blocks: list[Json]) -> Iterator[Message]:
+def _user(blocks: list[Json]) -> list[Message]:
+    messages = []
     said = []
     for block in blocks:
         if block.get("type") == "tool_result":
-            content = block.get("content")
-            flagged = bool(block.get("is_error"))
-            yield Message("tool", text_of(content), (), str(block["tool_use_id"]), flagged, unread_in(content))
+            text, unread = read_content(block.get("content"))
+            messages.append(Message("tool", text, (), str(block["tool_use_id"]), bool(block.get("is_error")), unread))
         else:
             said.append(block)
     if said:
-        yield Message("user", text_of(said), unread=unread_in(said))
+        text, unread = read_content(said)
+        messages.append(Message("user", text, (), "", False, unread))
+    return messages
 
 
 ANTHROPIC = Anthropic()

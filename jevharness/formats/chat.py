@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, TokenUsage, Tool, canonical, is_local_id
 from jevharness.errors import WireError
 from jevharness.formats.caveats import ITEM
-from jevharness.formats.format import Format, listed, output_of, plain, read_tools, reply_id, retold, text_of, unread_in
+from jevharness.formats.format import Format, listed, output_of, plain, read_content, read_tools, reply_id, retold
 from jevharness.formats.rules import Repair
 from jevharness.formats.streams import Assembler, Frame, Rewrite, Splice, mended, object_in, to_json
 
@@ -479,18 +480,16 @@ def _rewritten(raw: Json, rewrite: Rewrite) -> Json | None:
 
 def _message(raw: Json) -> Message:
     role = raw.get("role")
-    content = raw.get("content")
-    is_text = type(content) is str
-    text: Any = content if is_text else text_of(content)
+    text, unread = read_content(raw.get("content"))
     if role == "assistant":
         calls = raw.get("tool_calls")
         return Message(role, text, tuple(map(parse_call, listed(calls, "tool_calls"))) if calls else ())
     if role == "user":
-        return Message(role, text, unread=unread_in(content, raw.get("name")))
+        if speaker := raw.get("name"):
+            unread = zlib.crc32(str(speaker).encode(errors="replace"), unread)
+        return Message(role, text, (), "", False, unread)
     if role in ("tool", "function"):
-        return Message(
-            "tool", text, (), str(raw.get("tool_call_id") or ""), False, 0 if is_text else unread_in(content)
-        )
+        return Message("tool", text, (), str(raw.get("tool_call_id") or ""), False, unread)
     if role in ("system", "developer"):
         return Message("system", text)
     raise WireError(f"a message has the role {role!r}; expected system, user, assistant or tool")

@@ -197,9 +197,19 @@ def _part_text(part: Json) -> str:
     return f"[{part['type']}]" if "type" in part else orjson.dumps(part).decode()
 
 
-def unread_in(content: Any, speaker: Any = None) -> int:
+def read_content(content: Any) -> tuple[str, int]:
+    """Its text, and a checksum of the rest. Long histories are mostly one text to a message, which comes first."""
+    if type(content) is str:
+        return content, 0
+    only = content[0] if type(content) is list and len(content) == 1 else None
+    if type(only) is dict and type(text := only.get("text")) is str:
+        return text, 0
+    return text_of(content), _unread_in(content)
+
+
+def _unread_in(content: Any) -> int:
     """A checksum of the parts that `text_of` only names."""
-    checksum = zlib.crc32(str(speaker).encode(errors="replace")) if speaker else 0
+    checksum = 0
     if not isinstance(content, list | tuple):
         return checksum
     for part in content:

@@ -20,11 +20,11 @@ from jevharness.formats.format import (
     output_of,
     plain,
     qualified,
+    read_content,
     read_tools,
     reply_id,
     retold,
     text_of,
-    unread_in,
 )
 from jevharness.formats.streams import Frame, ItemAssembler, ItemSplice, Rewrite, mended
 
@@ -76,17 +76,16 @@ def read_items(items: Iterable[Json], begun: bool = False) -> tuple[list[str], l
         kind = item.get("type")
         role = item.get("role") if kind in ("message", None) else None
         if kind in _OUTPUTS:
-            output = item.get("output")
-            messages.append(
-                Message("tool", text_of(output), (), str(item.get("call_id") or ""), False, unread_in(output))
-            )
+            text, unread = read_content(item.get("output"))
+            messages.append(Message("tool", text, (), str(item.get("call_id") or ""), False, unread))
         elif kind in _CALLS or role == "assistant":
             # One reply is several items.
             last = messages.pop() if messages and messages[-1].role == "assistant" else _SILENCE
             messages.append(_extended(last, item))
             caveats.settle()
         elif role == "user":
-            messages.append(Message("user", text_of(item.get("content")), unread=unread_in(item.get("content"))))
+            text, unread = read_content(item.get("content"))
+            messages.append(Message("user", text, (), "", False, unread))
         elif role in ("system", "developer") and (messages or begun):
             messages.append(Message("system", text_of(item.get("content"))))
         elif role in ("system", "developer"):

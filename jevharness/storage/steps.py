@@ -17,10 +17,12 @@ from jevharness.conversation import (
 )
 from jevharness.formats.caveats import merged_caveats
 from jevharness.reasons import Reason
-from jevharness.storage.database import Database
+from jevharness.storage.database import Database, marks
 from jevharness.storage.redaction import Redact, redacted, redacted_arguments
 from jevharness.storage.state import Link, add_link
 from jevharness.storage.texts import store_entry, store_text, unstored
+
+HEADS_AT_ONCE = 256
 
 _FLAGS = ("control", "live", "unproven", "assisted")
 
@@ -144,9 +146,13 @@ def _place(database: Database, step: StepRecord, conversation: Conversation, red
 
 def _continued(database: Database, heads: list[str], toolset: str) -> str | None:
     """Among episodes that are alike so far, any will do. One that ends in a failed request is being retried."""
-    query = "SELECT id FROM episodes WHERE (head = ? OR dialogue = ?) AND toolset = ? ORDER BY updated DESC LIMIT 1"
-    for head in heads:
-        if episode := database.one(query, head, head, toolset):
+    # Nearly always it is the last reply, or the request itself. The rest are asked for in bulk.
+    batches = [heads[:2], *(heads[start : start + HEADS_AT_ONCE] for start in range(2, len(heads), HEADS_AT_ONCE))]
+    for batch in batches:
+        query = f"""SELECT coalesce(dialogue, head), id FROM episodes
+                    WHERE (head IN ({marks(batch)}) OR dialogue IN ({marks(batch)})) AND toolset = ? ORDER BY updated"""
+        latest = dict(database.all(query, *batch, *batch, toolset))
+        if episode := next((latest[head] for head in batch if head in latest), None):
             return str(episode)
     return None
 
