@@ -49,7 +49,7 @@ def test_one_conversation_gets_the_same_verdict_in_all_three_formats(home, upto)
 
 def test_odd_tool_shapes_go_out_unchanged(provider, home):
     odd = {"name": "odd", "description": None, "strict": True, "parameters": {"properties": {"any": True}}}
-    asked = request(tools=[*TOOLS, {"type": "function", "function": odd}])
+    asked = request(10, tools=[*TOOLS, {"type": "function", "function": odd}])
     asked["messages"][1] = {"role": "user", "content": asked["messages"][1]["content"] + " la" * 70_000}
     harness = Harness(home)
     for way in ("chat", "responses", "anthropic"):

@@ -87,7 +87,7 @@ def test_a_large_catalogue_keeps_the_digest_that_stored_models_know_it_by():
 
 def test_a_long_chain_is_continued_whole_by_another_process(home):
     system, asked = episode(900)[:2]
-    chat = [message for n in range(20) for message in (user(f"Hello {n}"), says(f"Hi {n}"))]
+    chat = [message for n in range(20) for message in (user(f"Please renew {n}"), says(f"Hi {n}"))]
     first = to_responses(request(messages=[system, *chat, asked]))
     reply = Harness(home).before_llm(first).reply
     result = to_items([episode(900)[3] | {"tool_call_id": reply["output"][0]["call_id"]}])
