@@ -9,6 +9,8 @@ from scipy.special import betaincinv, stdtrit
 
 Cluster = tuple[int, int]
 """One task's local calls, and how many of them were wasted."""
+CALLS_WORTH = 1.5
+"""How many independent calls those of one task are usually worth."""
 
 
 def waste_bound(clusters: Sequence[Cluster], risk: float, scale: float = 1.0) -> float:
@@ -32,6 +34,17 @@ def waste_bound(clusters: Sequence[Cluster], risk: float, scale: float = 1.0) ->
     unseen = max(1, size / whole_tasks / 2)
     bound = float(betaincinv(share * size + unseen, (1 - share) * size, 1 - risk))
     return max(bound, 1 - math.pow(risk, 1 / whole_tasks))
+
+
+def foretold_bound(calls: Sequence[int], wasted: float, risk: float) -> float:
+    """About what `waste_bound` would give for tasks with these calls, before it is known which are wasted."""
+    if sum(map(bool, calls)) < 2:
+        return 1.0
+    total = sum(calls)
+    whole_tasks = total**2 / sum(made**2 for made in calls)
+    size = min(total, CALLS_WORTH * whole_tasks)
+    share = wasted / total
+    return float(betaincinv(share * size + 1, (1 - share) * size, 1 - risk))
 
 
 def ratio_margin(pairs: Sequence[tuple[float, float]]) -> float:

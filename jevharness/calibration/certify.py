@@ -13,7 +13,7 @@ from jevharness.calibration.bound import waste_bound
 from jevharness.calibration.habits import learn_habits
 from jevharness.calibration.replay import Replay
 from jevharness.calibration.temperature import fit_temperature
-from jevharness.calibration.threshold import LADDER, choose_by_cost, choose_threshold
+from jevharness.calibration.threshold import LADDER, MAX_TURNS_ADDED, choose_by_cost, choose_threshold
 from jevharness.config import LEARNED, Config, Points, chain_of
 from jevharness.conversation import Episode, digest
 from jevharness.deciders import Decider
@@ -33,6 +33,11 @@ MAX_REMOTE_EPISODES = 150
 """Each state is a request to the decider."""
 MAX_FOR_TEMPERATURE = 300
 MAX_WIDENINGS = 4
+MIDDLE = LADDER[-3]
+SPARE_TURNS = 0.9
+LEFT_OUT = (1.6, 1.2, 0.9, 0.6, 0.4)
+MIN_TASKS_ALONE = 30
+"""An LLM with fewer shares the habits of the agent's other LLMs."""
 WORTH_ASKING = 0.01
 """Of LLM calls. A later member of a chain delays every step that it is asked about, so it must save this much more."""
 
@@ -47,15 +52,18 @@ def certify(
     deciders: Mapping[str, Named],
     risk: float,
     earlier: Standing | None = None,
+    others: Sequence[Episode] = (),
 ) -> Standing:
     """A chain is replayed whole at each threshold, and so is each shorter one. They share the risk.
 
     `earlier` is the same profile as the logs left it. Its habits stay, and its replays are added to these.
+    `others` are the agent's episodes under other LLMs.
     """
     episodes, points, stages = cohort[1], config.points, stages_of(config.points)
     asked = {name: deciders[name].patient().remembering() for name in {*sum(stages, ())} - {LEARNED}}
     many = sorted(episodes, key=lambda episode: digest(episode.task))[:MAX_EPISODES]
-    habits = earlier.habits if earlier else learn_habits(many, cohort.profile.tools)
+    shared = others[:MAX_EPISODES] if len({episode.task for episode in many}) < MIN_TASKS_ALONE else ()
+    habits = earlier.habits if earlier else learn_habits([*many, *shared], cohort.profile.tools)
     policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps, habits)
     logged = dict(earlier.logged) if earlier and len(stages) == 1 else {}
     seen = {mark for name in asked for mark in deciders[name].trained_on()}
@@ -130,6 +138,9 @@ def _test(
     ]:
         policy = replace(policy, habits=policy.habits.model_copy(update={"asks_first": early}))
         tallies.update(zip(LADDER, replay(LADDER, policy), strict=True))
+    if policy.habits.parallel and not logged and not _has_turns_to_spare(tallies[MIDDLE]):
+        policy = _for_whole_steps(replay, policy)
+        tallies.update(zip(LADDER, replay(LADDER, policy), strict=True))
     if config.calibration.rule == "cost_benefit":
         evidence = choose_by_cost(tally_at, config.calibration, risk)
     else:
@@ -140,6 +151,19 @@ def _test(
     evidence.reliability = _bins(tallies[LADDER[-1]].calls)
     replays = list((logged or tallies).items())
     return Standing(profile=cohort.profile, habits=policy.habits, evidence=evidence, logged=replays)
+
+
+def _has_turns_to_spare(tally: Tally) -> bool:
+    return tally.turns <= (1 + SPARE_TURNS * MAX_TURNS_ADDED) * tally.steps
+
+
+def _for_whole_steps(replay: Tallies, policy: Policy) -> Policy:
+    """Where answering parts of parallel steps adds too many turns, only nearly whole ones are answered."""
+    for most in LEFT_OUT:
+        policy = replace(policy, habits=policy.habits.model_copy(update={"max_left_out": most}))
+        if _has_turns_to_spare(replay([MIDDLE], policy)[0]):
+            break
+    return policy
 
 
 def across_tasks(episodes: Sequence[Episode]) -> list[Episode]:

@@ -3,40 +3,74 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from jevharness.calibration.bound import waste_bound
+from jevharness.calibration.bound import foretold_bound, waste_bound
 from jevharness.calibration.cost_benefit import Case, cost_benefit_threshold, estimate_error_cost
 from jevharness.config import Calibration
 from jevharness.policy.evidence import Evidence, Rung, Tally
 
-ALL_ROUTINE = Rung(0.6, None)
-EVEN = Rung(0.5, 0.5)
 LADDER = (
-    *(Rung(threshold, None) for threshold in (0.95, 0.9, 0.8, 0.6)),
-    *(Rung(0.6, threshold) for threshold in (0.9, 0.8, 0.7, 0.6)),
-    *(Rung(threshold, threshold) for threshold in (0.5, 0.4)),
+    *(Rung(threshold, None) for threshold in (0.95, 0.9, 0.8, 0.7)),
+    *(Rung(0.7, threshold) for threshold in (0.9, 0.8, 0.7)),
+    *(Rung(threshold, threshold) for threshold in (0.6, 0.5, 0.4)),
 )
 """Each rung admits more calls than the one before. A wasted lookup costs far less than the LLM call that a useful one
 saves, so even a call that is more likely wasted than not can pay. The steps are wide, since on small logs each
 rung is one more chance for the sequence to stop."""
 
+RESERVE = 0.25
+ROOM = 0.8
+OPTIMISM = 0.6
+"""A rung passes only where waste came out low, so that is the case to plan for."""
 LIKELY = 0.7
 MAX_TURNS_ADDED = 0.08
 """A local step that saves no LLM call still uses a turn of the host's limit."""
 
 
 def choose_threshold(replay: Callable[[Rung], Tally], max_waste: float, risk: float) -> Evidence:
-    """Fixed-sequence testing: go down the ladder and stop at the first failure, so that the risk is spent once."""
+    """The fallback procedure (Wiens, 2003): a rung that passes hands its risk on to the next, and one that fails
+    loses it. So the risk is spent once, however many rungs are tried."""
+    entries = _entries([replay(rung) for rung in LADDER], max_waste, risk)
     best: Evidence | None = None
-    for rung in LADDER[_start(replay, fewest_tasks(max_waste, risk)) :]:
+    held = 0.0
+    for number, rung in enumerate(LADDER):
+        held = min(risk, held + entries.get(number, 0))
+        if not held:
+            continue
         tally = replay(rung)
-        evidence = Evidence(tally=tally, bound=waste_bound(tally.clusters, risk), max_waste=max_waste, risk=risk)
-        if evidence.bound > max_waste:
-            return best or evidence.model_copy(update={"more_tasks": _more_tasks(tally, max_waste, risk)})
-        if _pays(tally) and (best is None or _is_better(rung, tally, best.tally)):
-            best = evidence.model_copy(update={"rung": rung})
-    return best or evidence
+        bound = waste_bound(tally.clusters, held)
+        if bound > max_waste:
+            held = 0
+        elif pays(tally) and (best is None or _is_better(rung, tally, best.tally)):
+            best = Evidence(rung=rung, tally=tally, bound=bound, max_waste=max_waste, risk=risk)
+    return best or _shortfall(replay(LADDER[max(entries)]), max_waste, risk)
+
+
+def _entries(tallies: Sequence[Tally], max_waste: float, risk: float) -> dict[int, float]:
+    """Where testing starts, with how much of the risk. The decider's confidences choose, and waste plays no part.
+
+    Most goes to the rung that is likeliest to pass. If a surer one could pass as well, it gets a little, so that tools
+    that are nearly always right do not fall with the others.
+    """
+    expected = [expected_bound(tally, risk) for tally in tallies]
+    main = max(number for number, bound in enumerate(expected) if bound == min(expected))
+    reserve = RESERVE * risk
+    surer = (number for number in range(main) if expected_bound(tallies[number], reserve) <= ROOM * max_waste)
+    if (first := next(surer, None)) is None:
+        return {main: risk}
+    return {first: reserve, main: risk - reserve}
+
+
+def expected_bound(tally: Tally, risk: float) -> float:
+    """The bound if calls were wasted as often as their confidences say."""
+    return foretold_bound([calls for calls, _ in tally.clusters], OPTIMISM * tally.doubt, risk)
+
+
+def _shortfall(tally: Tally, max_waste: float, risk: float) -> Evidence:
+    bound = waste_bound(tally.clusters, risk)
+    more_tasks = tasks_needed(tally, max_waste, risk) if bound > max_waste else None
+    return Evidence(tally=tally, bound=bound, max_waste=max_waste, risk=risk, more_tasks=more_tasks)
 
 
 def choose_by_cost(replay: Callable[[Rung], Tally], wanted: Calibration, risk: float) -> Evidence:
@@ -50,22 +84,7 @@ def choose_by_cost(replay: Callable[[Rung], Tally], wanted: Calibration, risk: f
     return Evidence(rung=rung, tally=tally, bound=bound, max_waste=wanted.max_waste, risk=risk, rule=wanted.rule)
 
 
-def _start(replay: Callable[[Rung], Tally], fewest: int) -> int:
-    """Rungs that make few calls fail for want of data, which would end the sequence at once. Waste plays no part."""
-
-    def tasks(rung: Rung) -> int:
-        return sum(calls > 0 for calls, _ in replay(rung).clusters)
-
-    enough_calls, enough_tasks = replay(ALL_ROUTINE).local_calls / 2, min(6 * fewest, 0.8 * tasks(EVEN))
-    if tasks(ALL_ROUTINE) >= 2 * fewest:
-        enough_tasks = min(enough_tasks, 0.95 * tasks(ALL_ROUTINE))
-    starts = (
-        i for i, rung in enumerate(LADDER) if replay(rung).local_calls >= enough_calls and tasks(rung) >= enough_tasks
-    )
-    return next(starts)
-
-
-def _pays(tally: Tally) -> bool:
+def pays(tally: Tally) -> bool:
     saves = tally.llm_calls < tally.steps and tally.cached_cost < tally.cached_cost_alone
     return saves and tally.turns <= (1 + MAX_TURNS_ADDED) * tally.steps
 
@@ -80,7 +99,7 @@ def _worth(tally: Tally) -> float:
     return tally.calls_saved - tally.cached_cost / tally.cached_cost_alone
 
 
-def _more_tasks(tally: Tally, max_waste: float, risk: float) -> int | None:
+def tasks_needed(tally: Tally, max_waste: float, risk: float) -> int | None:
     scales = (1.2**power for power in range(1, 27))
     scale = next((scale for scale in scales if waste_bound(tally.clusters, risk, scale) <= max_waste), None)
     return None if scale is None else math.ceil(tally.tasks * (scale - 1) / 5) * 5

@@ -11,6 +11,7 @@ from jevharness.calibration.certify import certify
 from jevharness.calibration.replay import Replay
 from jevharness.config import Config
 from jevharness.conversation import Episode
+from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.training import Trained, idle_decider, train
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import JevharnessError
@@ -64,11 +65,14 @@ def _learn_agent(
     # An agent with nothing but writes to learn still needs a profile and habits.
     trained = lookups or Trained(idle_decider(reads), defaultdict(lambda: idle_decider(reads)))
     standings = []
+
+    def held_out(episode: Episode) -> LearnedDecider:
+        return trained.held_out[episode.task]
+
     for cohort in cohorts:
         try:
-            standings.append(
-                certify(cohort, lambda e: trained.held_out[e.task], reads, config, deciders, config.calibration.risk)
-            )
+            others = [episode for other in cohorts if _differs_by_llm(other, cohort) for episode in other.episodes]
+            standings.append(certify(cohort, held_out, reads, config, deciders, config.calibration.risk, others=others))
         except Exception as error:
             if not deciders:
                 raise
@@ -91,6 +95,10 @@ def _learn_agent(
         decider=trained.decider, standings=standings, exact=exact.decider if exact else None, trained_on=tasks
     )
     return agent, len(episodes)
+
+
+def _differs_by_llm(first: Cohort, second: Cohort) -> bool:
+    return first.profile.prompt is second.profile.prompt and first.profile.llm != second.profile.llm
 
 
 def _as_served(episodes: list[Episode], lookups: Trained, standing: Standing, config: Config) -> list[Episode]:

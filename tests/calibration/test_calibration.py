@@ -1,10 +1,13 @@
 """The bound, by simulation. Tasks differ in how much they waste, so the calls of one task are correlated."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 
 from jevharness.calibration.bound import waste_bound
 from jevharness.calibration.threshold import LADDER, choose_threshold
+from jevharness.monitoring.promotion import LOOKS, SHARES
 from jevharness.policy.evidence import Tally
 
 RUNGS = len(LADDER)
@@ -30,8 +33,12 @@ def test_the_bound_is_exceeded_no_more_often_than_its_confidence_allows(tasks, c
     assert exceeded / runs <= RISK + SLACK
 
 
-def simulated_replay(rng, tasks, added_waste):
-    """Each rung adds calls that are wasted at its own rate. A bad task is bad on every rung."""
+def simulated_replay(rng, tasks, added_waste, foretold=None):
+    """Each rung adds calls that are wasted at its own rate. A bad task is bad on every rung.
+
+    The decider's confidences foretell the true rates, unless others are given.
+    """
+    doubts = added_waste if foretold is None else foretold
     badness = task_rates(rng, 0.5, 0.5, tasks) * 2
     calls = rng.poisson(1.0, (len(LADDER), tasks))
     wasted = rng.binomial(calls, np.outer(added_waste, badness))
@@ -44,6 +51,7 @@ def simulated_replay(rng, tasks, added_waste):
             llm_calls=10_000 - sum(made) + sum(lost),
             local_calls=sum(made),
             cached_cost_alone=1,
+            doubt=float((calls.sum(axis=1) * doubts)[: LADDER.index(rung) + 1].sum()),
             clusters=list(zip(made, lost, strict=True)),
         )
 
@@ -64,3 +72,34 @@ def test_a_good_policy_passes_and_a_small_sample_says_how_much_more_it_needs():
     scant = [choose_threshold(simulated_replay(rng, 6, waste), 0.2, RISK) for _ in range(21)]
     assert {each.rung for each in scant} == {None}
     assert 5 <= np.median([each.more_tasks or np.inf for each in scant]) <= 40
+
+
+@pytest.mark.parametrize("tasks", [30, 100])
+def test_confidences_that_mislead_do_not_weaken_the_bound(tasks):
+    rng = np.random.default_rng(3)
+    replays = (simulated_replay(rng, tasks, np.full(RUNGS, 0.201), np.linspace(0, 0.1, RUNGS)) for _ in range(600))
+    assert np.mean([choose_threshold(replay, 0.2, RISK).rung is not None for replay in replays]) <= RISK + SLACK
+
+
+def test_sure_calls_go_live_although_the_others_are_worse_than_they_seem():
+    rng = np.random.default_rng(4)
+    waste = np.array([0.01] + [0.45] * (RUNGS - 1))
+    replays = (simulated_replay(rng, 80, waste, np.full(RUNGS, 0.02)) for _ in range(50))
+    assert np.mean([choose_threshold(replay, 0.2, RISK).rung == LADDER[0] for replay in replays]) > 0.8
+
+
+@pytest.mark.parametrize("logged_tasks", [0, 30])
+def test_looking_again_as_episodes_come_keeps_the_bound(logged_tasks):
+    rng = np.random.default_rng(5)
+    waste = np.full(RUNGS, 0.201)
+
+    def goes_live():
+        replays = [simulated_replay(rng, logged_tasks, waste)]
+        for earlier, size, share in zip((0, *LOOKS), LOOKS[:4], SHARES, strict=False):
+            replays.append(simulated_replay(rng, size - earlier, waste))
+            pooled = {rung: reduce(Tally.plus, (replay(rung) for replay in replays)) for rung in LADDER}
+            if choose_threshold(pooled.__getitem__, 0.2, RISK * share).rung:
+                return True
+        return False
+
+    assert np.mean([goes_live() for _ in range(200)]) <= RISK + SLACK
