@@ -51,7 +51,7 @@ class Harness:
     `config` is a mapping that overrides keys of the home's `jevharness.yaml`, or another file. A bad one raises
     ConfigError here. `decider` replaces the learned one, and needs numbers for both thresholds. `max_tools` overrides
     `retrieval.max_tools`, and `index` makes the index of a catalogue in place of the default ToolIndex.
-    `redact` changes each text before the journal stores it.
+    `redact` changes each text before the journal stores it. `read_only` overrides `tools.read_only`.
     """
 
     def __init__(
@@ -63,13 +63,15 @@ class Harness:
         max_tools: int | None = None,
         index: MakeIndex | None = None,
         redact: Redact | None = None,
+        read_only: Sequence[str] | None = None,
     ) -> None:
-        folder = Home(home, config, max_tools)
+        folder = Home(home, config, max_tools, read_only)
         self._failures = failures = Failures()
         self._installed = installed = Installed(folder, failures)
         maintenance = Maintenance(folder, installed, failures)
         self._journal = journal = Journal(folder, failures, maintenance, redact)
-        self._chains = chains = Chains(journal, Sealer(folder.models, installed))
+        installed.follow(journal)
+        self._chains = chains = Chains(journal, Sealer(installed))
         self._oversight = oversight = Oversight(journal, failures)
         self._deciding = deciding = Deciding(journal, failures, oversight)
         self._indexes = Indexes(installed, folder.vectors, index, failures)

@@ -34,8 +34,8 @@ def report(output: Path, episodes: int, home_path: Path | None, as_json: bool) -
 
     home = Home(home_path)
     config = home.config()
-    version = home.models.current()
-    model = None if version is None else home.models.load(version)
+    with home.open_models() as versions:
+        model = versions.in_use()
     measured = None
     shown = []
     with home.open_journal() if model else options.journal_of(home) as database:

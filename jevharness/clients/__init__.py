@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def wrap(
     max_tools: int | None = None,
     index: MakeIndex | None = None,
     redact: Redact | None = None,
+    read_only: Sequence[str] | None = None,
     harness: Harness | None = None,
 ) -> Client:
     """A client of the same type, whose routine steps are answered locally once a model is installed.
@@ -42,10 +44,12 @@ def wrap(
     if family is None:
         kind = f"{type(client).__module__}.{type(client).__qualname__}"
         raise TypeError(f"jevharness cannot wrap a {kind}. {SUPPORTED}")
-    given = any(setting is not None for setting in (home, config, decider, max_tools, index, redact))
+    given = any(setting is not None for setting in (home, config, decider, max_tools, index, redact, read_only))
     if harness and given:
         raise TypeError("Pass either a harness, or the settings to make one from.")
     if not harness and not given and family.is_wrapped(client):
         return client
-    harness = harness or Harness(home, config, decider=decider, max_tools=max_tools, index=index, redact=redact)
+    harness = harness or Harness(
+        home, config, decider=decider, max_tools=max_tools, index=index, redact=redact, read_only=read_only
+    )
     return cast(Client, family.wrap_client(client, harness))

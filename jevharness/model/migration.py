@@ -6,6 +6,8 @@ from jevharness.conversation import Json
 from jevharness.deciders.learned.features import tool_columns
 from jevharness.deciders.learned.reading import SYSTEM, hidden_cue
 from jevharness.model.prompt_learning import learn_prompt
+from jevharness.policy.forms import MIN_TASKS
+from jevharness.retrieval.usage import Usage
 
 FORMAT_2_FEATURES = """after_user after_itself after_failure user_turns messages_since_user calls tools_called own_calls
     writes wrote_this_turn own_calls_this_turn own_last_failed last_relevance best_relevance last_echoes best_echoes
@@ -31,6 +33,8 @@ def from_format_2(stored: Json) -> Json:
             standing["habits"]["tools"] = {}
             standing["evidence"]["rung"] = None
             standing["migrated"] = True
+    if stored.get("usage"):
+        stored["usage"] = Usage.model_validate(stored["usage"]).without_rare(MIN_TASKS)
     return stored | {"format": 3}
 
 

@@ -14,6 +14,7 @@ from jevharness.runtime.background import Background
 from jevharness.runtime.failures import Failures
 from jevharness.storage import Home
 from jevharness.storage.database import Database
+from jevharness.storage.declarations import add_declaration
 from jevharness.storage.installation import Installation, Installed
 from jevharness.storage.pruning import apply_retention
 from jevharness.storage.safeguards import retention_days
@@ -32,14 +33,23 @@ class Maintenance:
         self._pruned_at = -math.inf
         self._testing: Background[bool] | None = None
         self._newest: float | None = None
+        self._declared = ""
         self.unproven = False
         """A step of a profile in shadow was recorded."""
 
     def __call__(self, database: Database) -> None:
+        self._installed.fetch(database)
         installed = self._installed.last
+        self._declare(database, installed)
         self._watch_drift(database, installed)
         self._promote(database, installed)
         self._prune(database)
+
+    def _declare(self, database: Database, installed: Installation) -> None:
+        config = installed.config
+        if self._home.has_overrides and config.tools.read_only and config.hash != self._declared:
+            add_declaration(database, config)
+            self._declared = config.hash
 
     def _watch_drift(self, database: Database, installed: Installation) -> None:
         if not installed.model or time.monotonic() < self._watched_at + WATCH_SECONDS:

@@ -18,6 +18,7 @@ from functools import partial
 from jevharness.conversation import Episode
 from jevharness.model.grouping import Cohort, sort_by_agent
 from jevharness.model.stored import Agent, Match, Model, Standing, task_mark
+from jevharness.monitoring.installing import install_successor
 from jevharness.points.proposing import signature_of
 from jevharness.reasons import UNFAMILIAR
 from jevharness.storage import Home
@@ -98,8 +99,7 @@ def _promote(home: Home, installed: Installation, model: Model, fresh: Fresh) ->
     widened = [_widen(installed, *found, fresh.held_back) for found in _cohorts(draft, installed, fresh.latest)]
     if any(widened):
         draft.widened_at = time.time()
-    if any(proved + widened) and home.models.current() == installed.version:
-        version = home.models.install(draft)
+    if any(proved + widened) and (version := install_successor(home, draft, replacing=installed.version)):
         logger.info("New episodes met the bound. Model %d answers more locally.", version)
 
 

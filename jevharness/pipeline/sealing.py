@@ -10,30 +10,25 @@ import json
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from contextlib import suppress
-from functools import lru_cache
 from hashlib import blake2b, shake_256
 from hmac import compare_digest
-from pathlib import Path
 from typing import Any
 
 from jevharness.formats.streams import to_json
 from jevharness.storage.installation import Installed
-from jevharness.storage.models import Models
 
 TAG_BYTES = 16
 
 
 class Sealer:
-    def __init__(self, models: Models, installed: Installed) -> None:
-        self._models = models
+    def __init__(self, installed: Installed) -> None:
         self._installed = installed
 
     def seal(self, value: Any) -> str | None:
         """None without a model, since then replicas share no secret."""
-        version = self._installed.last.version
-        if version is None:
+        key = next(self._installed.shared_keys(), None)
+        if key is None:
             return None
-        key = _key_in(self._models.path(version))
         packed = zlib.compress(to_json(value), 1)
         tag = _tag(key, packed)
         return urlsafe_b64encode(tag + _masked(key, tag, packed)).decode().rstrip("=")
@@ -43,21 +38,11 @@ class Sealer:
         with suppress(ValueError, OSError):
             sealed = urlsafe_b64decode(text + "==")
             tag = sealed[:TAG_BYTES]
-            for version in reversed(self._models.versions()):
-                key = _key_in(self._models.path(version))
+            for key in self._installed.shared_keys():
                 packed = _masked(key, tag, sealed[TAG_BYTES:])
                 if compare_digest(tag, _tag(key, packed)):
                     return json.loads(zlib.decompress(packed))
         return None
-
-
-def _key_in(model: Path) -> bytes:
-    return _hash_of(model, model.stat().st_mtime_ns)
-
-
-@lru_cache(maxsize=64)
-def _hash_of(model: Path, modified: int) -> bytes:
-    return blake2b(model.read_bytes(), digest_size=32, person=b"response ids").digest()
 
 
 def _tag(key: bytes, data: bytes) -> bytes:

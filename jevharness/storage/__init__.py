@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from jevharness.errors import ConfigError, HomeError
 from jevharness.storage.database import Database, Location, opened
 from jevharness.storage.files import DEPLOYABLE, write_atomically
 from jevharness.storage.models import Models
+from jevharness.storage.versions import Versions
 
 PathLike = str | os.PathLike[str]
 ConfigSource = PathLike | Mapping[str, Any] | None
@@ -22,7 +23,13 @@ _PRIVATE = ("journal.db", "journal.db-wal", "journal.db-shm", "models", "vectors
 
 
 class Home:
-    def __init__(self, path: PathLike | None = None, config: ConfigSource = None, max_tools: int | None = None) -> None:
+    def __init__(
+        self,
+        path: PathLike | None = None,
+        config: ConfigSource = None,
+        max_tools: int | None = None,
+        read_only: Sequence[str] | None = None,
+    ) -> None:
         self.path = Path(path or os.environ.get("JEVHARNESS_HOME") or ".jevharness").expanduser().absolute()
         self.journal_file = self.path / "journal.db"
         self.vectors = self.path / "vectors"
@@ -37,9 +44,18 @@ class Home:
             self.yaml = Path(config).expanduser().absolute()
             self._is_yaml_named = True
         if max_tools is not None:
-            narrowing = {"retrieval": {"max_tools": max_tools}}
-            load_config(narrowing)
-            self._overrides.append(Layer(narrowing))
+            self._override({"retrieval": {"max_tools": max_tools}})
+        if read_only is not None:
+            self._override({"tools": {"read_only": read_only if isinstance(read_only, str) else list(read_only)}})
+
+    def _override(self, settings: Mapping[str, Any]) -> None:
+        load_config(settings)
+        self._overrides.append(Layer(settings))
+
+    @property
+    def has_overrides(self) -> bool:
+        """Its settings are not just those that a command would read."""
+        return self._is_yaml_named or bool(self._overrides)
 
     def create(self) -> None:
         ignore = self.path / ".gitignore"
@@ -93,6 +109,12 @@ class Home:
             return
         with opened(location) as database:
             yield database
+
+    @contextmanager
+    def open_models(self) -> Iterator[Versions]:
+        """Those in `models/` together with those in the journal."""
+        with self.open_journal() as database:
+            yield Versions(self.models, database)
 
     def set_read_only(self, patterns: list[str]) -> None:
         write_atomically(self.yaml.resolve(), with_read_only(self.yaml, patterns).encode(), DEPLOYABLE)

@@ -55,6 +55,10 @@ class Database(ABC):
     def is_unavailable(self, error: Exception) -> bool:
         """The fault is the database's and may pass, as opposed to the statement's."""
 
+    def clock(self) -> float:
+        """The time that all who share the journal agree on."""
+        return time.time()
+
     def run(self, query: str, *values: object) -> Any:
         return self._execute(query, [*map(_storable, values)])
 
@@ -229,6 +233,9 @@ class PostgreSQL(Database):
         import psycopg
 
         return self.is_stale or isinstance(error, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction)
+
+    def clock(self) -> float:
+        return float(self.one("SELECT extract(epoch FROM clock_timestamp())"))
 
     def _execute(self, query: str, values: Sequence[object]) -> Any:
         if self.connection.info.transaction_status.name == "IDLE":

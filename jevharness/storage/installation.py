@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from jevharness.calibration.prices import price_of
@@ -20,6 +23,9 @@ from jevharness.policy.rules import Policy, Thresholds
 from jevharness.reasons import Reason
 from jevharness.runtime.failures import Failures
 from jevharness.storage import Home
+from jevharness.storage.database import Database
+from jevharness.storage.journal import CONNECT_SECONDS, FRESH_SECONDS, Journal
+from jevharness.storage.versions import Chosen, find_chosen, load_version, version_in_use
 
 if TYPE_CHECKING:
     from jevharness.model.stored import Match, Model, Standing
@@ -61,16 +67,17 @@ class Installation:
     """The configuration on disk cannot be used."""
 
     @classmethod
-    def load(cls, home: Home, failures: Failures) -> Installation:
+    def load(cls, home: Home, failures: Failures, chosen: Chosen) -> Installation:
         """Raises ConfigError. A damaged model only counts as none."""
-        stamp, config = home.stamp(), home.config()
+        stamp = (home.stamp(), chosen.version)
+        config = home.config()
         deciders = make_deciders(config)
         if config.points.route.cheap_model:
             # The first look-up loads the table, which no request should wait for.
             price_of(config.points.route.cheap_model, {})
         try:
-            if (version := home.models.current()) is not None:
-                return cls(stamp, config, deciders, version, home.models.load(version))
+            if (version := version_in_use(home.models, chosen)) is not None:
+                return cls(stamp, config, deciders, version, load_version(home.models, version, chosen.content))
         except HomeError as error:
             failures.note("model", error)
         return cls(stamp, config, deciders)
@@ -147,26 +154,65 @@ class Installation:
 
 
 class Installed:
-    """Follows the home, so that a running process picks up a new model or an edit."""
+    """Follows the home and the journal, so that a running process picks up a new model or an edit."""
 
     def __init__(self, home: Home, failures: Failures) -> None:
-        self._home, self._failures = home, failures
+        self._home = home
+        self._failures = failures
+        self._journal: Journal | None = None
+        self._chosen = Chosen()
+        self._base = ""
+        self._asked_at = -math.inf
         self.last = Installation((), Config())
+
+    def follow(self, journal: Journal) -> None:
+        self._journal = journal
 
     def open(self) -> None:
         try:
-            self.last = Installation.load(self._home, self._failures)
+            self._ask_journal(CONNECT_SECONDS)
+            self.last = Installation.load(self._home, self._failures, self._chosen)
             self._home.create()
         except HomeError as error:
             self._failures.note("home", error)
 
     def now(self) -> Installation:
-        if (stamp := self._home.stamp()) != self.last.stamp:
+        at_home = self._home.stamp()
+        if (at_home,) != self.last.stamp[:1] or time.monotonic() > self._asked_at + FRESH_SECONDS:
+            self._ask_journal()
+        stamp = (at_home, self._chosen.version)
+        if stamp != self.last.stamp:
             try:
-                self.last = Installation.load(self._home, self._failures)
+                self.last = Installation.load(self._home, self._failures, self._chosen)
             except (ConfigError, HomeError) as error:
                 # The broken edit may have been meant to take a permission away, so nothing is permitted.
                 # Narrowing goes on, since the whole catalogue may be more than the provider takes.
                 self.last = Installation(stamp, Config(retrieval=self.last.config.retrieval), broken=True)
                 self._failures.note("configuration", error)
         return self.last
+
+    def fetch(self, database: Database) -> None:
+        """For the journal's thread, which can wait for a large model or a slow server."""
+        base = self._home.models.fingerprint()
+        self._chosen = find_chosen(database, base, self._chosen)
+        self._base = base
+
+    def shared_keys(self) -> Iterator[bytes]:
+        """Secrets that replicas have in common, the one to use first. There are none without a model."""
+        models = self._home.models
+        current = models.current() if self._base else None
+        if current is not None:
+            yield models.key(current)
+        if self._chosen.secret:
+            yield bytes.fromhex(self._chosen.secret)
+        yield from map(models.key, reversed(models.versions()))
+
+    def _ask_journal(self, seconds: float | None = None) -> None:
+        self._asked_at = time.monotonic()
+        base = self._home.models.fingerprint()
+        if base != self._base:
+            self._chosen = Chosen()
+            self._base = base
+        if self._journal:
+            query = partial(find_chosen, base=base, known=self._chosen)
+            self._chosen = self._journal.read(query, seconds) or self._chosen

@@ -71,4 +71,11 @@ MIGRATIONS = (
         "CREATE INDEX episodes_by_dialogue ON episodes (dialogue) WHERE dialogue IS NOT NULL",
         "CREATE INDEX steps_by_dialogue ON steps (dialogue) WHERE dialogue IS NOT NULL",
     ),
+    (
+        # `base` is the fingerprint of the model in a home's `models/` that these succeed.
+        """CREATE TABLE models (
+            base TEXT NOT NULL, version INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (base, version))""",
+        "CREATE TABLE chosen_models (base TEXT PRIMARY KEY, version INTEGER NOT NULL, secret TEXT NOT NULL)",
+        "CREATE TABLE leases (name TEXT PRIMARY KEY, holder TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL)",
+    ),
 )

@@ -122,3 +122,11 @@ def note(database: Database, name: str) -> float:
 
 def set_note(database: Database, name: str, value: float) -> None:
     database.insert("notes", {"name": name, "value": str(value)}, replacing="name")
+
+
+def json_note(database: Database, name: str) -> Json:
+    return dict(json.loads(database.one("SELECT value FROM notes WHERE name = ?", name) or "{}"))
+
+
+def set_json_note(database: Database, name: str, value: Json) -> None:
+    database.insert("notes", {"name": name, "value": json.dumps(value)}, replacing="name")
