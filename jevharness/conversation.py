@@ -212,6 +212,8 @@ class Conversation:
     must_call: bool = False
     caveats: frozenset[str] = frozenset()
     """The fields and items that are not known to be harmless, and the provider rules that apply, by name."""
+    agent: str = ""
+    """The name that the user gave the agent, if any."""
 
     @cached_property
     def notes(self) -> tuple[Message, ...]:
@@ -252,7 +254,9 @@ class Conversation:
 
     def with_messages(self, messages: Iterable[Message]) -> Conversation:
         """Another state of the same agent, free of this request's constraints."""
-        return Conversation(tuple(messages), self.system, self.tools, self.llm, self.output, caveats=self.caveats)
+        return Conversation(
+            tuple(messages), self.system, self.tools, self.llm, self.output, caveats=self.caveats, agent=self.agent
+        )
 
     def before(self, step: int) -> Conversation:
         """The state in which the agent wrote this message."""

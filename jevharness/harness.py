@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -51,7 +52,8 @@ class Harness:
     `config` is a mapping that overrides keys of the home's `jevharness.yaml`, or another file. A bad one raises
     ConfigError here. `decider` replaces the learned one, and needs numbers for both thresholds. `max_tools` overrides
     `retrieval.max_tools`, and `index` makes the index of a catalogue in place of the default ToolIndex.
-    `redact` changes each text before the journal stores it. `read_only` overrides `tools.read_only`.
+    `redact` changes each text before the journal stores it. `agent` names the agent whose requests these are.
+    `read_only` overrides `tools.read_only`.
     """
 
     def __init__(
@@ -64,7 +66,9 @@ class Harness:
         index: MakeIndex | None = None,
         redact: Redact | None = None,
         read_only: Sequence[str] | None = None,
+        agent: str = "",
     ) -> None:
+        self._agent = _checked_name(agent)
         folder = Home(home, config, max_tools, read_only)
         self._failures = failures = Failures()
         self._installed = installed = Installed(folder, failures)
@@ -100,6 +104,12 @@ class Harness:
         self._indexes.check()
         self._journal.open()
 
+    def for_agent(self, agent: str) -> Harness:
+        """This harness, with its journal, models and hooks, for the requests of the agent with this name."""
+        named = copy.copy(self)
+        named._agent = _checked_name(agent)
+        return named
+
     @property
     def failures(self) -> dict[str, int]:
         """How often each part of jevharness has failed in this process."""
@@ -133,7 +143,7 @@ class Harness:
         `format` is told from the request's shape unless given. `served_at` is the provider's URL, for its rules.
         `is_authorised` is asked before a local reply is given, by a server that must check its caller.
         """
-        incoming = self._parser.parse(request, format, served_at)
+        incoming = self._parser.parse(request, format, served_at, self._agent)
         decision = self._delegation.decide(incoming, is_authorised)
         if decision.reply is None:
             return Verdict(incoming, decision, LLMExchange(incoming, decision, self._services))
@@ -232,3 +242,9 @@ class Harness:
     def flush(self) -> None:
         """Wait until the journal holds every step so far. This also happens when the process exits."""
         self._journal.flush()
+
+
+def _checked_name(agent: object) -> str:
+    if not isinstance(agent, str):
+        raise ConfigError(f'agent must be a name, such as "support", not a {type(agent).__name__}.')
+    return agent.strip()

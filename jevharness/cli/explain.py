@@ -54,6 +54,8 @@ def explain(episode: str | None, home_path: Path | None, as_json: bool) -> None:
 
 def _say_story(story: Json) -> None:
     title = ["Episode", story["id"], story["name"], story["llm"]]
+    if story.get("agent"):
+        title.append(f"(agent {story['agent']})")
     if story.get("control"):
         title.append("(control group)")
     say(" ".join(filter(None, title)))

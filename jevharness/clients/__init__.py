@@ -31,11 +31,13 @@ def wrap(
     index: MakeIndex | None = None,
     redact: Redact | None = None,
     read_only: Sequence[str] | None = None,
+    agent: str | None = None,
     harness: Harness | None = None,
 ) -> Client:
     """A client of the same type, whose routine steps are answered locally once a model is installed.
 
-    The other arguments are those of `Harness`; or pass a `harness` to share one between clients.
+    The other arguments are those of `Harness`; or pass a `harness` to share one between clients, each of which may
+    name its own `agent`.
     """
     from jevharness.clients import langchain, litellm, sdk
     from jevharness.harness import Harness
@@ -47,9 +49,11 @@ def wrap(
     given = any(setting is not None for setting in (home, config, decider, max_tools, index, redact, read_only))
     if harness and given:
         raise TypeError("Pass either a harness, or the settings to make one from.")
-    if not harness and not given and family.is_wrapped(client):
+    if not harness and not given and (harness := family.harness_of(client)) and agent is None:
         return client
     harness = harness or Harness(
         home, config, decider=decider, max_tools=max_tools, index=index, redact=redact, read_only=read_only
     )
+    if agent is not None:
+        harness = harness.for_agent(agent)
     return cast(Client, family.wrap_client(client, harness))

@@ -25,8 +25,9 @@ def accepts(client: Any) -> bool:
     return _is_langchain(client) and bool(_clients(client))
 
 
-def is_wrapped(client: Any) -> bool:
-    return all(map(sdk.is_wrapped, _clients(client).values()))
+def harness_of(client: Any) -> Harness | None:
+    harnesses = [sdk.harness_of(held) for held in _clients(client).values()]
+    return harnesses[0] if all(harnesses) else None
 
 
 def wrap_client(client: Any, harness: Harness) -> Any:

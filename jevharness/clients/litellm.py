@@ -29,7 +29,7 @@ class _Forwarding:
     def __init__(self, target: Any, harness: Harness) -> None:
         router = None if inspect.ismodule(target) else target
         functions = {name: _wrap_function(getattr(target, name), harness, router) for name in _FUNCTIONS}
-        vars(self).update(functions, _jev_original=target)
+        vars(self).update(functions, _jev_original=target, _jev_harness=harness)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -55,6 +55,10 @@ def accepts(client: Any) -> bool:
 
 def is_wrapped(client: Any) -> bool:
     return "_jev_original" in getattr(client, "__dict__", ())
+
+
+def harness_of(client: Any) -> Harness | None:
+    return client._jev_harness if is_wrapped(client) else None
 
 
 def wrap_client(client: Any, harness: Harness) -> Any:
@@ -91,7 +95,7 @@ def _wrap_function(send: Callable[..., Any], harness: Harness, router: Any) -> C
         return await complete(ASYNC, arguments, named)
 
     wrapped = wraps(send)(acompletion if inspect.iscoroutinefunction(send) else completion)
-    wrapped._jev_original = send  # type: ignore[attr-defined]
+    vars(wrapped).update(_jev_original=send, _jev_harness=harness)
     return wrapped
 
 

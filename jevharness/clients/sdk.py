@@ -40,8 +40,9 @@ def accepts(client: Any) -> bool:
     return client_inside(client) is not None
 
 
-def is_wrapped(client: Any) -> bool:
-    return isinstance(client_inside(client), Wrapped)
+def harness_of(client: Any) -> Harness | None:
+    inner = client_inside(client)
+    return inner._harness if isinstance(inner, Wrapped) else None
 
 
 def wrap_client(client: Client, harness: Harness) -> Client:

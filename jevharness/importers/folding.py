@@ -66,7 +66,7 @@ class EpisodeBuilder:
         ending = chain[-1]
         asked = chain[-1 - answered]
         prompt = _prompt_digests(conversation.system)[0]
-        agent = digest(conversation.llm, conversation.tools.digest, conversation.output)
+        agent = digest(conversation.llm, conversation.tools.digest, conversation.output, conversation.agent)
         whose = (answered and (exchange.id or exchange.trace)) or agent
         traced_reply = None
         traced_request = None
@@ -102,13 +102,15 @@ class EpisodeBuilder:
             if not self._one("SELECT 1 FROM agents WHERE key = ?", key):
                 self._run("INSERT INTO agents VALUES (?, ?)", (key, pickle.dumps(value)))
         messages = [*map(tuple, conversation.messages)]
-        agent = conversation.llm, conversation.output, conversation.caveats
+        agent = conversation.llm, conversation.output, conversation.caveats, conversation.agent
         return pickle.dumps((messages, keys, agent, exchange[1:], tuple(origin)))
 
     def _unpack(self, body: bytes) -> tuple[LoggedCall, LogOrigin]:
-        messages, (system, tools), (llm, output, caveats), rest, origin = pickle.loads(body)
+        messages, (system, tools), (llm, output, caveats, agent), rest, origin = pickle.loads(body)
         history = tuple(map(Message._make, messages))
-        conversation = Conversation(history, self._shared(system), self._shared(tools), llm, output, caveats=caveats)
+        conversation = Conversation(
+            history, self._shared(system), self._shared(tools), llm, output, caveats=caveats, agent=agent
+        )
         return LoggedCall(conversation, *rest), LogOrigin(*origin)
 
     def _load_shared(self, key: str) -> Any:

@@ -28,6 +28,8 @@ def _read(record: Json, context: Context) -> Iterator[Found]:
         conversation = replace(conversation, output=str(record["output_digest"]))
     if isinstance(caveats := record.get("caveats"), list):
         conversation = replace(conversation, caveats=conversation.caveats.union(map(str, caveats)))
+    if isinstance(agent := record.get("agent"), str):
+        conversation = replace(conversation, agent=agent.strip())
     name = id_of(record, "id")
     task = id_of(record, "task_id")
     success = id_of(record, "success")
@@ -67,6 +69,7 @@ def render_episode(episode: Episode) -> Json:
     optional = {
         "id": episode.id,
         "task_id": episode.task_id,
+        "agent": conversation.agent,
         "model": conversation.llm,
         "start": episode.start,
         "assisted": episode.assisted,

@@ -54,7 +54,7 @@ class EpisodeSample:
         text = digest(*words)
         identity = digest(
             *(text, origin.source, episode.id, episode.task_id, str(episode.success)),
-            *(conversation.llm, conversation.tools.digest, conversation.output),
+            *(conversation.llm, conversation.tools.digest, conversation.output, conversation.agent),
         )
         if not self._is_new(text, identity, origin.source if episode.id else f"{origin.source}, unnamed"):
             self.duplicates += 1

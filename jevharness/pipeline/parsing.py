@@ -58,7 +58,7 @@ class Parser:
         self._chains = chains
         self._failures = failures
 
-    def parse(self, request: Mapping[str, Any], format: FormatName | None, served_at: str) -> Incoming:
+    def parse(self, request: Mapping[str, Any], format: FormatName | None, served_at: str, agent: str) -> Incoming:
         """Never raises."""
         incoming = Incoming(
             asked=request,
@@ -77,7 +77,7 @@ class Parser:
                 installed=incoming.installed if incoming.is_off else self._installed.now(),
                 format=FORMATS[format] if format else format_of(request),
             )
-            return _within_limits(self._with_conversation(incoming))
+            return _named(_within_limits(self._with_conversation(incoming)), agent)
         except Exception as error:
             self._failures.note("decision", error)
             return replace(incoming, error=type(error).__name__)
@@ -87,6 +87,12 @@ class Parser:
             return replace(incoming, conversation=incoming.format.parse(incoming.asked, incoming.served_at))
         conversation, request, link = self._chains.follow(incoming.asked, incoming.served_at)
         return replace(incoming, conversation=conversation, request=request, link=link, unreadable=Reason.UNKNOWN_CHAIN)
+
+
+def _named(incoming: Incoming, agent: str) -> Incoming:
+    if not agent or incoming.conversation is None:
+        return incoming
+    return replace(incoming, conversation=replace(incoming.conversation, agent=agent))
 
 
 def _within_limits(incoming: Incoming) -> Incoming:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,7 +24,7 @@ from jevharness.pipeline.framing import SSEFraming
 from jevharness.pipeline.loop import ASYNC, ExchangeLoop, Transport
 from jevharness.proxy.access import AcceptedKeys
 from jevharness.proxy.bodies import UnreadableBody, request_in
-from jevharness.proxy.upstream import Upstream, forwarded
+from jevharness.proxy.upstream import AGENT_HEADER, EPISODE_HEADER, Upstream, forwarded
 from jevharness.runtime.pacing import off_loop
 
 _OF_THE_ENCODED_BODY = (b"content-length", b"content-encoding")
@@ -68,7 +69,10 @@ class ProxiedCall:
         is_authorised = None
         if not self.keys.is_accepted(self.request):
             is_authorised = partial(ASYNC.for_threads(self.keys.check), self.request, format.path)
-        verdict = await self.harness.abefore_llm(asked, format.name, self.upstream.host, is_authorised)
+        harness = self.harness.for_agent(self._header(AGENT_HEADER))
+        episode = self._header(EPISODE_HEADER)
+        with harness.episode(episode) if episode else nullcontext():
+            verdict = await harness.abefore_llm(asked, format.name, self.upstream.host, is_authorised)
         if verdict.exchange is None:
             content_type, content = verdict.encode()
             return Response(content, media_type=content_type, headers=_LOCAL)
@@ -76,6 +80,14 @@ class ProxiedCall:
             return await self._exchanged(asked, verdict.exchange, verdict.streamed)
         except Rejected as rejected:
             return _whole(rejected.response, rejected.response.content)
+
+    def _header(self, name: str) -> str:
+        """Starlette reads headers as Latin-1, and a name must be the same as in `wrap()` and in logs."""
+        text = self.request.headers.get(name, "")
+        try:
+            return text.encode("latin-1").decode()
+        except UnicodeError:
+            return text
 
     async def _exchanged(self, asked: Json, exchange: LLMExchange, is_streamed: bool) -> Response:
         transport = Transport(

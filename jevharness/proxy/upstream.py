@@ -12,6 +12,9 @@ from starlette.requests import Request
 from jevharness.errors import ConfigError
 
 KEY_HEADER = "x-jevharness-key"
+AGENT_HEADER = "x-jevharness-agent"
+EPISODE_HEADER = "x-jevharness-episode"
+_OUR_HEADERS = (KEY_HEADER.encode(), AGENT_HEADER.encode(), EPISODE_HEADER.encode())
 
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
@@ -54,7 +57,7 @@ class Upstream:
         target = prefix.rstrip(b"/") + path
         if query := b"&".join(filter(None, (fixed_query, request.scope["query_string"]))):
             target += b"?" + query
-        headers = forwarded(request.headers.raw, b"content-length", KEY_HEADER.encode(), *dropped)
+        headers = forwarded(request.headers.raw, b"content-length", *_OUR_HEADERS, *dropped)
         # Built by hand, so that the client's cookie jar never carries one caller's cookies to another.
         built = httpx2.Request(method, self._url.copy_with(raw_path=target), headers=headers, content=body)
         return await self._http.send(built, stream=True)

@@ -109,6 +109,7 @@ def _story(episode: Episode, steps: Mapping[int, Json]) -> Json:
     return {
         "id": episode.id,
         "name": episode.task_id,
+        "agent": episode.conversation.agent,
         "llm": episode.conversation.llm,
         "success": episode.success,
         "opening": next((message["text"][:90] for message in messages if message["role"] == "user"), ""),

@@ -27,17 +27,19 @@ def each_episode(database: Database, most: int = 2**31, where: str = "1 = 1", *v
         return Toolset(Tool(*tool) for tool in load_text(database, key))
 
     rows = database.all(
-        f"""SELECT id, head, prompt, tools, llm, output, episodes.name, success, start, assisted, caveats
+        f"""SELECT id, head, prompt, tools, llm, output, episodes.name, success, start, assisted, caveats, agent
             FROM episodes LEFT JOIN outcomes ON outcomes.name = episodes.name
             WHERE {where} ORDER BY started DESC LIMIT ?""",
         *values,
         most,
     )
-    for episode, head, system, tools, llm, output, name, success, start, assisted, caveats in reversed(rows):
+    for episode, head, system, tools, llm, output, name, success, start, assisted, caveats, agent in reversed(rows):
         # It may have been pruned meanwhile.
         if messages := load_messages(database, head):
             names = frozenset(json.loads(caveats))
-            conversation = Conversation(messages, prompt(system), toolset(tools), llm, output, caveats=names)
+            conversation = Conversation(
+                messages, prompt(system), toolset(tools), llm, output, caveats=names, agent=agent
+            )
             yield Episode(
                 conversation, episode, name or "", None if success is None else bool(success), start, bool(assisted)
             )

@@ -78,4 +78,5 @@ MIGRATIONS = (
         "CREATE TABLE chosen_models (base TEXT PRIMARY KEY, version INTEGER NOT NULL, secret TEXT NOT NULL)",
         "CREATE TABLE leases (name TEXT PRIMARY KEY, holder TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL)",
     ),
+    ("ALTER TABLE episodes ADD COLUMN agent TEXT NOT NULL DEFAULT ''",),
 )

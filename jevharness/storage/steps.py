@@ -198,6 +198,7 @@ def _start(database: Database, step: StepRecord, conversation: Conversation, red
     row = {"id": secrets.token_hex(6), "started": step.at, "updated": step.at, "head": "", "llm": conversation.llm}
     row |= {"start": len(conversation.messages), "tools": tools, "toolset": toolset, "output": conversation.output}
     row["caveats"] = json.dumps(sorted(conversation.caveats))
+    row["agent"] = conversation.agent
     database.insert("episodes", row | {"prompt": store_text(database, redacted(conversation.system, redact))})
     return str(row["id"])
 
