@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from jevharness.conversation import Call, Conversation, Json, Message, Toolset
+from jevharness.deciders.learned.anchors import is_date
 from jevharness.deciders.learned.reading import pattern
 from jevharness.policy.forms import MIN_TASKS, Form, Observed, Traits, hashed, is_constant, learn_form, traits_of
 from jevharness.policy.results import read_result
@@ -228,7 +229,7 @@ def learn_origin(arguments: Sequence[Argument]) -> Origin | None:
 def _constants(arguments: Sequence[Argument]) -> dict[int, frozenset[int]]:
     unprompted: defaultdict[str, dict[str, Conversation]] = defaultdict(dict)
     for argument in arguments:
-        if COMPUTED in argument.places:
+        if COMPUTED in argument.places and not is_date(argument.value):
             unprompted[argument.value][argument.task] = argument.state
     return {
         hashed(value): frozenset.intersection(*(parts_in(value, state) for state in states.values()))

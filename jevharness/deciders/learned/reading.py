@@ -140,7 +140,7 @@ class Reading:
 
     def add_result(self, tool: str) -> None:
         document = parse_document(self.text)
-        if isinstance(document, str) and len(document.split(None, 1)) > 1:
+        if isinstance(document, str) and len(spaced(document[:MAX_PROSE]).split(None, 1)) > 1:
             self.add_prose(f"{tool}:text", document, ids_only=not is_relayed(document))
             lines = [line.strip() for line in document[:MAX_PROSE].splitlines() if line.strip()]
             # A heading often shares a line with the first item.
