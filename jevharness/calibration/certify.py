@@ -33,7 +33,7 @@ MAX_REMOTE_EPISODES = 150
 """Each state is a request to the decider."""
 MAX_FOR_TEMPERATURE = 300
 MAX_WIDENINGS = 4
-MIDDLE = LADDER[-3]
+MIDDLE = Rung(0.6, 0.6)
 SPARE_TURNS = 0.9
 LEFT_OUT = (1.6, 1.2, 0.9, 0.6, 0.4)
 MIN_TASKS_ALONE = 30

@@ -13,7 +13,7 @@ from jevharness.policy.evidence import Evidence, Rung, Tally
 LADDER = (
     *(Rung(threshold, None) for threshold in (0.95, 0.9, 0.8, 0.7)),
     *(Rung(0.7, threshold) for threshold in (0.9, 0.8, 0.7)),
-    *(Rung(threshold, threshold) for threshold in (0.6, 0.5, 0.4)),
+    *(Rung(threshold, threshold) for threshold in (0.6, 0.5, 0.4, 0.3)),
 )
 """Each rung admits more calls than the one before. A wasted lookup costs far less than the LLM call that a useful one
 saves, so even a call that is more likely wasted than not can pay. The steps are wide, since on small logs each

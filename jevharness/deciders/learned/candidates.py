@@ -86,7 +86,7 @@ def _described(calls: dict[CallKey, dict[str, Value]], of_tool: ToolFeatures) ->
             words_said_gap=said[number] - max(said),
             words_just_said_gap=just_said[number] - max(just_said),
         )
-        constants = {name: value.label for name, value in values.items() if value.source == CONSTANT}
+        constants = {name: value.label for name, value in values.items() if value.source == CONSTANT or value.filler}
         head = key[0] + canonical(constants) if constants else key[0]
         routine = all(value.from_user or value.siblings <= 1 for value in own)
         yield Candidate(key, values, head, routine, [*of_tool, *of_call, *weakest[number]])

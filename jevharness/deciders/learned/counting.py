@@ -1,22 +1,18 @@
-"""Counts where an agent's real arguments came from, and makes a lexicon of the counts."""
+"""Counts where an agent's real arguments came from."""
 
 from __future__ import annotations
 
-import json
-import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from jevharness.conversation import Call, Conversation, Episode, canonical
-from jevharness.deciders.learned.anchors import FIXED, anchors_of, holds_prompt_text, is_date
-from jevharness.deciders.learned.lexicon import ALIAS, Lexicon, Slot, SlotName, enum_of, phrases
-from jevharness.deciders.learned.phrases import PhraseRanker
+from jevharness.deciders.learned.anchors import anchors_of, holds_prompt_text, is_date
+from jevharness.deciders.learned.lexicon import SlotName, enum_of, phrases
 from jevharness.deciders.learned.reading import SYSTEM, USER, Reading, passages, pattern, read
 from jevharness.deciders.learned.spellings import (
-    AS_IT_IS,
     LIST_MARK,
     SEPARATORS,
     essence,
@@ -25,14 +21,11 @@ from jevharness.deciders.learned.spellings import (
     spell,
     spellings,
 )
-from jevharness.deciders.learned.terms import instruction_terms, name_words, term, words
+from jevharness.deciders.learned.terms import instruction_terms, name_words, words
 from jevharness.text.words import stands_in
 
 MIN_TASKS = 3
 """A word from the logs enters the model only if this many tasks share it."""
-MIN_CONSTANT_TASKS = 5
-MAX_CONSTANTS = 12
-MAX_SIGNATURES = 4
 MAX_TEMPLATE = 200
 TEMPLATE = "template "
 
@@ -62,6 +55,7 @@ class Counts:
     spellings: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     prompts: dict[str, str] = field(default_factory=dict)
     """For each template, the prompt of an episode that used it."""
+    enums: set[SlotName] = field(default_factory=set)
     signature_tasks: Counter[tuple[str, tuple[str, ...]]] = field(default_factory=Counter)
     sentences: Counter[int] = field(default_factory=Counter)
     """Of the prompt and of notes."""
@@ -159,6 +153,7 @@ class _Tracer:
         """As an enum's member, or as a word of the tool's own description."""
         tools = self.conversation.tools
         if argument in enum_of(tools, slot):
+            self.counts.enums.add(slot)
             return True
         is_word = isinstance(argument, str) and argument.replace("_", "").isalpha()
         return (
@@ -203,175 +198,3 @@ def _scalars(argument: Any) -> Iterator[str]:
             yield from _scalars(item)
     elif argument is not None and not isinstance(argument, bool):
         yield str(argument)
-
-
-def build_lexicon(parts: Iterable[Counts], ranker: PhraseRanker) -> Lexicon:
-    counts = Counts()
-    for part in parts:
-        counts += part
-    aliases = _add_aliases(counts)
-    used: defaultdict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
-    for (tool, signature), times in counts.signatures.items():
-        if counts.signature_tasks[tool, signature] >= MIN_TASKS:
-            used[tool][signature] = times
-    signatures = {
-        tool: [list(signature) for signature, _ in used[tool].most_common(MAX_SIGNATURES)] for tool in sorted(used)
-    }
-    hits, arguments, unprompted = _by_slot(counts.hits), _by_slot(counts.arguments), _by_slot(counts.unprompted)
-    anchored = _by_slot(counts.anchored)
-    cues = defaultdict(list)
-    for source, cue in sorted(cued for cued, tasks in counts.tasks.items() if tasks >= MIN_TASKS and cued[1]):
-        cues[source].append(cue)
-    slots: dict[str, dict[str, Slot]] = {tool: {} for tool in signatures}
-    for name in sorted({(tool, name) for tool, sets in signatures.items() for each in sets for name in each}):
-        tool, parameter = name
-        kinds = _shares(arguments[name], "kind")
-        calls = sum(times for signature, times in used[tool].items() if parameter in signature)
-        frames = _templates(name, hits[name], counts)
-        usable = {
-            key: times for key, times in hits[name].items() if key[1] in frames or not key[1].startswith(TEMPLATE)
-        }
-        spelled = _best_spellings(Counter(usable), 0.01 * calls)
-        if " ".join(name) in ranker.models:
-            spelled = {source: spelling for source, spelling in spelled.items() if not _is_words(source)}
-        # A path can hold a key that is somebody's name.
-        spelled = {source: spelling for source, spelling in spelled.items() if counts.tasks[source, ""] >= MIN_TASKS}
-        sources = {
-            source: min(0.99, (hits[name][source, spelling, ""] + 0.1) / (counts.seen[source, ""] + 1))
-            for source, spelling in spelled.items()
-        }
-        slots[tool][parameter] = Slot(
-            kind=max(kinds, key=kinds.__getitem__),
-            sources=sources,
-            spellings={source: way for source, way in spelled.items() if way != AS_IT_IS and way not in frames},
-            templates={source: frames[way] for source, way in spelled.items() if way in frames},
-            cues={
-                source + cue: _cue_weight(rate, hits[name][source, spelled[source], cue], counts.seen[source, cue])
-                for source, rate in sources.items()
-                for cue in cues[source]
-            },
-            shapes=_shares(arguments[name], "shape"),
-            constants=_constants(unprompted[name], anchored[name], calls),
-        )
-    return Lexicon(
-        slots=slots,
-        signatures=signatures,
-        aliases=aliases,
-        finds=dict(_finds(counts.words)),
-        ranker=ranker,
-        optional=_optional(counts),
-    )
-
-
-def _is_words(source: str) -> bool:
-    """The ranker of phrases reads these better than counts do."""
-    return source.startswith(f"{USER}|") and set(source.partition("|")[2].rstrip("0123456789")) <= set("Aa '-")
-
-
-def _templates(slot: SlotName, hits: Counter[tuple[str, str, str]], counts: Counts) -> dict[str, tuple[str, str]]:
-    frames = {}
-    for spelling in {spelling for _, spelling, _ in hits if spelling.startswith(TEMPLATE)}:
-        if counts.spellings[*slot, spelling] >= MIN_CONSTANT_TASKS:
-            texts = json.loads(spelling.removeprefix(TEMPLATE))
-            before, after = (_stored(text, counts.prompts[spelling]) for text in texts)
-            if before and after:
-                frames[spelling] = before, after
-    return frames
-
-
-def _stored(text: str, prompt: str) -> str | None:
-    """Fixed text as a model may hold it."""
-    if not holds_prompt_text(text, prompt):
-        return canonical([text])
-    return next((anchor.key for anchor in anchors_of(text, False, prompt) if anchor.kind == FIXED), None)
-
-
-def _optional(counts: Counts) -> frozenset[int]:
-    most = max(counts.sentences.values(), default=0)
-    return frozenset(sentence for sentence, tasks in counts.sentences.items() if MIN_CONSTANT_TASKS <= tasks < most)
-
-
-def _constants(unprompted: Counter[tuple[str]], anchored: Counter[tuple[str, str]], calls: int) -> dict[str, float]:
-    values_at: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for (value, anchor), tasks in anchored.items():
-        values_at[anchor][value] = tasks
-    found: Counter[str] = Counter()
-    prompted: Counter[str] = Counter()
-    # The fewest places that explain the values. Among equals, fixed words are surer than a slot.
-    for anchor in sorted(values_at, key=lambda key: (-values_at[key].total(), key)):
-        new = values_at[anchor] - prompted
-        if new.total() >= MIN_CONSTANT_TASKS:
-            found[anchor] = values_at[anchor].total()
-            prompted += new
-    for (value,), tasks in unprompted.items():
-        # What mostly came from the prompt is no constant for the few tasks whose logs do not show that.
-        if tasks > prompted[value]:
-            found[value] = tasks
-    return {
-        key: min(0.99, tasks / calls)
-        for key, tasks in found.most_common(MAX_CONSTANTS)
-        if tasks >= MIN_CONSTANT_TASKS and tasks >= 0.01 * calls
-    }
-
-
-def _add_aliases(counts: Counts) -> dict[int, str]:
-    """Finds the phrases that mostly go with one constant, and counts them as a source of it."""
-    together: Counter[tuple[str, str]] = Counter()
-    passed: Counter[str] = Counter()
-    for (_, _, value, phrase, cue), tasks in counts.renamed.items():
-        if not cue:
-            together[phrase, value] += tasks
-    for (_, _, value), tasks in counts.unprompted.items():
-        if tasks >= MIN_CONSTANT_TASKS:
-            passed[value] += tasks
-    aliases: dict[str, str] = {}
-    for (phrase, value), tasks in together.most_common():
-        if tasks < MIN_CONSTANT_TASKS:
-            break
-        if (uses := passed[canonical([value])]) and 2 * tasks >= 0.6 * (uses + counts.phrases[phrase, ""]):
-            aliases.setdefault(phrase, value)
-    for (tool, parameter, value, phrase, cue), tasks in counts.renamed.items() if aliases else ():
-        if aliases.get(phrase) == value:
-            counts.hits[tool, parameter, ALIAS, AS_IT_IS, cue] += tasks
-    for (phrase, cue), tasks in counts.phrases.items() if aliases else ():
-        if phrase in aliases:
-            counts.seen[ALIAS, cue] += tasks
-            counts.tasks[ALIAS, cue] = max(counts.tasks[ALIAS, cue], tasks)
-    return {term(phrase): value for phrase, value in aliases.items()}
-
-
-def _finds(counts: Counter[tuple[str, str, bool]]) -> Iterator[tuple[str, frozenset[int]]]:
-    found = defaultdict(set)
-    for tool, word, _ in counts:
-        both = counts[tool, word, True]
-        if tool != USER and both + counts[tool, word, False] >= MIN_TASKS and both >= 0.6 * counts[USER, word, True]:
-            found[tool].add(term(word))
-    return ((tool, frozenset(found[tool])) for tool in sorted(found))
-
-
-def _by_slot(counter: Counter[Any]) -> defaultdict[SlotName, Counter[Any]]:
-    grouped: defaultdict[SlotName, Counter[Any]] = defaultdict(Counter)
-    for key, times in counter.items():
-        grouped[key[:2]][key[2:]] = times
-    return grouped
-
-
-def _shares(traits: Counter[tuple[str, str]], trait: str) -> dict[str, float]:
-    found = {value: times for (name, value), times in sorted(traits.items()) if name == trait}
-    total = sum(found.values())
-    return {value: times / total for value, times in found.items()}
-
-
-def _best_spellings(hits: Counter[tuple[str, str, str]], fewest: float) -> dict[str, str]:
-    """For each source, the spelling that gave most arguments. Among equals, the value stays as it is."""
-    best: dict[str, str] = {}
-    for _, spelling, source in sorted((-n, spelling, source) for (source, spelling, cue), n in hits.items() if not cue):
-        if hits[source, spelling, ""] >= fewest:
-            best.setdefault(source, spelling)
-    return best
-
-
-def _cue_weight(rate: float, hits: int, seen: int) -> float:
-    smoothed = min(0.99, (hits + 2 * rate) / (seen + 2))
-    # Cues overlap, so each counts for half.
-    return round(math.log(smoothed / (1 - smoothed) * (1 - rate) / rate) / 2, 3)

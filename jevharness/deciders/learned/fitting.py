@@ -29,10 +29,15 @@ class Plan(NamedTuple):
     depth: int
     columns: float
     """The share of them that a split chooses from."""
+    max_leaf: float
 
 
-LOOKUPS = Plan(freedom=30, trees=48, depth=12, columns=0.2)
-EXACT = Plan(freedom=100, trees=24, depth=20, columns=0.6)
+MIN_LEAF = 1.4
+LEAF_SHARE = 0.015
+"""A leaf holds at least this many calls for each task in the logs: more tasks allow smoother confidences."""
+
+LOOKUPS = Plan(freedom=30, trees=48, depth=12, columns=0.2, max_leaf=8)
+EXACT = Plan(freedom=100, trees=24, depth=20, columns=0.6, max_leaf=2.5)
 """A write is proved only on hundreds of tasks that agree, so it can be fitted closely."""
 
 
@@ -83,13 +88,14 @@ def _log_odds(labels: Flags) -> float:
     return math.log((labels.sum() + 0.5) / ((~labels).sum() + 0.5))
 
 
-def fit_forest(rows: Rows, made: Flags, spoke: Flags, weights: Floats, plan: Plan) -> Forest:
+def fit_forest(rows: Rows, made: Flags, spoke: Flags, weights: Floats, plan: Plan, tasks: int) -> Forest:
     """Extremely randomised trees. On the few tasks that most users have, they err less than boosted ones."""
+    leaf_size = min(max(MIN_LEAF, tasks * LEAF_SHARE), plan.max_leaf)
     fitted = ExtraTreesClassifier(
         n_estimators=plan.trees,
         criterion="entropy",
         max_depth=plan.depth,
-        min_samples_leaf=max(1, round(1.4 / float(np.median(weights)))),
+        min_samples_leaf=max(1, round(leaf_size / float(np.median(weights)))),
         max_features=plan.columns,
         n_jobs=min(4, os.cpu_count() or 1),
         random_state=0,

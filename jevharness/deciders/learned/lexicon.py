@@ -23,6 +23,14 @@ SlotName = tuple[str, str]
 """A tool and a parameter."""
 
 
+class Template(NamedTuple):
+    """Fixed text round a value, stored as constants are."""
+
+    before: str
+    after: str
+    share: float
+
+
 class Slot(BaseModel):
     """One parameter of one tool."""
 
@@ -37,8 +45,8 @@ class Slot(BaseModel):
     shapes: dict[str, float]
     constants: dict[str, float]
     """As JSON in a list, or as the key of an anchor."""
-    templates: dict[str, tuple[str, str]] = {}
-    """For the sources whose values the agent puts inside fixed text: that before and after, stored like constants."""
+    templates: dict[str, list[Template]] = {}
+    """For the sources whose values the agent puts inside fixed text."""
 
     def argument(self, value: str) -> Any:
         """A mention as this parameter's type. Raises ValueError if it is not one."""

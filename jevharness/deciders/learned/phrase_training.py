@@ -13,14 +13,15 @@ from sklearn.linear_model import LogisticRegression
 
 from jevharness.conversation import Episode
 from jevharness.deciders.learned.counting import MIN_TASKS
-from jevharness.deciders.learned.lexicon import SlotName
+from jevharness.deciders.learned.lexicon import SlotName, enum_of
 from jevharness.deciders.learned.linear import Linear
 from jevharness.deciders.learned.phrases import PhraseRanker, phrases_in
-from jevharness.deciders.learned.spellings import AS_IT_IS, CASES, fields, respell
+from jevharness.deciders.learned.spellings import AS_IT_IS, CASES, LIST_MARK, fields, respell, spell
 from jevharness.deciders.learned.terms import BUCKETS, MAX_PROSE
 from jevharness.text.words import letters_of
 
 C = 1.0
+SPELLINGS = (AS_IT_IS, *CASES, f"prefix {LIST_MARK}")
 MAX_CASES = 300
 """For one parameter."""
 MIN_SHARE = 0.1
@@ -63,9 +64,10 @@ def _cases(task: int, episode: Episode, tools: Collection[str], given: Counter[S
         for call in (call for call in message.calls if call.name in tools):
             for parameter, argument in fields(call.parsed):
                 slots.add((call.name, parameter))
-                if isinstance(argument, str) and _is_phrase(argument):
-                    source = next((text for text in reversed(said) if _may_hold(text, argument)), "")
-                    taken[(call.name, parameter), source].add(argument)
+                value = spell(argument) or ""
+                if _is_phrase(value) and not enum_of(episode.conversation.tools, (call.name, parameter)):
+                    source = next((text for text in reversed(said) if _may_hold(text, value)), "")
+                    taken[(call.name, parameter), source].add(value)
     given.update(slots)
     for (slot, text), arguments in taken.items():
         phrases, terms = phrases_in(text)
@@ -76,7 +78,7 @@ def _cases(task: int, episode: Episode, tools: Collection[str], given: Counter[S
 
 def _is_phrase(argument: str) -> bool:
     """An id is known by its shape."""
-    return " " in argument or not argument.isascii() or not any(map(str.isdigit, argument))
+    return bool(argument) and (" " in argument or not argument.isascii() or not any(map(str.isdigit, argument)))
 
 
 def _may_hold(text: str, argument: str) -> bool:
@@ -84,9 +86,9 @@ def _may_hold(text: str, argument: str) -> bool:
 
 
 def _spellings(phrase: str, arguments: Collection[str]) -> set[str]:
-    if all(len(phrase) != len(argument) for argument in arguments):
+    if all(len(phrase) != len(argument.removeprefix(LIST_MARK)) for argument in arguments):
         return set()
-    return {spelling for spelling in (AS_IT_IS, *CASES) if respell(phrase, spelling) in arguments}
+    return {spelling for spelling in SPELLINGS if respell(phrase, spelling) in arguments}
 
 
 def _fit(cases: list[Case]) -> PhraseRanker:
@@ -131,4 +133,4 @@ def _flattened(weights: Mapping[int, float], levels: tuple[int, ...], bias: floa
 
 def _best_spelling(cases: Iterator[Case]) -> str:
     counts = Counter(spelling for case in cases for spelling in case.spellings)
-    return max((AS_IT_IS, *CASES), key=counts.__getitem__)
+    return max(SPELLINGS, key=counts.__getitem__)

@@ -10,13 +10,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from jevharness.conversation import Episode, digest
-from jevharness.deciders.learned.counting import Counts, build_lexicon, count_task
+from jevharness.deciders.learned.counting import Counts, count_task
 from jevharness.deciders.learned.decider import MIN_LOG_ODDS, LearnedDecider, Readings
 from jevharness.deciders.learned.examples import Example, examples_in
 from jevharness.deciders.learned.features import NAMES, TEXT_SCORES, tool_columns, whole_rows
 from jevharness.deciders.learned.fitting import EXACT, LOOKUPS, Flags, Numbers, Plan, Sample, TermTable, fit_forest
 from jevharness.deciders.learned.forest import Floats, Forest, Rows
 from jevharness.deciders.learned.lexicon import Lexicon
+from jevharness.deciders.learned.lexicon_training import build_lexicon
 from jevharness.deciders.learned.phrase_training import train_phrase_rankers
 from jevharness.deciders.learned.scene import Reader
 
@@ -45,8 +46,7 @@ def train(
         by_task[episode.task].append(episode)
     if not tools or len(by_task) < MIN_TASKS:
         return None
-    # With few tasks, leaving out a fifth of them would make each held-out decider much worse than the final one.
-    parts = min(10, len(by_task)) if len(by_task) < 60 else 5 if len(by_task) < 100 else 4
+    parts = _fold_count(len(by_task), len(episodes))
     tasks = sorted(by_task, key=digest)
     counts = [Counts() for _ in range(parts)]
     for number, task in enumerate(tasks):
@@ -89,6 +89,13 @@ def train(
     return Trained(deciders[-1], {task: deciders[number % parts] for number, task in enumerate(tasks)})
 
 
+def _fold_count(tasks: int, episodes: int) -> int:
+    """With few tasks, leaving out a fifth of them would make each held-out decider much worse than the final one."""
+    if tasks < 60 or episodes < 100:
+        return min(10, tasks)
+    return 5 if tasks < 100 else 4
+
+
 def idle_decider(reads: Collection[str]) -> LearnedDecider:
     """One that proposes nothing."""
     return LearnedDecider(tools=[], reads=sorted(reads), lexicon=Lexicon(), readings=Readings(), forest=Forest())
@@ -106,7 +113,12 @@ def _fit(
     _, weights, folds = sample.at(states)
     for fold, each in enumerate(readings):
         used = (scores[:, 0] > MIN_LOG_ODDS) & (folds != fold)
-        yield each, fit_forest(rows[used], made[used], spoke[used], weights[used], plan) if used.any() else Forest()
+        yield (
+            each,
+            fit_forest(rows[used], made[used], spoke[used], weights[used], plan, len(set(sample.tasks)))
+            if used.any()
+            else Forest(),
+        )
 
 
 def _whole_rows(examples: list[Example], scores: Floats, tools: list[str]) -> Rows:

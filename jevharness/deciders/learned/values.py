@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Collection
+from itertools import chain
 from typing import Any, NamedTuple
 
 import orjson
@@ -11,7 +12,7 @@ import orjson
 from jevharness.conversation import canonical
 from jevharness.deciders.learned import anchors
 from jevharness.deciders.learned.features import ValueFeatures
-from jevharness.deciders.learned.lexicon import CONSTANT, Slot, SlotName, enum_of
+from jevharness.deciders.learned.lexicon import CONSTANT, Slot, SlotName, Template, enum_of
 from jevharness.deciders.learned.reading import USER, pattern
 from jevharness.deciders.learned.said import overlap
 from jevharness.deciders.learned.scene import Offers, Scene
@@ -33,23 +34,24 @@ class Value(NamedTuple):
     """Where the user spoke of it, or of the record that it came from."""
     origin: int | None = None
     """That record's message."""
-    anchor: str = ""
-    """Stands for a constant from the prompt, whose text the model may not hold."""
+    label: Any = None
+    """The fixed part that the agent picked, if any: a constant, an anchor's key or a template."""
     filler: str | None = None
     """What was put inside a template."""
-
-    @property
-    def label(self) -> Any:
-        return self.anchor or self.argument
 
 
 def _stored_value(stored: str, prompt: str) -> Any:
     return anchors.resolve(stored, prompt) if stored.startswith(anchors.MARK) else orjson.loads(stored)[0]
 
 
-def _resolved(frame: tuple[str, str], prompt: str) -> tuple[str, str] | None:
-    before, after = (_stored_value(stored, prompt) for stored in frame)
-    return None if before is None or after is None else (before, after)
+def _resolved(templates: list[Template], prompt: str) -> list[tuple[Template, str, str]]:
+    resolved = []
+    for template in templates:
+        before = _stored_value(template.before, prompt)
+        after = _stored_value(template.after, prompt)
+        if before is not None and after is not None:
+            resolved.append((template, before, after))
+    return resolved
 
 
 def _share_said(value: str, text: str) -> float:
@@ -73,9 +75,9 @@ class Choices:
     def __init__(self, scene: Scene, name: SlotName, slot: Slot) -> None:
         self._scene, self._slot = scene, slot
         self.offered = scene.offers.get(name, {})
-        self._templates = {source: _resolved(frame, scene.prompt) for source, frame in slot.templates.items()}
+        self._templates = {source: _resolved(own, scene.prompt) for source, own in slot.templates.items()}
         self.used = scene.used.get(name, set())
-        for before, after in filter(None, self._templates.values()):
+        for _, before, after in chain.from_iterable(self._templates.values()):
             self.used = self.used | {value.removeprefix(before).removesuffix(after) for value in self.used}
         self._used_said = sum(map(scene.said.holds, self.used))
         self._described: dict[str, Value | None] = {}
@@ -85,22 +87,39 @@ class Choices:
         for value, offers in self.offered.items():
             latest, offer = offers[-1]
             score = offer.score if len(offers) == 1 else max(each.score for _, each in offers)
-            named = max(overlap(offer.mention.beside, scene.said.words), _share_said(value, scene.said.text) - 1)
+            named = overlap(offer.mention.beside, scene.said.words)
+            if named < 0 and len(self.offered) > 1 and value[:1].isalpha():
+                named += _share_said(value, scene.said.text)
             self._ranks[" " + value] = score * (1.5 + named) + 1e-4 * latest
 
     def best(self, count: int, unused: bool) -> list[Value]:
         found: list[Value] = []
         for key in sorted(self._ranks, key=self._ranks.__getitem__, reverse=True):
-            value = None if unused and key[1:] in self.used else self._describe(key)
-            if value and all(value.argument != other.argument for other in found):
-                found.append(value)
-                if len(found) == count:
-                    break
+            if unused and key[1:] in self.used and not self._templates:
+                continue
+            for value in self._filled(self._describe(key)):
+                if all(value.argument != other.argument for other in found):
+                    found.append(value)
+            if len(found) >= count:
+                break
         return found
+
+    def _filled(self, value: Value | None) -> list[Value]:
+        if value is None or value.source not in self._templates:
+            return [value] if value else []
+        return [
+            value._replace(
+                argument=f"{before}{value.argument}{after}",
+                features=value.features._replace(score=value.features.score * template.share),
+                label=template[:2],
+                filler=str(value.argument),
+            )
+            for template, before, after in self._templates[value.source]
+        ]
 
     def describe(self, value: str) -> Value | None:
         """One of `offered`. None if it is not of the parameter's type."""
-        return self._describe(" " + value)
+        return next(iter(self._filled(self._describe(" " + value))), None)
 
     def _describe(self, key: str) -> Value | None:
         if key not in self._described:
@@ -128,21 +147,14 @@ class Choices:
             value_just_said=_share_said(text, scene.request),
             is_constant=1,
         )
-        return Value(argument, CONSTANT, features, anchor=stored if is_anchored else "")
+        return Value(argument, CONSTANT, features, label=stored if is_anchored else argument)
 
-    def _offered(self, value: str) -> Value | None:
+    def _offered(self, value: str) -> Value:
         scene, offers, used = self._scene, self.offered[value], self.used
         said = scene.said
         turns = scene.user_turns
         index, offer = offers[0] if len(offers) == 1 else max(offers, key=lambda pair: (pair[1].score, pair[0]))
-        filler = None
-        if offer.source not in self._templates:
-            argument = self._slot.argument(value)
-        elif frame := self._templates[offer.source]:
-            argument = value.join(frame)
-            filler = value
-        else:
-            return None
+        argument = self._slot.argument(value)
         results: Offers = [pair for pair in offers if pair[0] in scene.answers]
         if len(results) > 1:
             results.sort(key=lambda pair: scene.result(pair[0]).relevance)
@@ -186,4 +198,4 @@ class Choices:
         )
         places = [(at, each.mention.place) for at, each in offers]
         sentences = about.sentences | result.about.sentences if result else about.sentences
-        return Value(argument, offer.source, features, places, about.terms, sentences, origin, filler=filler)
+        return Value(argument, offer.source, features, places, about.terms, sentences, origin)
