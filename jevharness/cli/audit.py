@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from jevharness.cli import options
-from jevharness.cli.findings import exact_patterns, learn_command, say_study, study
+from jevharness.cli.findings import exact_patterns, learn_command, say_coverage, say_study, study
 from jevharness.cli.terminal import say, say_json
 
 
@@ -51,7 +51,7 @@ def audit(
     declared = options.declared(read_only, config)
     assumed = not read_only and not declared.read_only
     reads = suggested if assumed else declared.permitted(tools_in(loaded.episodes))
-    model, found = study(loaded, reads, config)
+    model, found = study(loaded, reads, config, detail=True)
     large = narrowable(loaded.episodes, config.retrieval)
     found["narrowing"] = audit_narrowing(large, config.retrieval, None) if large else None
     patterns = exact_patterns(suggested) if assumed else declared.read_only
@@ -67,6 +67,9 @@ def audit(
         say_json(found | {"read_only_assumed": assumed, "looks_read_only": suggested, "next_command": command})
         return
     say_study(found, detail=True)
+    if reads:
+        say()
+        say_coverage(found["coverage"])
     if narrowing := found["narrowing"]:
         _say_narrowing(narrowing)
     say()

@@ -18,10 +18,20 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 
+_OUTCOMES = {
+    "reached": "within reach: the decider proposes them, and they are saved as far as the evidence allows",
+    "held_back": "held back by a safety rule, such as a state that few tasks showed",
+    "unsure": "proposed with too little confidence",
+    "unread": "missed by jevharness, although their arguments stand in the conversation; more logs may teach them",
+    "repeat": "repeats of an earlier call, which are never made locally",
+    "written": "with an argument that jevharness could not find in the conversation, such as a new query",
+}
 
-def study(logs: Logs, reads: Collection[str], config: Config) -> tuple[Model | None, Json]:
+
+def study(logs: Logs, reads: Collection[str], config: Config, detail: bool = False) -> tuple[Model | None, Json]:
     from jevharness.calibration.threshold import fewest_tasks
     from jevharness.learning import findings
+    from jevharness.learning.coverage import coverage
     from jevharness.learning.learn import learn
 
     # Learning keeps millions of small objects, and looking for cycles among them at the usual rate costs a tenth of it.
@@ -45,6 +55,7 @@ def study(logs: Logs, reads: Collection[str], config: Config) -> tuple[Model | N
         "read_only": sorted(reads),
         **findings.overall(learned.model, config),
         "profiles": profiles,
+        **({"coverage": coverage(usable, reads, learned.held_out)} if detail else {}),
     }
 
 
@@ -57,7 +68,7 @@ def say_study(found: Json, detail: bool) -> None:
     elif not found["profiles"] and found["more_tasks_needed"]:
         say(f"Too little data to learn from: record about {counted(found['more_tasks_needed'], 'more task')}.")
     elif not found["profiles"]:
-        say("Nothing to learn: no agent in these logs makes read-only calls with arguments from its conversations.")
+        say("Nothing to learn: jevharness found no read-only call here whose arguments it can read or work out.")
     elif found["episodes_not_learned"]:
         say(f"Left out {found['episodes_not_learned']:,} from agents with too few tasks or no lookups.")
     for profile in found["profiles"]:
@@ -70,9 +81,10 @@ def say_study(found: Json, detail: bool) -> None:
 
 def say_profile(profile: Json, detail: bool) -> None:
     sizes = f"{counted(profile['episodes'], 'episode')} of {counted(profile['tasks'], 'task')}"
-    say(
-        f"{profile['llm'] or 'Any LLM (the logs name none)'}: {sizes}, each replayed by a model that never saw its task"
-    )
+    llm = profile["llm"] or "any LLM (the logs name none)"
+    say(f"{profile['agent']} on {llm}: {sizes}, each replayed by a model that never saw its task")
+    if profile["differs"]:
+        say(f"  It differs from the first above in its {' and '.join(profile['differs'])}.")
     for name, licence in profile["writes"].items():
         verdict = "may be made locally" if licence["threshold"] else "left to the LLM"
         say(
@@ -101,6 +113,7 @@ def say_profile(profile: Json, detail: bool) -> None:
     )
     _say_dropped("", profile["tuning"])
     if detail:
+        _say_prospects(profile)
         say()
         rows = [
             [name, *(f"{value}%" if key == "wasted" else value for key, value in tool.items())]
@@ -111,6 +124,22 @@ def say_profile(profile: Json, detail: bool) -> None:
     if lacking:
         parts = " or ".join(lacking).replace("_", " ")
         say(f"  The logs hold no {parts}. An agent that sends any starts in shadow, and goes live on fresh evidence.")
+
+
+def _say_prospects(profile: Json) -> None:
+    for prospect in profile["with_more_tasks"]:
+        say(f"  With about {prospect['tasks']:,} tasks like these, it would save {prospect['calls_saved']}% or more")
+    for prospect in profile["with_more_waste"]:
+        say(f"  With calibration.max_waste: {prospect['max_waste']}, it would save {prospect['calls_saved']}%")
+    if not profile["with_more_tasks"] and not profile["with_more_waste"]:
+        say("  A higher max_waste would prove no more. More logs would help only by teaching the decider.")
+
+
+def say_coverage(coverage: Json) -> None:
+    say(f"{coverage['lookups']}% of LLM calls are lookups: they call only read-only tools.")
+    for outcome, meaning in _OUTCOMES.items():
+        if coverage[outcome]:
+            say(f"  {coverage[outcome]:5}%  {meaning}")
 
 
 def say_points(points: Json) -> None:
@@ -144,7 +173,7 @@ def _shortfall(profile: Json) -> str:
     if more := profile["more_tasks_needed"]:
         return f"Record about {counted(more, 'more task')}."
     if not profile["local_calls"]:
-        return "No lookup is predictable enough."
+        return "The decider is not sure of any lookup."
     if profile["waste_bound"] <= profile["max_waste"]:
         return "Local calls would add more cost or turns than they save."
     return "Too many local calls would be wasted, and more logs like these are unlikely to change that."

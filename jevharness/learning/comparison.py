@@ -21,7 +21,7 @@ def regressions(
     """A sentence for each live profile that would save less. One whose permissions changed is not comparable."""
     for agent in current.agents:
         for standing in agent.standings:
-            own = [e for e in episodes if not e.has_local_steps and not standing.profile.differences(e.conversation)]
+            own = [e for e in episodes if _is_from(e, agent, standing)]
             match = new.match(own[-1].conversation, config.calibration) if own else None
             comparable = standing.deciders == f"{LEARNED} {LEARNED}" and agent.scope(standing) not in demoted
             if not match or not comparable or match.agent.decider.reads != agent.decider.reads:
@@ -31,6 +31,11 @@ def regressions(
             if match.standing.deciders == standing.deciders and after < before - TOLERANCE:
                 llm = standing.profile.llm or "the agent"
                 yield f"On held-out episodes of {llm}, it saves {before:.1%} of calls and the new one {after:.1%}."
+
+
+def _is_from(episode: Episode, agent: Agent, standing: Standing) -> bool:
+    conversation = episode.conversation
+    return not episode.has_local_steps and agent.wrote(conversation) and not standing.profile.differences(conversation)
 
 
 def _saved(agent: Agent, standing: Standing, episodes: list[Episode], config: Config) -> float:

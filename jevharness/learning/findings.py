@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
+from jevharness.calibration.prospects import Prospect, with_more_tasks, with_more_waste
 from jevharness.config import Config
 from jevharness.conversation import Json
-from jevharness.model.stored import Model, Standing
+from jevharness.model.stored import Agent, Model, Standing
 from jevharness.policy.evidence import Tally
 
 
@@ -21,7 +22,26 @@ def mean_percent(shares: Iterable[float]) -> float | None:
 
 
 def profiles(model: Model | None, config: Config) -> list[Json]:
-    return [_profile(standing, config) for agent in (model.agents if model else ()) for standing in agent.standings]
+    if model is None:
+        return []
+    return [
+        {"agent": model.label(agent), "differs": _differences(model, agent, standing), **_profile(standing, config)}
+        for agent in model.agents
+        for standing in agent.standings
+    ]
+
+
+def _differences(model: Model, agent: Agent, standing: Standing) -> list[str]:
+    """From the agent's first profile, or for that one, from the first agent's."""
+    first = (model.agents[0] if standing is agent.standings[0] else agent).standings[0].profile
+    profile = standing.profile
+    alike = {
+        "LLM": profile.llm == first.llm,
+        "tools": profile.definitions == first.definitions or agent.standings[0] is not standing,
+        "system prompt": profile.prompt.outline == first.prompt.outline,
+        "output format": profile.output == first.output,
+    }
+    return [part for part, same in alike.items() if not same]
 
 
 def points(model: Model | None) -> Json:
@@ -67,6 +87,10 @@ def _figures(tallies: Sequence[tuple[Tally, float]]) -> Json:
     }
 
 
+def _prospects(setting: str, prospects: list[Prospect]) -> list[Json]:
+    return [{setting: prospect.setting, "calls_saved": percent(prospect.calls_saved, 1)} for prospect in prospects]
+
+
 def _profile(standing: Standing, config: Config) -> Json:
     evidence = standing.evidence
     tally = evidence.tally
@@ -90,6 +114,8 @@ def _profile(standing: Standing, config: Config) -> Json:
         "max_waste": percent(config.calibration.max_waste, 1),
         "confidence": percent(1 - evidence.risk, 1),
         "more_tasks_needed": evidence.more_tasks,
+        "with_more_tasks": _prospects("tasks", with_more_tasks(standing, config.calibration)),
+        "with_more_waste": _prospects("max_waste", with_more_waste(standing, config.calibration)),
         "writes": {name: each.model_dump(exclude={"familiar"}) for name, each in standing.licences.items()},
         "has_schemas": bool(standing.profile.definitions or not standing.profile.tools),
         "has_system_prompt": bool(standing.profile.prompt.fixed or standing.profile.prompt.gaps),

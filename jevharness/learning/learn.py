@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,10 +16,16 @@ from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.training import Trained, idle_decider, train
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import JevharnessError
+from jevharness.learning.coverage import HeldOut
 from jevharness.learning.exact import license_tools, train_exact
 from jevharness.model.grouping import Cohort, sort_by_agent
 from jevharness.model.stored import Agent, Model, Standing, task_mark
 from jevharness.policy.rules import Policy, Thresholds, opted_in
+
+TRAINING_SHARE = 0.6
+"""Of the time, for the progress bar. The rest is calibration."""
+
+Advance = Callable[[float], None]
 
 
 class Learned(NamedTuple):
@@ -28,83 +35,108 @@ class Learned(NamedTuple):
     """Set aside, because what the agent itself would have done in them is unknown."""
     unlearned: int
     """In profiles with too few tasks, or with no lookup to learn."""
+    held_out: Mapping[int, HeldOut]
+    """By the identity of each episode that was learned from."""
 
 
 def learn(
-    episodes: Sequence[Episode],
-    reads: Collection[str],
-    config: Config,
-    advance: Callable[[float], None] = lambda _: None,
+    episodes: Sequence[Episode], reads: Collection[str], config: Config, advance: Advance = lambda _: None
 ) -> Learned:
-    deciders = make_deciders(config)
     usable = [episode for episode in episodes if not episode.has_local_steps]
-    agents = [
-        agent
-        for cohorts in sort_by_agent((episode for episode in usable if episode.steps), {*reads, *opted_in(config)})
-        if (agent := _learn_agent(cohorts, reads, config, deciders, lambda share: advance(share / len(usable))))
-    ]
-    learned = sum(agent_episodes for _, agent_episodes in agents)
-    model = Model(agents=[agent for agent, _ in agents]) if agents else None
-    return Learned(model, len(episodes), len(episodes) - len(usable), len(usable) - learned)
+    learner = _Learner(reads, config, make_deciders(config), lambda done: advance(done / len(usable)))
+    agents = []
+    for cohorts in sort_by_agent((episode for episode in usable if episode.steps), {*reads, *opted_in(config)}):
+        if agent := learner.learn_agent(cohorts):
+            agents.append(agent)
+    return Learned(
+        model=Model(agents=agents) if agents else None,
+        episodes=len(episodes),
+        with_local_steps=len(episodes) - len(usable),
+        unlearned=len(usable) - len(learner.held_out),
+        held_out=learner.held_out,
+    )
 
 
-def _learn_agent(
-    cohorts: list[Cohort],
-    reads: Collection[str],
-    config: Config,
-    deciders: Mapping[str, Named],
-    advance: Callable[[float], None],
-) -> tuple[Agent, int] | None:
-    """One decider serves all of an agent's LLMs, but each LLM needs its own evidence."""
-    episodes = [episode for _, members in cohorts for episode in members]
-    finals = opted_in(config)
-    work = len(episodes) * (0.5 if finals else 1)
-    lookups = train(episodes, reads, lambda share: advance(0.6 * share * work))
-    if lookups is None and not finals:
-        return None
-    # An agent with nothing but writes to learn still needs a profile and habits.
-    trained = lookups or Trained(idle_decider(reads), defaultdict(lambda: idle_decider(reads)))
-    standings = []
+@dataclass(frozen=True)
+class _Learner:
+    reads: Collection[str]
+    config: Config
+    deciders: Mapping[str, Named]
+    advance: Advance
+    """Takes a number of episodes."""
+    held_out: dict[int, HeldOut] = field(default_factory=dict)
 
-    def held_out(episode: Episode) -> LearnedDecider:
-        return trained.held_out[episode.task]
+    def learn_agent(self, cohorts: list[Cohort]) -> Agent | None:
+        """One decider serves all of an agent's LLMs, but each LLM needs its own evidence."""
+        episodes = [episode for cohort in cohorts for episode in cohort.episodes]
+        has_writes = bool(opted_in(self.config))
+        weight = 0.5 if has_writes else 1
+        lookups = train(
+            episodes, self.reads, lambda share: self.advance(TRAINING_SHARE * weight * share * len(episodes))
+        )
+        if lookups is None and not has_writes:
+            return None
+        # An agent with nothing but writes to learn still needs a profile and habits.
+        trained = lookups or Trained(idle_decider(self.reads), defaultdict(lambda: idle_decider(self.reads)))
+        standings = []
+        for cohort in cohorts:
+            standings.append(self._calibrate(cohort, cohorts, trained))
+            self.advance((1 - TRAINING_SHARE) * weight * len(cohort.episodes))
+        exact = self._learn_writes(cohorts, standings, trained) if has_writes else None
+        if lookups is None and exact is None:
+            return None
+        for cohort, standing in zip(cohorts, standings, strict=True):
+            for episode in cohort.episodes:
+                self.held_out[id(episode)] = HeldOut(trained.held_out[episode.task], standing.habits)
+        return Agent(
+            name=episodes[0].conversation.agent,
+            decider=trained.decider,
+            standings=standings,
+            exact=exact,
+            trained_on={task_mark(episode.task) for episode in episodes},
+        )
 
-    for cohort in cohorts:
+    def _calibrate(self, cohort: Cohort, cohorts: list[Cohort], trained: Trained) -> Standing:
+        def held_out(episode: Episode) -> LearnedDecider:
+            return trained.held_out[episode.task]
+
+        others = [episode for other in cohorts if _differs_by_llm(other, cohort) for episode in other.episodes]
+        risk = self.config.calibration.risk
         try:
-            others = [episode for other in cohorts if _differs_by_llm(other, cohort) for episode in other.episodes]
-            standings.append(certify(cohort, held_out, reads, config, deciders, config.calibration.risk, others=others))
+            return certify(cohort, held_out, self.reads, self.config, self.deciders, risk, others=others)
         except Exception as error:
-            if not deciders:
+            if not self.deciders:
                 raise
             raise JevharnessError(f"A decider failed while it was being calibrated: {error}") from None
-        advance(0.4 * work * len(cohort[1]) / len(episodes))
-    exact = None
-    if finals:
+
+    def _learn_writes(
+        self, cohorts: list[Cohort], standings: list[Standing], lookups: Trained
+    ) -> LearnedDecider | None:
+        """Also gives each profile its evidence for them."""
+        logged = [episode for cohort in cohorts for episode in cohort.episodes]
         served = [
-            _as_served(members, trained, standing, config)
-            for (_, members), standing in zip(cohorts, standings, strict=True)
+            self._as_served(cohort.episodes, lookups, standing)
+            for cohort, standing in zip(cohorts, standings, strict=True)
         ]
-        rearranged = [after for before, after in zip(episodes, chain(*served), strict=True) if after is not before]
-        exact = train_exact([*episodes, *rearranged], finals, reads, lambda share: advance(share * work))
-        for (_, members), again, standing in zip(cohorts, served, standings, strict=True):
-            standing.licences = license_tools(members, again, exact, config.calibration) if exact else {}
-    if lookups is None and exact is None:
-        return None
-    tasks = {task_mark(episode.task) for episode in episodes}
-    agent = Agent(
-        decider=trained.decider, standings=standings, exact=exact.decider if exact else None, trained_on=tasks
-    )
-    return agent, len(episodes)
+        rearranged = [after for before, after in zip(logged, chain(*served), strict=True) if after is not before]
+        tools = opted_in(self.config)
+        exact = train_exact(
+            [*logged, *rearranged], tools, self.reads, lambda share: self.advance(share * len(logged) / 2)
+        )
+        if exact is None:
+            return None
+        for cohort, episodes, standing in zip(cohorts, served, standings, strict=True):
+            standing.licences = license_tools(cohort.episodes, episodes, exact, self.config.calibration)
+        return exact.decider
+
+    def _as_served(self, episodes: list[Episode], lookups: Trained, standing: Standing) -> list[Episode]:
+        """Local lookups run ahead of the agent, so a write is learned and proved in the states that they leave."""
+        reads = frozenset(self.reads)
+        if (rung := standing.rung(self.config.calibration)) is None:
+            return episodes
+        policy = Policy(reads, Thresholds(), self.config.limits.local_steps, standing.habits)
+        return Replay(episodes, lambda episode: lookups.held_out[episode.task], reads).as_served(rung, policy)
 
 
 def _differs_by_llm(first: Cohort, second: Cohort) -> bool:
     return first.profile.prompt is second.profile.prompt and first.profile.llm != second.profile.llm
-
-
-def _as_served(episodes: list[Episode], lookups: Trained, standing: Standing, config: Config) -> list[Episode]:
-    """Local lookups run ahead of the agent, so a write is learned and proved in the states that they leave."""
-    reads = frozenset(lookups.decider.reads)
-    if (rung := standing.rung(config.calibration)) is None:
-        return episodes
-    policy = Policy(reads, Thresholds(), config.limits.local_steps, standing.habits)
-    return Replay(episodes, lambda episode: lookups.held_out[episode.task], reads).as_served(rung, policy)

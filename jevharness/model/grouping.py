@@ -20,12 +20,21 @@ class Cohort(NamedTuple):
 
 def sort_by_agent(episodes: Iterable[Episode], local: Collection[str]) -> list[list[Cohort]]:
     """Each agent's cohorts, largest first. `local` are the tools that may be called locally."""
-    agents = []
-    for siblings in _by_tools(episodes):
-        for texts in map(set, group_prompts(_tasks_by_prompt(siblings))):
-            members = [episode for episode in siblings if episode.conversation.system in texts]
-            agents.append(sorted(_cohorts(members, local), key=lambda cohort: -len(cohort.episodes)))
+    agents = [
+        sorted(_cohorts(members, local), key=lambda cohort: -len(cohort.episodes)) for members in _agents(episodes)
+    ]
     return sorted(agents, key=lambda cohorts: -sum(len(cohort.episodes) for cohort in cohorts))
+
+
+def _agents(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
+    """By the user's names, or else by their tools and prompts."""
+    by_name = defaultdict(list)
+    for episode in episodes:
+        by_name[episode.conversation.agent].append(episode)
+    for siblings in _by_tools(by_name.pop("", [])):
+        for texts in map(set, group_prompts(_tasks_by_prompt(siblings))):
+            yield [episode for episode in siblings if episode.conversation.system in texts]
+    yield from by_name.values()
 
 
 def _tasks_by_prompt(episodes: Iterable[Episode]) -> dict[str, set[str]]:

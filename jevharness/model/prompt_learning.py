@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
+from jevharness.conversation import digest
 from jevharness.model.prompts import Gap, Piece, Prompt, lay_out
 from jevharness.policy.forms import is_constant
 from jevharness.text.sentences import Sentence, Words, salted, sentences_of
@@ -109,6 +110,7 @@ def learn_prompt(prompts: Prompts) -> Prompt:
         order=list(order) if is_constant(orders.total() - in_order, orders.total()) else None,
         optional=frozenset(salted(words, salt) for words in optional),
         gaps={piece: gap for piece, gap in gaps.items() if gap},
+        outline=digest(*sorted(" ".join(words) for words in (*fixed, *runs)))[:4],
     )
 
 

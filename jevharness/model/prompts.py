@@ -58,6 +58,8 @@ class Prompt(BaseModel):
     """None if it varied in the logs."""
     optional: frozenset[int] = frozenset()
     gaps: dict[int, Gap] = {}
+    outline: str = ""
+    """Equal for two prompts with the same fixed words."""
 
     @cached_property
     def compare(self) -> Any:

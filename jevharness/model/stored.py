@@ -63,6 +63,8 @@ class Standing(BaseModel):
 
 
 class Agent(BaseModel):
+    name: str = ""
+    """The user's. Empty for an agent that is known by its prompt and tools."""
     decider: LearnedDecider
     standings: list[Standing]
     exact: LearnedDecider | None = None
@@ -73,6 +75,8 @@ class Agent(BaseModel):
 
     def wrote(self, conversation: Conversation) -> bool:
         """Whether a conversation is this agent's, under any LLM and any version of its prompt."""
+        if self.name and conversation.agent:
+            return self.name == conversation.agent
         offered = sum(tool in conversation.tools for tool in self.decider.tools)
         if 2 * offered < len(self.decider.tools):
             return False
@@ -124,14 +128,26 @@ class Model(BaseModel):
     def habits_from(self) -> float:
         return max(self.learned_at, self.widened_at)
 
+    def label(self, agent: Agent) -> str:
+        """Its name, or else its number with the tools that set it apart."""
+        if agent.name:
+            return agent.name
+        others = {tool for other in self.agents if other.id != agent.id for tool in other.decider.tools}
+        tools = sorted(agent.decider.tools, key=others.__contains__)[:2]
+        number = [other.id for other in self.agents].index(agent.id) + 1
+        return f"agent {number} ({', '.join(tools)})" if tools else f"agent {number}"
+
     def match(self, conversation: Conversation, wanted: Calibration) -> Match | None:
         """The request's profile, or else the nearest of an agent that uses these tools."""
         matches = []
         for agent in self.agents:
+            if agent.name and conversation.agent and agent.name != conversation.agent:
+                continue
             offered = sum(tool in conversation.tools for tool in agent.decider.tools)
+            is_near = 2 * offered >= len(agent.decider.tools) or bool(agent.name and conversation.agent)
             for standing in agent.standings:
                 fit = standing.profile.compare(conversation)
-                if not fit.differences or 2 * offered >= len(agent.decider.tools):
+                if is_near or not fit.differences:
                     matches.append(Match(agent, standing, fit))
 
         return min(matches, key=lambda match: _distance(match, conversation, wanted), default=None)
@@ -139,6 +155,7 @@ class Model(BaseModel):
 
 def _distance(match: Match, conversation: Conversation, wanted: Calibration) -> tuple[float, ...]:
     return (
+        bool(conversation.agent) and match.agent.name != conversation.agent,
         match.fit.overlap < SAME_AGENT,
         len(match.differences),
         sum(tool not in conversation.tools for tool in match.standing.profile.tools) > 0,

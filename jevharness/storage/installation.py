@@ -127,7 +127,7 @@ class Installation:
                 failures.warn_once("other agent", "requests with other tools than the model learned pass through.")
             return Reason.OTHER_AGENT
         if match.differences:
-            parts = " and ".join(match.differences)
+            parts = f"{' and '.join(match.differences)} of {self.model.label(match.agent)}"
             failures.warn_once(
                 parts, f"the {parts} changed since `learn`. Such requests go to the LLM until there is fresh evidence."
             )

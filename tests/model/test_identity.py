@@ -139,3 +139,23 @@ def test_learning_a_second_agent_keeps_the_first(home, tmp_path):
     assert all(harness.before_llm(request(upto)).local for upto in (2, 4, 6))
     assert run("learn", logs, "--home", home, "--force").exit_code == 0
     assert len(run_json("status", "--home", home)["profiles"]) == 2
+
+
+def test_a_name_decides_which_agent_a_request_is_from(tmp_path):
+    def asking(n):
+        return [*episode(n)[:4], says("Is that you?")]
+
+    home = learn(tmp_path, map(episode, range(30)), agent="renewals")
+    run_json("learn", write_logs(tmp_path / "desk.jsonl", map(asking, range(30)), agent="desk"), "--home", home)
+    assert Harness(home, agent="renewals").before_llm(request()).local
+    assert not Harness(home, agent="desk").before_llm(request()).local
+    assert Harness(home, agent="desk").before_llm(request(2)).local
+    assert Harness(home, agent="another").before_llm(request()).reason == "other_agent"
+    assert {profile["agent"] for profile in run_json("status", "--home", home)["profiles"]} == {"renewals", "desk"}
+
+
+def test_commands_name_each_agent_and_say_what_differs(tmp_path):
+    episodes = [*map(episode, range(40)), *(episode(n, "You chase overdue books.") for n in range(40, 70))]
+    shown = run("audit", write_logs(tmp_path / "logs.jsonl", episodes)).stdout
+    assert "agent 1 (find_member, get_loan) on gpt-4o: 40 episodes" in shown
+    assert "agent 2 (" in shown and "It differs from the first above in its system prompt." in shown

@@ -23,6 +23,7 @@ MIN_SHARE = 0.01
 MAX_CONSTANTS = 12
 MAX_SIGNATURES = 4
 MAX_TEMPLATES = 4
+MIN_TEMPLATE_SHARE = 0.1
 
 Hits = Counter[tuple[str, str, str]]
 """Of one parameter, by source, spelling and cue."""
@@ -115,7 +116,7 @@ class _SlotBuilder:
 
     def _templates_of(self, name: SlotName, source: str, templates: dict[str, tuple[str, str]]) -> list[Template]:
         uses = +Counter({spelling: self._hits[name][source, spelling, ""] for spelling in templates})
-        common = uses.most_common(MAX_TEMPLATES)
+        common = [use for use in uses.most_common(MAX_TEMPLATES) if use[1] >= MIN_TEMPLATE_SHARE * uses.total()]
         return [Template(*templates[spelling], share=times / uses.total()) for spelling, times in common]
 
 

@@ -100,7 +100,7 @@ class Choices:
             for value in self._filled(self._describe(key)):
                 if all(value.argument != other.argument for other in found):
                     found.append(value)
-            if len(found) >= count:
+            if len(found) >= count * max(map(len, self._templates.values()), default=1):
                 break
         return found
 
