@@ -19,7 +19,8 @@ def waste_bound(clusters: Sequence[Cluster], risk: float, scale: float = 1.0) ->
     `scale` gives the bound that this many times as much of the same data would give.
     """
     clusters = [cluster for cluster in clusters if cluster[0]]
-    tasks, calls = len(clusters), sum(made for made, _ in clusters)
+    tasks = len(clusters)
+    calls = sum(made for made, _ in clusters)
     if tasks < 2:
         return 1.0
     share = sum(wasted for _, wasted in clusters) / calls

@@ -32,7 +32,8 @@ def calibrate_chain(
 ) -> PointEvidence:
     """The bound is on what the chain would have answered at each threshold, so it covers the hard cases that later
     members are left with. A member that adds nothing is dropped; the lengths that are tried share the risk."""
-    tuning, columns = Tuning(), []
+    tuning = Tuning()
+    columns = []
     for signature, fits, answers in members:
         if fits:
             labelled = ((answer, case.label) for answer, case in zip(answers, cases, strict=True) if answer)
@@ -43,7 +44,8 @@ def calibrate_chain(
         rows = zip(cases, zip(*columns[:depth], strict=True), strict=True)
         return [case._replace(probabilities=settled(answers, sure)) for case, answers in rows if all(answers)]
 
-    whole, found = answered(len(members), SURE), []
+    whole = answered(len(members), SURE)
+    found = []
     for depth in range(1, len(members) + 1):
         if cut := answered(depth, SURE):
             evidence = calibrate_point(
@@ -52,4 +54,4 @@ def calibrate_chain(
             evidence.tuning = tuning.cut(depth if evidence.threshold is not None and depth < len(members) else None)
             # A guard and a trigger ask the whole chain.
             found.append(evidence if whole else evidence.model_copy(update={"guard": None, "trigger": None}))
-    return max(found, key=lambda each: each.delegated)
+    return max(found, key=lambda chain: chain.delegated)

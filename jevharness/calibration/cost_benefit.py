@@ -19,7 +19,8 @@ class Case(NamedTuple):
 def cost_benefit_threshold(cases: Sequence[Case], error_cost: float, call_cost: float) -> float | None:
     """The lowest confidence from which its bin, and every bin above it, does no worse than the LLM."""
     ordered = sorted(cases, key=lambda case: -case.confidence)
-    threshold, start = None, 0
+    threshold = None
+    start = 0
     while len(ordered) - start >= BIN:
         end = start + BIN if len(ordered) - start >= 2 * BIN else len(ordered)
         # A threshold cannot part equal confidences.
@@ -27,7 +28,8 @@ def cost_benefit_threshold(cases: Sequence[Case], error_cost: float, call_cost: 
             end += 1
         if fmean(case.right - case.llm_right for case in ordered[start:end]) * error_cost + call_cost < 0:
             break
-        threshold, start = ordered[end - 1].confidence, end
+        threshold = ordered[end - 1].confidence
+        start = end
     return threshold
 
 

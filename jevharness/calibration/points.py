@@ -50,11 +50,12 @@ def calibrate_point(
 
     def acting(threshold: float) -> list[Answered]:
         # At these points a "no" is what happens anyway, so right ones must not hide wrong uses of "yes".
-        return [each for each in answers_at(threshold) if point not in ("terminate", "route") or each.best == YES]
+        return [answer for answer in answers_at(threshold) if point not in ("terminate", "route") or answer.best == YES]
 
     def accepted_at(threshold: float) -> list[Trial]:
         trials = (
-            Trial(each.task, each.probabilities[each.best], each.best == each.label) for each in acting(threshold)
+            Trial(answer.task, answer.probabilities[answer.best], answer.best == answer.label)
+            for answer in acting(threshold)
         )
         return [trial for trial in trials if trial.score >= threshold]
 
@@ -64,11 +65,13 @@ def calibrate_point(
     else:
         threshold = _descend(accepted_at, most, risk)
     accepted = [] if threshold is None else accepted_at(threshold)
-    needed = [Trial(each.task, chance_needed(each.probabilities), each.label not in (NO, NONE)) for each in answers]
+    needed = [
+        Trial(answer.task, chance_needed(answer.probabilities), answer.label not in (NO, NONE)) for answer in answers
+    ]
     return PointEvidence(
         examples=len(answers),
-        tasks=len({each.task for each in answers}),
-        accuracy=sum(each.best == each.label for each in answers) / len(answers),
+        tasks=len({answer.task for answer in answers}),
+        accuracy=sum(answer.best == answer.label for answer in answers) / len(answers),
         threshold=threshold,
         delegated=len(accepted) / len(answers_at(SURE)),
         error_bound=waste_bound(clusters(accepted), risk),
@@ -85,9 +88,11 @@ def bounded_threshold(trials: Sequence[Trial], max_error: float, risk: float) ->
 
 def _descend(accepted_at: Callable[[float], list[Trial]], max_error: float, risk: float) -> float | None:
     """Fixed-sequence testing, from the first threshold that accepts enough to be able to pass."""
-    fewest, most = fewest_tasks(max_error, risk), len({trial.task for trial in accepted_at(GRID[-1])})
+    fewest = fewest_tasks(max_error, risk)
+    most = len({trial.task for trial in accepted_at(GRID[-1])})
     enough = min(most, max(fewest, min(3 * fewest, 0.9 * most)))
-    best, started = None, False
+    best = None
+    started = False
     for threshold in GRID:
         accepted = accepted_at(threshold)
         started = started or len({trial.task for trial in accepted}) >= enough
@@ -105,8 +110,8 @@ def clusters(trials: Iterable[Trial]) -> list[Cluster]:
 
 
 def _by_cost(answers: Sequence[Answered], wanted: Calibration) -> float | None:
-    erred = {each.task for each in answers if (each.taken or each.best) != each.label}
-    outcomes = {each.task: each.success for each in answers}
+    erred = {answer.task for answer in answers if (answer.taken or answer.best) != answer.label}
+    outcomes = {answer.task: answer.success for answer in answers}
     error_cost = wanted.error_cost or estimate_error_cost((task in erred, won) for task, won in outcomes.items())
     cases = [Case(a.probabilities[a.best], a.best == a.label, a.taken in (None, a.label)) for a in answers]
     return cost_benefit_threshold(cases, error_cost, wanted.call_cost)
@@ -114,13 +119,13 @@ def _by_cost(answers: Sequence[Answered], wanted: Calibration) -> float | None:
 
 def _proposals(answers: Sequence[Answered]) -> Iterable[Trial]:
     """What a guard would have been shown. Without recorded mistakes, an arbitrary other option stands in for each."""
-    has_mistakes = sum(each.taken not in (None, each.label) for each in answers) >= 10
-    for number, each in enumerate(answers):
+    has_mistakes = sum(answer.taken not in (None, answer.label) for answer in answers) >= 10
+    for number, answer in enumerate(answers):
         others = sorted(
-            (option for option in each.probabilities if option != each.label), key=lambda o: digest(o, str(number))
+            (option for option in answer.probabilities if option != answer.label), key=lambda o: digest(o, str(number))
         )
-        for proposed in [each.taken or each.label] if has_mistakes else [each.label, *others[:1]]:
-            yield Trial(each.task, chance_wrong(each.probabilities, proposed), proposed != each.label)
+        for proposed in [answer.taken or answer.label] if has_mistakes else [answer.label, *others[:1]]:
+            yield Trial(answer.task, chance_wrong(answer.probabilities, proposed), proposed != answer.label)
 
 
 def _gate(trials: Sequence[Trial], max_false: float, risk: float) -> Gate | None:
@@ -130,7 +135,7 @@ def _gate(trials: Sequence[Trial], max_false: float, risk: float) -> Gate | None
     for threshold in GATES if positives and negatives else ():
         caught = [trial._replace(hit=trial.score >= threshold) for trial in positives]
         spared = [trial._replace(hit=trial.score < threshold) for trial in negatives]
-        missed, false = (waste_bound(clusters(each), risk / len(GATES)) for each in (caught, spared))
+        missed, false = (waste_bound(clusters(trials), risk / len(GATES)) for trials in (caught, spared))
         true_rate = sum(trial.hit for trial in caught) / len(caught)
         false_rate = 1 - sum(trial.hit for trial in spared) / len(spared)
         gate = Gate(threshold=threshold, j=true_rate - false_rate, true_rate=true_rate, false_rate=false_rate)

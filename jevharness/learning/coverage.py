@@ -23,7 +23,7 @@ _SURE = (Reason.ACCEPTED, Reason.NO_ROOM, Reason.PART_OF_A_STEP)
 _UNSURE = (Reason.TOOL_UNSURE, Reason.ARGUMENT_UNSURE, Reason.NOT_CALIBRATED)
 
 
-class Outcome(StrEnum):
+class LookupOutcome(StrEnum):
     """From the nearest miss to the furthest. A step of several calls has that of its furthest."""
 
     REACHED = "reached"
@@ -43,7 +43,7 @@ class HeldOut(NamedTuple):
 
 def coverage(episodes: Sequence[Episode], reads: Collection[str], held_out: Mapping[int, HeldOut]) -> Json:
     """In percent of LLM calls. `held_out` is by the episode's identity, and lacks those that taught nothing."""
-    outcomes: Counter[Outcome] = Counter()
+    outcomes: Counter[LookupOutcome] = Counter()
     steps = 0
     for episode in across_tasks(episodes)[:MAX_EPISODES]:
         for step in episode.steps:
@@ -53,8 +53,8 @@ def coverage(episodes: Sequence[Episode], reads: Collection[str], held_out: Mapp
                 state = episode.conversation.before(step)
                 rulings = _rulings(state, reads, held_out.get(id(episode)))
                 own = (_outcome(call, state, rulings.get(call.key)) for call in calls)
-                outcomes[max(own, key=list(Outcome).index)] += 1
-    shares = {outcome.value: percent(outcomes[outcome], steps) for outcome in Outcome}
+                outcomes[max(own, key=list(LookupOutcome).index)] += 1
+    shares = {outcome.value: percent(outcomes[outcome], steps) for outcome in LookupOutcome}
     return {"lookups": percent(outcomes.total(), steps), **shares}
 
 
@@ -66,13 +66,13 @@ def _rulings(state: Conversation, reads: Collection[str], judge: HeldOut | None)
     return {proposal.key: reason for proposal, reason in ruling.judged}
 
 
-def _outcome(call: Call, state: Conversation, ruling: Reason | None) -> Outcome:
+def _outcome(call: Call, state: Conversation, ruling: Reason | None) -> LookupOutcome:
     if any(call.key == earlier.key for earlier in state.calls):
-        return Outcome.REPEAT
+        return LookupOutcome.REPEAT
     if ruling in _SURE:
-        return Outcome.REACHED
+        return LookupOutcome.REACHED
     if ruling is not None:
-        return Outcome.UNSURE if ruling in _UNSURE else Outcome.HELD_BACK
+        return LookupOutcome.UNSURE if ruling in _UNSURE else LookupOutcome.HELD_BACK
     values = placed_values(call.name, call.parsed, state, lambda *_: True)
     is_written = any(COMPUTED in places for _, _, places in values)
-    return Outcome.WRITTEN if is_written else Outcome.UNREAD
+    return LookupOutcome.WRITTEN if is_written else LookupOutcome.UNREAD

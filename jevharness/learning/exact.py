@@ -52,7 +52,8 @@ def license_tools(
         for episode, found, rearranged in zip(map(with_finish, versions), attempts, (False, True), strict=True):
             whole = episode.conversation
             for step in episode.steps:
-                state, calls = whole.before(step), whole.messages[step].calls
+                state = whole.before(step)
+                calls = whole.messages[step].calls
                 for call in calls if episode.success is not False else ():
                     if call.name in decider.tools:
                         seen[call.name][task] |= traits(state)
@@ -67,7 +68,7 @@ def license_tools(
 
 def _past_lookups(episode: Episode, step: int, reads: Collection[str]) -> tuple[Call, ...]:
     """With other results in hand, the agent might not have made the lookups that the recording still holds."""
-    ahead = (episode.conversation.messages[each].calls for each in episode.steps if each >= step)
+    ahead = (episode.conversation.messages[later].calls for later in episode.steps if later >= step)
     return next((calls for calls in ahead if not calls or any(call.name not in reads for call in calls)), ())
 
 
@@ -79,13 +80,15 @@ def _licence(tool: str, seen: dict[str, set[int]], attempts: Sequence[list[_Atte
         own = seen.get(attempt.trial.task, ())
         return all(counts[trait] - (trait in own) >= MIN_TASKS for trait in attempt.traits)
 
-    trials = [[each.trial for each in found if each.tool == tool and is_familiar(each)] for found in attempts]
-    thresholds = [bounded_threshold(each, wanted.max_write_error, wanted.risk) for each in trials]
+    trials = [
+        [attempt.trial for attempt in found if attempt.tool == tool and is_familiar(attempt)] for found in attempts
+    ]
+    thresholds = [bounded_threshold(group, wanted.max_write_error, wanted.risk) for group in trials]
     threshold = max(MIN_CONFIDENCE, *filter(None, thresholds)) if all(thresholds) else None
-    tested = [clusters(trial for trial in each if trial.score >= (threshold or 0)) for each in trials]
+    tested = [clusters(trial for trial in group if trial.score >= (threshold or 0)) for group in trials]
     return Licence(
         threshold=threshold,
         tasks=min(map(len, tested)),
-        error_bound=max(waste_bound(each, wanted.risk) for each in tested),
+        error_bound=max(waste_bound(group, wanted.risk) for group in tested),
         familiar={trait for trait, tasks in counts.items() if tasks >= MIN_TASKS},
     )

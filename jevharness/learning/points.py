@@ -35,24 +35,27 @@ def learn_points(
     learned = {}
     for name, point in config.points.by_name.items():
         examples = [*recorded.get(name, ()), *_from_episodes(name, episodes, config)]
-        chooser, given = None, dict[str, Answers]()
+        chooser = None
+        given = dict[str, Answers]()
         for member in chain_of(point.decider) if examples else ():
             if member != LEARNED:
                 given[member] = _ask(deciders[member], member, examples)
-            elif len({each.task for each in examples if each.label in each.question.options}) >= FOLDS:
+            elif len({example.task for example in examples if example.label in example.question.options}) >= FOLDS:
                 # A right answer that was not among the options teaches nothing, but still counts as a miss.
                 questions, labels, tasks = zip(*((e.question, e.label, e.task) for e in examples), strict=True)
                 chooser, answers = train_chooser(questions, labels, tasks)
                 given[member] = dict(enumerate(answers))
         if not next(iter(given.values()), None):
             continue
-        cases = [Answered(each.task, {}, each.label, each.taken, each.success) for each in examples]
-        members = [Member.of(member, deciders, [*map(each.get, range(len(cases)))]) for member, each in given.items()]
+        cases = [Answered(example.task, {}, example.label, example.taken, example.success) for example in examples]
+        members = [
+            Member.of(member, deciders, [*map(answers.get, range(len(cases)))]) for member, answers in given.items()
+        ]
         fresh = PointModel(
             decider=chain_signature(point.decider, deciders),
             chooser=chooser,
             evidence=calibrate_chain(name, cases, members, config.calibration),
-            trained_on={task_mark(each.task) for each in examples},
+            trained_on={task_mark(example.task) for example in examples},
         )
         rival = rivals.get(name)
         comparable = rival and rival.decider == fresh.decider == LEARNED
@@ -61,12 +64,14 @@ def learn_points(
 
 
 def _does_better(rival: PointModel, examples: Sequence[LabelledDecision], held_out: Answers) -> bool:
-    unseen = {number: each for number, each in enumerate(examples) if task_mark(each.task) not in rival.trained_on}
+    unseen = {
+        number: example for number, example in enumerate(examples) if task_mark(example.task) not in rival.trained_on
+    }
     if not rival.chooser or not unseen:
         return False
 
     def right(answers: Sequence[Probabilities]) -> int:
-        return sum(likeliest(a) == each.label for a, each in zip(answers, unseen.values(), strict=True))
+        return sum(likeliest(a) == example.label for a, example in zip(answers, unseen.values(), strict=True))
 
     theirs = rival.chooser.answer([example.question for example in unseen.values()])
     return right(theirs) - right([held_out[number] for number in unseen]) > 0.01 * len(unseen)
@@ -74,9 +79,10 @@ def _does_better(rival: PointModel, examples: Sequence[LabelledDecision], held_o
 
 def _ask(named: Named, name: str, examples: list[LabelledDecision]) -> Answers:
     try:
-        seen, named = named.trained_on(), named.patient()
-        unseen = {number: each for number, each in enumerate(examples) if task_mark(each.task) not in seen}
-        recalled = {number: named.recall(each.decider, each.probabilities) for number, each in unseen.items()}
+        seen = named.trained_on()
+        named = named.patient()
+        unseen = {number: example for number, example in enumerate(examples) if task_mark(example.task) not in seen}
+        recalled = {number: named.recall(example.decider, example.probabilities) for number, example in unseen.items()}
         fresh = [number for number, answer in recalled.items() if not answer][-MAX_ASKED:]
         recalled |= {number: named.answer([examples[number].question])[0] for number in fresh}
         return {number: answer for number, answer in recalled.items() if answer}

@@ -129,7 +129,7 @@ def _fixed_runs(
 ) -> Iterator[Words]:
     """The words round a name or a number, which stand once in every prompt."""
     sample = sorted(prompts, key=lambda text: -len(prompts[text]))[:MAX_SAMPLED]
-    varying = {text: [each.words for each in sentences[text] if each.words not in fixed] for text in sample}
+    varying = {text: [sentence.words for sentence in sentences[text] if sentence.words not in fixed] for text in sample}
     counts: Counter[Words] = Counter()
     for text in sample:
         runs = Counter(run for words in varying[text] for run in _padded_runs(words))

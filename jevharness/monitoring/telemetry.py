@@ -6,7 +6,8 @@ import time
 
 from opentelemetry import metrics, trace
 
-_tracer, _meter = trace.get_tracer("jevharness"), metrics.get_meter("jevharness")
+_tracer = trace.get_tracer("jevharness")
+_meter = metrics.get_meter("jevharness")
 _decisions = _meter.create_counter("jevharness.decisions", "{decision}", "Decisions, by point and reason.")
 _durations = _meter.create_histogram("jevharness.decision.duration", "s", "The time that decisions took.")
 

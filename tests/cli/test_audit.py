@@ -34,8 +34,8 @@ def test_what_more_logs_or_more_waste_would_bring_is_what_they_do_bring(tmp_path
 
     logs = write_logs(tmp_path / "logs.jsonl", map(whole, range(100, 130)))
     (profile,) = run_json("audit", logs)["profiles"]
-    assert not profile["calibrated"]
     more, looser = profile["with_more_tasks"][0], profile["with_more_waste"][0]
+    assert min(more["calls_saved"], looser["calls_saved"]) > profile["calls_saved"] + 5
     larger = write_logs(tmp_path / "more.jsonl", map(whole, range(100, 100 + more["tasks"])))
     assert abs(run_json("audit", larger)["calls_saved"] - more["calls_saved"]) < 5
     (tmp_path / "jevharness.yaml").write_text(f"calibration: {{max_waste: {looser['max_waste']}}}")

@@ -28,7 +28,7 @@ CALLS_ALIGNED = 6
 MAX_PARAMETERS = 10
 
 
-class Candidate(NamedTuple):
+class CandidateCall(NamedTuple):
     key: CallKey
     values: dict[str, Value]
     head: str
@@ -51,15 +51,15 @@ class Candidate(NamedTuple):
         }
 
 
-def find_candidates(scene: Scene, lexicon: Lexicon, among: Iterable[str]) -> list[Candidate]:
-    found: list[Candidate] = []
+def find_candidates(scene: Scene, lexicon: Lexicon, among: Iterable[str]) -> list[CandidateCall]:
+    found: list[CandidateCall] = []
     for tool in among:
         if calls := _calls(scene, lexicon, tool):
             found += _described(calls, _tool_features(scene, lexicon, tool))
     return found
 
 
-def _described(calls: dict[CallKey, dict[str, Value]], of_tool: ToolFeatures) -> Iterator[Candidate]:
+def _described(calls: dict[CallKey, dict[str, Value]], of_tool: ToolFeatures) -> Iterator[CandidateCall]:
     features = [[value.features for value in values.values()] for values in calls.values()]
     weakest = [min(own, default=ValueFeatures()) for own in features]
     scores = [_score(values.values()) for values in calls.values()]
@@ -89,7 +89,7 @@ def _described(calls: dict[CallKey, dict[str, Value]], of_tool: ToolFeatures) ->
         constants = {name: value.label for name, value in values.items() if value.source == CONSTANT or value.filler}
         head = key[0] + canonical(constants) if constants else key[0]
         routine = all(value.from_user or value.siblings <= 1 for value in own)
-        yield Candidate(key, values, head, routine, [*of_tool, *of_call, *weakest[number]])
+        yield CandidateCall(key, values, head, routine, [*of_tool, *of_call, *weakest[number]])
 
 
 def _score(values: Iterable[Value]) -> float:
@@ -98,7 +98,8 @@ def _score(values: Iterable[Value]) -> float:
 
 def _calls(scene: Scene, lexicon: Lexicon, tool: str) -> dict[CallKey, dict[str, Value]]:
     calls: dict[CallKey, dict[str, Value]] = {}
-    slots, choices = lexicon.slots[tool], dict[str, Choices]()
+    slots = lexicon.slots[tool]
+    choices = dict[str, Choices]()
     for parameters in lexicon.signatures[tool]:
         if len(parameters) > MAX_PARAMETERS or not all(
             slots[name].constants or (tool, name) in scene.offers for name in parameters
@@ -107,7 +108,10 @@ def _calls(scene: Scene, lexicon: Lexicon, tool: str) -> dict[CallKey, dict[str,
         choices |= {name: Choices(scene, (tool, name), slots[name]) for name in parameters if name not in choices}
         for values in _combinations([choices[name] for name in parameters]):
             named = dict(zip(parameters, values, strict=True))
-            key = tool, canonical(orjson.dumps(nested({name: each.argument for name, each in named.items()})).decode())
+            key = (
+                tool,
+                canonical(orjson.dumps(nested({name: value.argument for name, value in named.items()})).decode()),
+            )
             if key not in scene.done:
                 calls.setdefault(key, named)
     return calls
@@ -132,16 +136,16 @@ def _distinct(values: Sequence[Value]) -> bool:
 def _aligned(choices: list[Choices]) -> Iterator[Sequence[Value]]:
     """Records and earlier calls that hold a value for every parameter, the likeliest first."""
     records: list[dict[tuple[int, int], tuple[float, str]]] = []
-    for each in choices:
+    for parameter in choices:
         records.append({})
-        for value, offers in each.offered.items():
+        for value, offers in parameter.offered.items():
             for index, offer in offers:
                 if not offer.mention.cues:
                     place = index, offer.mention.place
                     records[-1][place] = max(records[-1].get(place, (0, "")), (offer.score, value))
     whole = set(records[0]).intersection(*records[1:])
-    for place in sorted(whole, key=lambda at: (-math.prod(each[at][0] for each in records), -at[0], at[1])):
-        values = [each.describe(found[place][1]) for each, found in zip(choices, records, strict=True)]
+    for place in sorted(whole, key=lambda at: (-math.prod(record[at][0] for record in records), -at[0], at[1])):
+        values = [parameter.describe(found[place][1]) for parameter, found in zip(choices, records, strict=True)]
         if all(values):
             yield [value for value in values if value]
 

@@ -23,7 +23,9 @@ class _Choices:
     """Examples as one matrix with a row for each option."""
 
     def __init__(self, rows: sparse.csr_matrix, sizes: NDArray[np.int64], right: NDArray[np.bool_]) -> None:
-        self.rows, self.sizes, self.right = rows, sizes, right
+        self.rows = rows
+        self.sizes = sizes
+        self.right = right
         self.starts = sizes.cumsum() - sizes
         # A question whose right answer was not among the options teaches nothing.
         self.answerable = np.repeat(np.logical_or.reduceat(right, self.starts), sizes)
@@ -83,5 +85,5 @@ def train_chooser(
     weights = (sharpness * weights).round(3)
     chooser = Chooser(buckets=used[weights != 0].tolist(), weights=weights[weights != 0].tolist())
     return chooser, [
-        dict(zip(q.options, each.tolist(), strict=True)) for q, each in zip(questions, held_out, strict=True)
+        dict(zip(q.options, chances.tolist(), strict=True)) for q, chances in zip(questions, held_out, strict=True)
     ]

@@ -87,7 +87,8 @@ class _Tracer:
     """Traces one episode's arguments back to the mentions before them."""
 
     def __init__(self, conversation: Conversation, counts: Counts) -> None:
-        self.conversation, self.counts = conversation, counts
+        self.conversation = conversation
+        self.counts = counts
         self.origins: defaultdict[str, set[Cued]] = defaultdict(set)
         self.spoken: defaultdict[str, set[str]] = defaultdict(set)
         """The user's values, by their essence."""
@@ -112,7 +113,9 @@ class _Tracer:
         counts.hits.update(hit for hit, _ in self.hits)
         counts.phrases.update(self.phrases)
         counts.sentences.update(instruction_terms(self.conversation))
-        counts.words.update([*((USER, word, True) for word in said), *((*each, each[1] in said) for each in named)])
+        counts.words.update(
+            [*((USER, word, True) for word in said), *((*name_word, name_word[1] in said) for name_word in named)]
+        )
 
     def _keep(self, reading: Reading, from_user: bool) -> None:
         for source, mentions in reading.mentions.items():
@@ -124,13 +127,15 @@ class _Tracer:
                 if from_user:
                     self.spoken[essence(value)].add(value)
                     self.spoken[number_in(value)].add(value)
-        self.phrases.update((each.value, cue) for each in phrases(reading) for cue in ("", *each.cues))
+        self.phrases.update((phrase.value, cue) for phrase in phrases(reading) for cue in ("", *phrase.cues))
 
     def _trace(self, call: Call, step: int) -> None:
-        counts, given = self.counts, dict(fields(call.parsed))
+        counts = self.counts
+        given = dict(fields(call.parsed))
         counts.signatures[call.name, tuple(sorted(given))] += 1
         for parameter, argument in given.items():
-            slot, value = (call.name, parameter), spell(argument) or ""
+            slot = (call.name, parameter)
+            value = spell(argument) or ""
             found = [
                 (source, spelling, cue)
                 for mention in {value, value[1:], *self.spoken.get(essence(value), ())} & self.origins.keys()
@@ -141,7 +146,7 @@ class _Tracer:
             if isinstance(argument, str):
                 found += self._as_joined_list(value)
                 found += self._as_template(value) if is_unfound else ()
-            self.hits.update(((*slot, *each), value) for each in found)
+            self.hits.update(((*slot, *source), value) for source in found)
             item = argument[0] if isinstance(argument, list) and argument else argument
             counts.arguments.update([(*slot, "kind", type(item).__name__), (*slot, "shape", pattern(value))])
             if self._is_documented(slot, argument):

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from jevharness.conversation import Conversation
 from jevharness.deciders import Proposal
-from jevharness.deciders.learned.candidates import Candidate, find_candidates
+from jevharness.deciders.learned.candidates import CandidateCall, find_candidates
 from jevharness.deciders.learned.features import NAMES, tool_columns, whole_rows
 from jevharness.deciders.learned.forest import Forest, Rows
 from jevharness.deciders.learned.lexicon import Lexicon
@@ -20,7 +20,8 @@ from jevharness.deciders.learned.scene import Reader, Scene
 from jevharness.deciders.learned.wording import Wording
 
 MAX_PROPOSALS = 12
-MIN_CONFIDENCE, MAX_CONFIDENCE = 0.05, 0.999
+MIN_CONFIDENCE = 0.05
+MAX_CONFIDENCE = 0.999
 """Trees that all agree give 1, which no sample can show, and a threshold of 1 must admit nothing."""
 MIN_LOG_ODDS = -3.5
 """Under these log-odds from the words alone, a tool's calls are not even listed."""
@@ -105,7 +106,7 @@ class LearnedDecider(BaseModel):
             proposals.append(proposal)
         return proposals
 
-    def _rows(self, scene: Scene, wording: Wording, candidates: list[Candidate], odds: dict[str, float]) -> Rows:
+    def _rows(self, scene: Scene, wording: Wording, candidates: list[CandidateCall], odds: dict[str, float]) -> Rows:
         tools = [candidate.key[0] for candidate in candidates]
         about = self.readings.stacks[1].each_of(tools, [*map(wording.about, candidates)])
         scores = [

@@ -61,10 +61,14 @@ class Licence(BaseModel):
 
 def next_call(decider: LearnedDecider, conversation: Conversation) -> Proposal | None:
     """Only one call can be the very next, so whatever chance another has counts against the likeliest."""
-    best, second, *_ = *decider.propose(conversation), None, None
-    if best and second:
-        best = replace(best, argument_confidence=(best.confidence - second.confidence) / best.tool_confidence)
-    return best if best and best.confidence >= MIN_CONFIDENCE else None
+    proposals = decider.propose(conversation)
+    if not proposals:
+        return None
+    best = proposals[0]
+    if len(proposals) > 1:
+        lead = best.confidence - proposals[1].confidence
+        best = replace(best, argument_confidence=lead / best.tool_confidence)
+    return best if best.confidence >= MIN_CONFIDENCE else None
 
 
 def propose_exact(decider: LearnedDecider, licences: dict[str, Licence], conversation: Conversation) -> Proposal | None:

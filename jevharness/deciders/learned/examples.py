@@ -18,7 +18,7 @@ Ahead = dict[CallKey, bool]
 """The calls that count as right in a state, and whether the agent speaks before each."""
 
 
-class Example(NamedTuple):
+class StateExample(NamedTuple):
     """One state. The lists have an entry for each of its candidates."""
 
     state: Bag
@@ -33,7 +33,7 @@ class Example(NamedTuple):
     last_event: str
 
 
-def examples_in(episode: Episode, reader: Reader, reads: Collection[str], exact: bool) -> Iterator[Example]:
+def examples_in(episode: Episode, reader: Reader, reads: Collection[str], exact: bool) -> Iterator[StateExample]:
     whole = episode.conversation
 
     for step, ahead in sorted(_calls_ahead(episode, reads).items()):
@@ -42,18 +42,19 @@ def examples_in(episode: Episode, reader: Reader, reads: Collection[str], exact:
         scene = Scene(whole.before(step), reader, reads)
         if not (candidates := find_candidates(scene, reader.lexicon, reader.lexicon.signatures)):
             continue
-        wording, left = Wording(scene, exact), ahead.keys() - scene.done
-        yield Example(
+        wording = Wording(scene, exact)
+        left = ahead.keys() - scene.done
+        yield StateExample(
             state=Bag.of(wording.state),
-            wanted={name for name, _ in left} | {each.head for each in candidates if each.key in ahead},
+            wanted={name for name, _ in left} | {candidate.head for candidate in candidates if candidate.key in ahead},
             soon={key[0] for key in left if not ahead[key]},
-            rows=np.array([each.row for each in candidates], dtype=np.float32),
-            tools=[each.key[0] for each in candidates],
-            heads=[each.head for each in candidates],
-            abouts=[Bag.of(wording.about(each)) for each in candidates],
-            made=[each.key in ahead for each in candidates],
+            rows=np.array([candidate.row for candidate in candidates], dtype=np.float32),
+            tools=[candidate.key[0] for candidate in candidates],
+            heads=[candidate.head for candidate in candidates],
+            abouts=[Bag.of(wording.about(candidate)) for candidate in candidates],
+            made=[candidate.key in ahead for candidate in candidates],
             last_event=scene.last_event,
-            spoke=[ahead.get(each.key, False) for each in candidates],
+            spoke=[ahead.get(candidate.key, False) for candidate in candidates],
         )
 
 

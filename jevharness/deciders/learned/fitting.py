@@ -23,7 +23,7 @@ Numbers = NDArray[np.int64]
 
 
 class Plan(NamedTuple):
-    freedom: float
+    C: float
     """The inverse of the logistic models' penalty."""
     trees: int
     depth: int
@@ -36,8 +36,8 @@ MIN_LEAF = 1.4
 LEAF_SHARE = 0.015
 """A leaf holds at least this many calls for each task in the logs: more tasks allow smoother confidences."""
 
-LOOKUPS = Plan(freedom=30, trees=48, depth=12, columns=0.2, max_leaf=8)
-EXACT = Plan(freedom=100, trees=24, depth=20, columns=0.6, max_leaf=2.5)
+LOOKUPS = Plan(C=30, trees=48, depth=12, columns=0.2, max_leaf=8)
+EXACT = Plan(C=100, trees=24, depth=20, columns=0.6, max_leaf=2.5)
 """A write is proved only on hundreds of tasks that agree, so it can be fitted closely."""
 
 
@@ -57,27 +57,29 @@ class TermTable:
 
     def __init__(self, bags: Sequence[Bag], sample: Sample) -> None:
         ends = np.cumsum([0, *(len(bag.terms) for bag in bags)])
-        values, terms = (
-            shares([size for bag in bags for size in bag.sizes]),
-            np.concatenate([bag.terms for bag in bags]),
-        )
+        values = shares([size for bag in bags for size in bag.sizes])
+        terms = np.concatenate([bag.terms for bag in bags])
         matrix = sparse.csr_matrix((values, terms, ends), shape=(len(bags), BUCKETS))
         matrix.sum_duplicates()
         by_task = sparse.csr_matrix((np.ones(len(bags)), (sample.tasks, np.arange(len(bags))))) @ matrix
         self.terms = np.flatnonzero(by_task.getnnz(axis=0) >= MIN_TASKS)
-        self.matrix, self.sample = matrix[:, self.terms], sample
+        self.matrix = matrix[:, self.terms]
+        self.sample = sample
 
-    def fit(self, labels: Flags, among: Flags, parts: int, freedom: float) -> tuple[list[Linear], Floats]:
+    def fit(self, labels: Flags, among: Flags, parts: int, C: float) -> tuple[list[Linear], Floats]:
         """A model without each fold and one with all, and each row's score by the model that did not see it."""
-        models, scores = [], np.zeros(len(labels))
+        models = []
+        scores = np.zeros(len(labels))
         for fold in range(parts + 1):
             held = self.sample.folds == fold
             used = among & ~held
-            bias, slopes = _log_odds(labels[used]), np.zeros(len(self.terms))
+            bias = _log_odds(labels[used])
+            slopes = np.zeros(len(self.terms))
             if len(self.terms) and 0 < labels[used].sum() < used.sum():
-                fitted = LogisticRegression(C=freedom, solver="liblinear", tol=0.01 / freedom, random_state=0)
+                fitted = LogisticRegression(C=C, solver="liblinear", tol=0.01 / C, random_state=0)
                 fitted.fit(self.matrix[used], labels[used], self.sample.weights[used])
-                bias, slopes = float(fitted.intercept_[0]), fitted.coef_[0].round(2)
+                bias = float(fitted.intercept_[0])
+                slopes = fitted.coef_[0].round(2)
             scores[held] = bias + self.matrix[held] @ slopes
             kept = zip(self.terms[slopes != 0].tolist(), slopes[slopes != 0].tolist(), strict=True)
             models.append(Linear.model_construct(bias=bias, weights=dict(kept)))
@@ -100,7 +102,7 @@ def fit_forest(rows: Rows, made: Flags, spoke: Flags, weights: Floats, plan: Pla
         n_jobs=min(4, os.cpu_count() or 1),
         random_state=0,
     ).fit(rows, made.astype(int) + spoke, weights)
-    trees = [each.tree_ for each in fitted.estimators_]
+    trees = [estimator.tree_ for estimator in fitted.estimators_]
     roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
     children = np.concatenate(
         [

@@ -28,7 +28,8 @@ class Forest(BaseModel):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        nodes, links = len(self.features), self.roots + self.children
+        nodes = len(self.features)
+        links = self.roots + self.children
         sized = {*map(len, (self.thresholds, self.at_once, self.after_speaking)), len(self.children) / 2} == {nodes}
         if not sized or not self.roots or not 0 <= self.depth <= 32 or min(links) < 0 or max(links) >= nodes:
             raise ValueError("the trees are incomplete")
@@ -36,7 +37,7 @@ class Forest(BaseModel):
 
     @cached_property
     def _arrays(self) -> tuple[NDArray[Any], ...]:
-        indexes = (np.array(each, dtype=np.intp) for each in (self.roots, self.features, self.children))
+        indexes = (np.array(column, dtype=np.intp) for column in (self.roots, self.features, self.children))
         return *indexes, np.array(self.thresholds, dtype=np.float32), np.array([self.at_once, self.after_speaking])
 
     def chances(self, rows: Rows) -> Floats:

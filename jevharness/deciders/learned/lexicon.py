@@ -115,13 +115,14 @@ class Lexicon(BaseModel):
     def offers(self, reading: Reading) -> list[Offer]:
         found = dict(reading.mentions)
         if ALIAS in self._takers:
-            named = ((each, self.aliases.get(term(each.value))) for each in phrases(reading))
-            found[ALIAS] = [each._replace(value=value) for each, value in named if value]
+            named = ((mention, self.aliases.get(term(mention.value))) for mention in phrases(reading))
+            found[ALIAS] = [mention._replace(value=value) for mention, value in named if value]
         offers = []
         for source in sorted(found.keys() & self._takers.keys()):
             for name, slot in self._takers[source]:
-                rate, spelling = slot.sources[source], slot.spellings.get(source)
-                values = [respell(each.value, spelling) if spelling else each.value for each in found[source]]
+                rate = slot.sources[source]
+                spelling = slot.spellings.get(source)
+                values = [respell(mention.value, spelling) if spelling else mention.value for mention in found[source]]
                 siblings = tuple(dict.fromkeys(values))
                 positions = {value: position for position, value in enumerate(siblings)}
                 for value, mention in zip(values, found[source], strict=True):

@@ -42,11 +42,11 @@ class Stack:
 
     def __init__(self, models: Mapping[str, Linear]) -> None:
         self.columns = {name: column for column, name in enumerate(models)}
-        self._terms = np.array(sorted({BUCKETS}.union(*(each.weights for each in models.values()))), dtype=np.int32)
-        self._biases = np.array([each.bias for each in models.values()])
+        self._terms = np.array(sorted({BUCKETS}.union(*(model.weights for model in models.values()))), dtype=np.int32)
+        self._biases = np.array([model.bias for model in models.values()])
         self._table = np.zeros((len(self._terms), len(models)), dtype=np.float32)
-        for column, each in enumerate(models.values()):
-            self._table[self._terms.searchsorted([*each.weights]), column] = [*each.weights.values()]
+        for column, model in enumerate(models.values()):
+            self._table[self._terms.searchsorted([*model.weights]), column] = [*model.weights.values()]
 
     def _look_up(self, groups: Terms) -> tuple[NDArray[np.intp], Floats]:
         terms, sizes = Bag.of(groups)

@@ -28,7 +28,7 @@ MIN_SHARE = 0.1
 """Of a parameter's arguments that must be phrases. A phrase here and there is chance."""
 
 
-class Case(NamedTuple):
+class PhraseExample(NamedTuple):
     """One message of the user's, and which of its phrases became a parameter's argument."""
 
     task: int
@@ -54,7 +54,7 @@ def train_phrase_rankers(tasks: Sequence[Sequence[Episode]], tools: Collection[s
     return [_fit([case for case in cases if case.task % parts != fold]) for fold in range(parts + 1)]
 
 
-def _cases(task: int, episode: Episode, tools: Collection[str], given: Counter[SlotName]) -> Iterator[Case]:
+def _cases(task: int, episode: Episode, tools: Collection[str], given: Counter[SlotName]) -> Iterator[PhraseExample]:
     said: list[str] = []
     taken: defaultdict[tuple[SlotName, str], set[str]] = defaultdict(set)
     slots = set()
@@ -73,7 +73,7 @@ def _cases(task: int, episode: Episode, tools: Collection[str], given: Counter[S
         phrases, terms = phrases_in(text)
         ways = [_spellings(phrase.text, arguments) for phrase in phrases]
         if any(ways):
-            yield Case(task, slot, terms, np.array([*map(bool, ways)]), frozenset[str]().union(*ways))
+            yield PhraseExample(task, slot, terms, np.array([*map(bool, ways)]), frozenset[str]().union(*ways))
 
 
 def _is_phrase(argument: str) -> bool:
@@ -91,7 +91,7 @@ def _spellings(phrase: str, arguments: Collection[str]) -> set[str]:
     return {spelling for spelling in SPELLINGS if respell(phrase, spelling) in arguments}
 
 
-def _fit(cases: list[Case]) -> PhraseRanker:
+def _fit(cases: list[PhraseExample]) -> PhraseRanker:
     tasks = defaultdict(set)
     for case in cases:
         tasks[case.slot].add(case.task)
@@ -118,7 +118,7 @@ def _fit(cases: list[Case]) -> PhraseRanker:
     )
 
 
-def _keys(case: Case, levels: tuple[int, ...]) -> NDArray[np.int64]:
+def _keys(case: PhraseExample, levels: tuple[int, ...]) -> NDArray[np.int64]:
     return np.hstack([case.terms.astype(np.int64) + level * BUCKETS for level in levels])
 
 
@@ -131,6 +131,6 @@ def _flattened(weights: Mapping[int, float], levels: tuple[int, ...], bias: floa
     return Linear.model_construct(bias=bias, weights=kept)
 
 
-def _best_spelling(cases: Iterator[Case]) -> str:
+def _best_spelling(cases: Iterator[PhraseExample]) -> str:
     counts = Counter(spelling for case in cases for spelling in case.spellings)
     return max(SPELLINGS, key=counts.__getitem__)

@@ -159,7 +159,7 @@ class Reading:
         """One field of every record, or every id that the user gave, may be passed as a list."""
         for source, mentions in list(self.mentions.items()):
             if len(mentions) > 1 and ("[]." in source or source.endswith("*key") or _is_listable(source)):
-                self._add(f"{source}[each]", list(dict.fromkeys(each.value for each in mentions)), 0, ())
+                self._add(f"{source}[each]", list(dict.fromkeys(mention.value for mention in mentions)), 0, ())
 
     def add_document(self, path: str, node: Any, beside: tuple[str, ...] = (), depth: int = 0) -> None:
         if self._left <= 0 or depth > MAX_DEPTH:

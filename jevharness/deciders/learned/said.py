@@ -21,7 +21,7 @@ _CODE = re.compile(r"\w(?:[\w.@+-]*\w)?")
 _BEFORE = (term("just before"),)
 
 
-class Sentence(NamedTuple):
+class UserSentence(NamedTuple):
     text: str
     order: list[str]
     words: frozenset[str]
@@ -35,7 +35,7 @@ class About(NamedTuple):
 
 
 class Utterance(NamedTuple):
-    sentences: list[Sentence]
+    sentences: list[UserSentence]
     words: frozenset[str]
     word_terms: frozenset[int]
     codes: frozenset[str]
@@ -46,7 +46,9 @@ def _utterance(text: str) -> Utterance:
     sentences = []
     for part in _SENTENCE_END.split(normalised(text).lower())[-MAX_SENTENCES:]:
         if order := words_in_order(part)[:MAX_WORDS]:
-            sentences.append(Sentence(part, order, frozenset(order), frozenset(map(term, filter(str.isalpha, order)))))
+            sentences.append(
+                UserSentence(part, order, frozenset(order), frozenset(map(term, filter(str.isalpha, order))))
+            )
     said = words(text)
     codes = frozenset(
         code for code in _CODE.findall(spaced(text)) if len(code) > 2 and (code.isupper() or not code.isalpha())
@@ -60,10 +62,10 @@ class Said:
     def __init__(self, texts: tuple[str, ...]) -> None:
         utterances = [_utterance(text) for text in texts]
         self.text = normalised("\n".join(texts)).lower()
-        self.sentences = [sentence for each in utterances for sentence in each.sentences][-MAX_SENTENCES:]
-        self.words = frozenset[str]().union(*(each.words for each in utterances))
-        self.terms = frozenset[int]().union(*(each.word_terms for each in utterances))
-        self.codes = frozenset[str]().union(*(each.codes for each in utterances))
+        self.sentences = [sentence for utterance in utterances for sentence in utterance.sentences][-MAX_SENTENCES:]
+        self.words = frozenset[str]().union(*(utterance.words for utterance in utterances))
+        self.terms = frozenset[int]().union(*(utterance.word_terms for utterance in utterances))
+        self.codes = frozenset[str]().union(*(utterance.codes for utterance in utterances))
         self.last_words = utterances[-1].words if utterances else frozenset()
         # Not methods, whose caches would make a cycle and leave the object to the garbage collector.
         self.holds = holds = lru_cache(256)(partial(_holds, self.text))
@@ -76,7 +78,7 @@ def _holds(text: str, value: str) -> bool:
 
 
 def _about(
-    sentences: list[Sentence],
+    sentences: list[UserSentence],
     said: frozenset[str],
     holds: Callable[[str], bool],
     values: tuple[str, ...],

@@ -76,7 +76,9 @@ class Reader:
         relayed = words(passage.text) if passage.tool and is_relayed(passage.text) else ()
         terms = [*reading.facts, *(passage.speaker + word for word in (*said, *relayed) if word.isalpha())]
         names = tuple(sorted(name for name in reading.names if is_proper(name))[:60])
-        values = (each.value for mentions in reading.mentions.values() for each in mentions) if passage.tool else ()
+        values = (
+            (mention.value for mentions in reading.mentions.values() for mention in mentions) if passage.tool else ()
+        )
         return Note(
             offers=self.lexicon.offers(reading),
             words=said,
@@ -84,7 +86,7 @@ class Reader:
             arguments=tuple(((tool, name), value) for tool, text in passage.calls for name, value in _arguments(text)),
             names=names,
             name_terms=frozenset(term(word) for name in names for word in name_words(name)),
-            codes=frozenset(islice((each for each in values if not each.isalpha() or each.isupper()), 100)),
+            codes=frozenset(islice((value for value in values if not value.isalpha() or value.isupper()), 100)),
             fields=tuple((key, term(fact)) for key, fact in reading.fields),
         )
 
@@ -143,7 +145,9 @@ class Scene:
     def result(self, index: int) -> Result:
         """Of a tool's result within the window."""
         if (found := self._results.get(index)) is None:
-            note, said, text = self.notes[index], self.said, self.answers[index].arguments
+            note = self.notes[index]
+            said = self.said
+            text = self.answers[index].arguments
             given = _short_values(text) if len(text) < 1000 else ()
             names = tuple(name for name in note.names if name_words(name) <= said.words)
             echoes = len((note.codes & said.codes).difference(given))
@@ -186,7 +190,8 @@ def _request_terms(text: str) -> Terms:
 
 def _window(conversation: Conversation) -> list[tuple[int, Passage]]:
     everything = list(passages(conversation))
-    opening, rest = everything[:3], everything[3:][-WINDOW_MESSAGES:]
+    opening = everything[:3]
+    rest = everything[3:][-WINDOW_MESSAGES:]
     budget = WINDOW_CHARACTERS
     for start in range(len(rest) - 1, -1, -1):
         budget -= len(rest[start][1].text)

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from jevharness.conversation import Episode, digest
 from jevharness.deciders.learned.counting import Counts, count_task
 from jevharness.deciders.learned.decider import MIN_LOG_ODDS, LearnedDecider, Readings
-from jevharness.deciders.learned.examples import Example, examples_in
+from jevharness.deciders.learned.examples import StateExample, examples_in
 from jevharness.deciders.learned.features import NAMES, TEXT_SCORES, tool_columns, whole_rows
 from jevharness.deciders.learned.fitting import EXACT, LOOKUPS, Flags, Numbers, Plan, Sample, TermTable, fit_forest
 from jevharness.deciders.learned.forest import Floats, Forest, Rows
@@ -57,7 +57,7 @@ def train(
     with threadpool_limits(1):
         rankers = train_phrase_rankers([by_task[task] for task in tasks], tools, parts)
     readers = [Reader(build_lexicon(counts[:fold] + counts[fold + 1 :], rankers[fold])) for fold in range(parts + 1)]
-    examples: list[Example] = []
+    examples: list[StateExample] = []
     owners: list[int] = []
     for number, task in enumerate(tasks):
         for episode in by_task[task]:
@@ -68,7 +68,8 @@ def train(
         return None
     # Repeats of one task say little more than one episode does, and trees would learn them by heart.
     weights = np.array([1 / len(by_task[tasks[number]]) for number in owners])
-    sample, deciders = Sample(np.array(owners), weights, np.array(owners) % parts), []
+    sample = Sample(np.array(owners), weights, np.array(owners) % parts)
+    deciders = []
     # Threads slow these small fits down, and badly so on a busy machine.
     with threadpool_limits(1):
         fitted = _fit(examples, sample, parts, EXACT if exact else LOOKUPS, tools)
@@ -102,26 +103,26 @@ def idle_decider(reads: Collection[str]) -> LearnedDecider:
 
 
 def _fit(
-    examples: list[Example], sample: Sample, parts: int, plan: Plan, tools: list[str]
+    examples: list[StateExample], sample: Sample, parts: int, plan: Plan, tools: list[str]
 ) -> Iterator[tuple[Readings, Forest]]:
     """Without each fold, then with all."""
-    states = np.repeat(np.arange(len(examples)), [len(each.made) for each in examples])
-    made = np.concatenate([each.made for each in examples])
-    spoke = np.concatenate([each.spoke for each in examples])
-    readings, scores = _fit_readings(examples, sample, states, made, parts, plan.freedom)
+    states = np.repeat(np.arange(len(examples)), [len(example.made) for example in examples])
+    made = np.concatenate([example.made for example in examples])
+    spoke = np.concatenate([example.spoke for example in examples])
+    readings, scores = _fit_readings(examples, sample, states, made, parts, plan.C)
     rows = _whole_rows(examples, scores, tools)
     _, weights, folds = sample.at(states)
-    for fold, each in enumerate(readings):
+    for fold, models in enumerate(readings):
         used = (scores[:, 0] > MIN_LOG_ODDS) & (folds != fold)
         yield (
-            each,
+            models,
             fit_forest(rows[used], made[used], spoke[used], weights[used], plan, len(set(sample.tasks)))
             if used.any()
             else Forest(),
         )
 
 
-def _whole_rows(examples: list[Example], scores: Floats, tools: list[str]) -> Rows:
+def _whole_rows(examples: list[StateExample], scores: Floats, tools: list[str]) -> Rows:
     numbers = {tool: number for number, tool in enumerate(tools)}
     ends = np.cumsum([len(example.made) for example in examples])
     rows = [
@@ -138,19 +139,20 @@ def _whole_rows(examples: list[Example], scores: Floats, tools: list[str]) -> Ro
 
 
 def _fit_readings(
-    examples: list[Example], sample: Sample, states: Numbers, made: Flags, parts: int, freedom: float
+    examples: list[StateExample], sample: Sample, states: Numbers, made: Flags, parts: int, C: float
 ) -> tuple[list[Readings], Floats]:
     """Also each candidate's scores, by the models that did not see its task."""
-    tools = np.array([tool for each in examples for tool in each.tools], dtype=object)
-    heads = np.array([head for each in examples for head in each.heads], dtype=object)
-    abouts = [bag for each in examples for bag in each.abouts]
-    readings, scores = [Readings() for _ in range(parts + 1)], np.zeros((len(made), len(TEXT_SCORES)))
-    table = TermTable([each.state for each in examples], sample)
+    tools = np.array([tool for example in examples for tool in example.tools], dtype=object)
+    heads = np.array([head for example in examples for head in example.heads], dtype=object)
+    abouts = [bag for example in examples for bag in example.abouts]
+    readings = [Readings() for _ in range(parts + 1)]
+    scores = np.zeros((len(made), len(TEXT_SCORES)))
+    table = TermTable([example.state for example in examples], sample)
 
     def fit(kind: str, name: str, table: TermTable, labels: Flags, among: Flags) -> Floats:
-        models, held_out = table.fit(labels, among, parts, freedom)
-        for each, model in zip(readings, models, strict=True):
-            getattr(each, kind)[name] = model
+        models, held_out = table.fit(labels, among, parts, C)
+        for fold_models, model in zip(readings, models, strict=True):
+            getattr(fold_models, kind)[name] = model
         return held_out
 
     def offering(candidates: Flags) -> Flags:
@@ -166,7 +168,8 @@ def _fit_readings(
         if len(set(sample.tasks[labels])) >= MIN_HEAD_TASKS:
             scores[own, 0] = fit("wanted", head, table, labels, offering(own))[states[own]]
     for tool in sorted(set(tools)):
-        labels, own = np.array([tool in each.soon for each in examples]), tools == tool
+        labels = np.array([tool in example.soon for example in examples])
+        own = tools == tool
         scores[own, 1] = fit("soon", tool, table, labels, offering(own))[states[own]]
         about = TermTable([abouts[row] for row in np.flatnonzero(own)], sample.at(states[own]))
         scores[own, 2] = fit("about", tool, about, made[own], np.ones(own.sum(), dtype=bool))

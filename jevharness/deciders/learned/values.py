@@ -73,7 +73,8 @@ class Choices:
     """A parameter's values. Describing one takes time, so that waits until it is part of a call."""
 
     def __init__(self, scene: Scene, name: SlotName, slot: Slot) -> None:
-        self._scene, self._slot = scene, slot
+        self._scene = scene
+        self._slot = slot
         self.offered = scene.offers.get(name, {})
         self._templates = {source: _resolved(own, scene.prompt) for source, own in slot.templates.items()}
         self.used = scene.used.get(name, set())
@@ -86,7 +87,7 @@ class Choices:
         self._ranks |= _members_said(scene, name, slot)
         for value, offers in self.offered.items():
             latest, offer = offers[-1]
-            score = offer.score if len(offers) == 1 else max(each.score for _, each in offers)
+            score = offer.score if len(offers) == 1 else max(offer.score for _, offer in offers)
             named = overlap(offer.mention.beside, scene.said.words)
             if named < 0 and len(self.offered) > 1 and value[:1].isalpha():
                 named += _share_said(value, scene.said.text)
@@ -150,7 +151,9 @@ class Choices:
         return Value(argument, CONSTANT, features, label=stored if is_anchored else argument)
 
     def _offered(self, value: str) -> Value:
-        scene, offers, used = self._scene, self.offered[value], self.used
+        scene = self._scene
+        offers = self.offered[value]
+        used = self.used
         said = scene.said
         turns = scene.user_turns
         index, offer = offers[0] if len(offers) == 1 else max(offers, key=lambda pair: (pair[1].score, pair[0]))
@@ -160,8 +163,10 @@ class Choices:
             results.sort(key=lambda pair: scene.result(pair[0]).relevance)
         origin, listed = results[-1] if results else (None, offer)
         result = None if origin is None else scene.result(origin)
-        siblings, beside, latest = listed.siblings[:50], listed.mention.beside, offers[-1][0]
-        from_user = len(results) < len(offers) and any(each.source.startswith(USER + "|") for _, each in offers)
+        siblings = listed.siblings[:50]
+        beside = listed.mention.beside
+        latest = offers[-1][0]
+        from_user = len(results) < len(offers) and any(offer.source.startswith(USER + "|") for _, offer in offers)
         about = said.about((value,), beside)
         features = ValueFeatures(
             score=offer.score,
@@ -196,6 +201,6 @@ class Choices:
             value_just_said=_share_said(value, scene.request),
             value_words=len(stems(value)),
         )
-        places = [(at, each.mention.place) for at, each in offers]
+        places = [(at, offer.mention.place) for at, offer in offers]
         sentences = about.sentences | result.about.sentences if result else about.sentences
         return Value(argument, offer.source, features, places, about.terms, sentences, origin)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from jevharness.deciders.learned.candidates import Candidate
+from jevharness.deciders.learned.candidates import CandidateCall
 from jevharness.deciders.learned.lexicon import CONSTANT
 from jevharness.deciders.learned.scene import Scene
 from jevharness.deciders.learned.terms import Terms, crossed, term
@@ -29,8 +29,9 @@ class Wording:
         if self._threads is not None:
             self.state = [*scene.terms, *self._threads.values()]
 
-    def about(self, candidate: Candidate) -> Terms:
-        scene, values = self._scene, candidate.values.values()
+    def about(self, candidate: CandidateCall) -> Terms:
+        scene = self._scene
+        values = candidate.values.values()
         origins = {value.origin for value in values if value.origin is not None}
         terms = [*(value.terms for value in values), *map(self._origin, origins)]
         if self._threads is None or all(value.source == CONSTANT for value in values):
@@ -54,8 +55,11 @@ def _threads(scene: Scene) -> dict[int, set[int]]:
     for index, call in scene.answers.items():
         if index not in scene.notes or scene.messages[index].failed:
             continue
-        result, note = scene.result(index), scene.notes[index]
-        suppliers = (each for each in reversed(causes) if not scene.notes[each].codes.isdisjoint(result.arguments))
+        result = scene.result(index)
+        note = scene.notes[index]
+        suppliers = (
+            earlier for earlier in reversed(causes) if not scene.notes[earlier].codes.isdisjoint(result.arguments)
+        )
         causes[index] = result.about.sentences or causes.get(next(suppliers, -1), frozenset())
         for number in causes[index]:
             named = [fact for key, fact in note.fields if key in sentences[number].words]
@@ -64,7 +68,8 @@ def _threads(scene: Scene) -> dict[int, set[int]]:
     in_hand = next((min(numbers) for numbers in reversed(causes.values()) if numbers), 0)
     threads = {}
     for number in range(len(sentences))[:MAX_THREADS]:
-        found = [fact for each in reversed(facts[number].values()) for fact in each][:MAX_FACTS]
-        done, turn = " ".join(sorted(facts[number])), (number > in_hand) - (number < in_hand)
+        found = [fact for of_call in reversed(facts[number].values()) for fact in of_call][:MAX_FACTS]
+        done = " ".join(sorted(facts[number]))
+        turn = (number > in_hand) - (number < in_hand)
         threads[number] = crossed(sentences[number].terms, [*found, term(f"did {done}"), term(f"{turn} {done}")])
     return threads
