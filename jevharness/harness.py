@@ -14,6 +14,7 @@ from jevharness.deciders import Decider
 from jevharness.errors import ConfigError
 from jevharness.formats import FormatName
 from jevharness.formats.format import parse_tools
+from jevharness.monitoring.learner import Learner
 from jevharness.monitoring.maintenance import Maintenance
 from jevharness.pipeline.chains import Chains
 from jevharness.pipeline.completing import complete
@@ -54,6 +55,8 @@ class Harness:
     `retrieval.max_tools`, and `index` makes the index of a catalogue in place of the default ToolIndex.
     `redact` changes each text before the journal stores it. `agent` names the agent whose requests these are.
     `read_only` overrides `tools.read_only`.
+    `redact` changes each text before the journal stores it. `read_only` overrides `tools.read_only`.
+    With `learn`, another process learns from the journal whenever that is due.
     """
 
     def __init__(
@@ -67,12 +70,14 @@ class Harness:
         redact: Redact | None = None,
         read_only: Sequence[str] | None = None,
         agent: str = "",
+        learn: bool = False,
     ) -> None:
         self._agent = _checked_name(agent)
         folder = Home(home, config, max_tools, read_only)
         self._failures = failures = Failures()
         self._installed = installed = Installed(folder, failures)
-        maintenance = Maintenance(folder, installed, failures)
+        learner = Learner(folder, installed, failures) if learn else None
+        maintenance = Maintenance(folder, installed, failures, learner)
         self._journal = journal = Journal(folder, failures, maintenance, redact)
         installed.follow(journal)
         self._chains = chains = Chains(journal, Sealer(installed))

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from jevharness.cli import options
-from jevharness.cli.findings import exact_patterns, learn_command, say_coverage, say_study, study
-from jevharness.cli.terminal import say, say_json
+from jevharness.cli import gate, options
+from jevharness.cli.findings import exact_patterns, learn_command, say_coverage, say_study
+from jevharness.cli.terminal import progress, say, say_json
 
 
 @click.command()
@@ -25,6 +25,7 @@ from jevharness.cli.terminal import say, say_json
     flag_value="jevharness-audit.html",
     help="Also write one HTML page.",
 )
+@gate.min_saved
 @options.home
 @options.as_json
 def audit(
@@ -33,6 +34,7 @@ def audit(
     tools: Path | None,
     max_tools: int | None,
     html: Path | None,
+    min_saved: float | None,
     home_path: Path | None,
     as_json: bool,
 ) -> None:
@@ -40,6 +42,7 @@ def audit(
 
     Without LOGS, the journal is read.
     """
+    from jevharness.learning.study import study
     from jevharness.learning.suggestions import suggest_read_only, tools_in
     from jevharness.learning.usage import audit_narrowing, narrowable
     from jevharness.storage import Home
@@ -51,7 +54,8 @@ def audit(
     declared = options.declared(read_only, config)
     assumed = not read_only and not declared.read_only
     reads = suggested if assumed else declared.permitted(tools_in(loaded.episodes))
-    model, found = study(loaded, reads, config, detail=True)
+    with progress("Learning") as advance:
+        model, found = study(loaded, reads, config, advance, detail=True)
     large = narrowable(loaded.episodes, config.retrieval)
     found["narrowing"] = audit_narrowing(large, config.retrieval, None) if large else None
     patterns = exact_patterns(suggested) if assumed else declared.read_only
@@ -65,9 +69,14 @@ def audit(
         say(f"Wrote {html}. It quotes conversations.", error=True)
     if as_json:
         say_json(found | {"read_only_assumed": assumed, "looks_read_only": suggested, "next_command": command})
-        return
+    else:
+        _say_audit(found, suggested, assumed, command)
+    gate.enforce(found, min_saved)
+
+
+def _say_audit(found: dict[str, Any], suggested: list[str], assumed: bool, command: str | None) -> None:
     say_study(found, detail=True)
-    if reads:
+    if found["read_only"]:
         say()
         say_coverage(found["coverage"])
     if narrowing := found["narrowing"]:
@@ -78,7 +87,7 @@ def audit(
         say("That is a guess from names and descriptions, and this audit assumed it. Check it before you go on.")
     if command:
         say(f"Next: {command}")
-    elif reads:
+    elif found["read_only"]:
         say("Next: wrap your client with jevharness.wrap(client) to record episodes, then run: jevharness audit")
     else:
         say("Next: name the tools that change nothing: jevharness audit LOGS --read-only 'get_*,find_*'")

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from jevharness.cli import options
-from jevharness.cli.findings import exact_patterns, learn_command, say_points, say_study, study
-from jevharness.cli.terminal import say, say_json
+from jevharness.cli import gate, options
+from jevharness.cli.findings import exact_patterns, learn_command, say_points, say_study
+from jevharness.cli.terminal import counted, progress, say, say_json
+
+if TYPE_CHECKING:
+    from jevharness.config import Config, Tools
+    from jevharness.storage import Home
 
 
 @click.command()
@@ -18,6 +24,8 @@ from jevharness.cli.terminal import say, say_json
 @options.tools
 @options.home
 @click.option("--force", is_flag=True, help="Install even if the current model does better.")
+@gate.min_saved
+@click.option("--watch", is_flag=True, help="Keep running, and learn from the journal whenever that is due.")
 @options.as_json
 def learn(
     logs: tuple[Path, ...],
@@ -25,6 +33,8 @@ def learn(
     tools: Path | None,
     home_path: Path | None,
     force: bool,
+    min_saved: float | None,
+    watch: bool,
     as_json: bool,
 ) -> None:
     """Train, calibrate and install a model.
@@ -32,78 +42,115 @@ def learn(
     Without LOGS, the journal is read. --read-only replaces tools.read_only in the home's jevharness.yaml.
     """
     from jevharness.config import Tools
-    from jevharness.learning.assembly import assemble, current_model, learn_the_rest, of_other_agents
-    from jevharness.learning.comparison import regressions
-    from jevharness.learning.findings import points
+    from jevharness.learning.assembly import of_other_agents
     from jevharness.learning.suggestions import suggest_read_only, tools_in
-    from jevharness.monitoring import drift
+    from jevharness.learning.update import Starting, finish_update, prepare_update
     from jevharness.storage import Home
-    from jevharness.storage.state import forget_refusals
+    from jevharness.storage.declarations import declared_tools
 
     home = Home(home_path)
     config = home.config()
-    current = current_model(home)
-    with home.open_journal() as database:
-        alarms = drift.alarms(database, current) if database else []
-    # What the agent did before it drifted would teach the old behaviour again.
-    since = min((alarm["since"] for alarm in alarms if " " in alarm["scope"]), default=0)
-    loaded = options.load_episodes(logs, tools, home, since)
+    if watch:
+        if logs or tools or force or as_json or min_saved is not None:
+            raise click.UsageError("--watch learns from the journal, and takes only --read-only and --home.")
+        _watch(home, config, read_only)
+        return
+    start = Starting.of(home)
+    loaded = options.load_episodes(logs, tools, home, start.since)
     home.create()
-    known, suggested = tools_in(loaded.episodes), suggest_read_only(loaded.episodes)
+    known = tools_in(loaded.episodes)
+    suggested = suggest_read_only(loaded.episodes)
     declared = options.declared(read_only, config)
-    undecided = not read_only and not declared.read_only
-    if undecided and known and sys.stdin.isatty() and not as_json:
+    with home.open_journal() as database:
+        in_code = declared_tools(database, config)
+    if not read_only and not in_code.read_only and known and sys.stdin.isatty() and not as_json:
         declared = Tools(read_only=_ask(suggested))
-    undecided = undecided and not declared.read_only
-    for pattern in declared.read_only:
+    wanted = declared if read_only or declared.read_only else in_code
+    undecided = not read_only and not wanted.read_only
+    for pattern in wanted.read_only:
         if not Tools(read_only=[pattern]).permitted(known):
             say(f"No tool in the logs matches {pattern!r}.", error=True)
 
-    agents, found = study(loaded, suggested if undecided else declared.permitted(known), config)
-    rest = learn_the_rest(home, config, loaded.episodes, None if force else current, alarms)
-    demoted = {alarm["scope"] for alarm in alarms}
-    worse = (
-        [*regressions(agents, current, loaded.episodes, config, demoted)] if agents and current and not force else []
-    )
-    model = assemble(None if worse else agents, rest, current, loaded.episodes)
-    found |= {"points": points(rest), "worse_than_current": worse}
-    declared = Tools(read_only=[*declared.read_only, *of_other_agents(config.tools, declared, model, known)])
-    if declared.read_only != config.tools.read_only or not home.yaml.exists():
-        home.set_read_only(declared.read_only)
-    version = home.models.install(model) if model else None
-    with home.open_journal() as database:
-        if database and agents:
-            forget_refusals(database)
-    writes = any(each["threshold"] for profile in found["profiles"] for each in profile["writes"].values())
-    proven = any(profile["calibrated"] for profile in found["profiles"])
-    blocked = all(profile["blocked"] for profile in found["profiles"])
-    live = not config.shadow and not blocked and (writes or (proven and not undecided))
+    reads = suggested if undecided else wanted.permitted(known)
+    with progress("Learning") as advance:
+        update = prepare_update(home, config, start, loaded, reads, force=force, advance=advance)
+    found = update.found | {"model": None, "live": False, "read_only_assumed": undecided}
+    withdrawn = []
+    if gate.passes(found, min_saved):
+        kept = of_other_agents(config.tools, declared, update.model, known)
+        withdrawn = _save_read_only(home, config, Tools(read_only=[*declared.read_only, *kept]))
+        with home.open_models() as versions:
+            found["model"] = versions.install(update.model, share=False) if update.model else None
+        finish_update(home, start, update)
+        found["live"] = _is_live(found, config)
     if as_json:
-        say_json(found | {"model": version, "live": live, "read_only_assumed": undecided})
-        return
-    if loaded.episodes or not rest.points:
+        say_json(found)
+    else:
+        _say_findings(found, withdrawn)
+        _say_result(found, home, config, home_path, learn_command(logs, exact_patterns(suggested), tools, home_path))
+    gate.enforce(found, min_saved)
+
+
+def _watch(home: Home, config: Config, read_only: tuple[str, ...]) -> None:
+    from jevharness.cli.watch import watch
+
+    home.create()
+    if read_only:
+        # The proxy takes its permissions from the file.
+        _save_read_only(home, config, options.declared(read_only, config))
+    watch(home.path)
+
+
+def _save_read_only(home: Home, config: Config, declared: Tools) -> list[str]:
+    """Gives the patterns that this withdraws."""
+    is_changed = declared.read_only != config.tools.read_only
+    if is_changed or (not home.yaml.exists() and os.access(home.path, os.W_OK)):
+        home.set_read_only(declared.read_only)
+    return [pattern for pattern in config.tools.read_only if pattern not in declared.read_only]
+
+
+def _is_live(found: dict[str, Any], config: Config) -> bool:
+    profiles = [profile for profile in found["profiles"] if not profile["blocked"]]
+    if config.shadow:
+        return False
+    if any(write["threshold"] for profile in profiles for write in profile["writes"].values()):
+        return True
+    return not found["read_only_assumed"] and any(profile["calibrated"] for profile in profiles)
+
+
+def _say_findings(found: dict[str, Any], withdrawn: list[str]) -> None:
+    if found["profiles"] or found["read_only"] or not (found["points"] or found["narrowing_learned"]):
         say_study(found, detail=False)
+    elif found["episodes"]:
+        say(f"Read {counted(found['episodes'], 'episode')}. No tool is read-only, so no lookups were learned.")
     say_points(found["points"])
     say()
-    if withdrawn := [pattern for pattern in config.tools.read_only if pattern not in declared.read_only]:
+    if withdrawn:
         say(f"Removed from tools.read_only: {', '.join(withdrawn)}")
-    if rest.usage:
+    if found["narrowing_learned"] and found["model"]:
         say("Learned which tools are needed together, for narrowing: jevharness.wrap(client, max_tools=20)")
-    if worse:
+
+
+def _say_result(found: dict[str, Any], home: Home, config: Config, home_path: Path | None, command: str) -> None:
+    version = found["model"]
+    profiles = found["profiles"]
+    if worse := found["worse_than_current"]:
         say(f"Kept the current decider. {' '.join(worse)} Use --force to replace it anyway.")
     elif version is None:
         say("No model was installed.")
-    elif not found["profiles"]:
+    elif not profiles:
         say(f"Installed model {version}.")
-    elif undecided and not any(profile["writes"] for profile in found["profiles"]):
+    elif found["read_only_assumed"] and not any(profile["writes"] for profile in profiles):
         say(f"Installed model {version} in shadow, because you have not declared any tool read-only.")
-        say(f"If these change nothing, run: {learn_command(logs, exact_patterns(suggested), tools, home_path)}")
+        say(f"If these change nothing, run: {command}")
     elif config.shadow:
         say(f"Installed model {version} in shadow, as {home.yaml} asks.")
-    elif blocked:
+    elif all(profile["blocked"] for profile in profiles):
         say(f"Installed model {version}. It answers nothing until what is named above is out of the way.")
-    elif not live:
+    elif not found["live"]:
         say(f"Installed model {version} in shadow. It goes live by itself if new episodes meet the bound.")
+    elif not home.models.is_writable:
+        say(f"Installed model {version} in the journal, since {home.models.folder} is read-only.")
     else:
         say(f"Installed model {version} in {home.path}. To use it:")
         say("  import jevharness")

@@ -32,6 +32,7 @@ def wrap(
     redact: Redact | None = None,
     read_only: Sequence[str] | None = None,
     agent: str | None = None,
+    learn: bool = False,
     harness: Harness | None = None,
 ) -> Client:
     """A client of the same type, whose routine steps are answered locally once a model is installed.
@@ -46,13 +47,15 @@ def wrap(
     if family is None:
         kind = f"{type(client).__module__}.{type(client).__qualname__}"
         raise TypeError(f"jevharness cannot wrap a {kind}. {SUPPORTED}")
-    given = any(setting is not None for setting in (home, config, decider, max_tools, index, redact, read_only))
+    given = learn or any(
+        setting is not None for setting in (home, config, decider, max_tools, index, redact, read_only)
+    )
     if harness and given:
         raise TypeError("Pass either a harness, or the settings to make one from.")
     if not harness and not given and (harness := family.harness_of(client)) and agent is None:
         return client
     harness = harness or Harness(
-        home, config, decider=decider, max_tools=max_tools, index=index, redact=redact, read_only=read_only
+        home, config, decider=decider, max_tools=max_tools, index=index, redact=redact, read_only=read_only, learn=learn
     )
     if agent is not None:
         harness = harness.for_agent(agent)

@@ -33,8 +33,8 @@ def learn_the_rest(
 
 def current_model(home: Home) -> Model | None:
     try:
-        version = home.models.current()
-        return None if version is None else home.models.load(version)
+        with home.open_models() as versions:
+            return versions.in_use()
     except HomeError:
         return None
 
@@ -46,7 +46,8 @@ def assemble(agents: Model | None, rest: Model, current: Model | None, episodes:
     kept = current or rest
     if agents:
         prompts = {(each.conversation.system, each.conversation.tools.digest): each.conversation for each in episodes}
-        others = [agent for agent in kept.agents if not any(map(agent.wrote, prompts.values()))]
+        relearned = [prompt for prompt in prompts.values() if any(agent.wrote(prompt) for agent in agents.agents)]
+        others = [agent for agent in kept.agents if not any(map(agent.wrote, relearned))]
         agents = agents.model_copy(update={"agents": [*agents.agents, *others]})
     return (agents or kept).model_copy(update={"points": kept.points | rest.points, "usage": rest.usage or kept.usage})
 

@@ -7,24 +7,37 @@ from collections.abc import Collection, Iterator, Sequence
 from jevharness.calibration.certify import MAX_EPISODES
 from jevharness.calibration.replay import Replay
 from jevharness.config import LEARNED, Config
-from jevharness.conversation import Episode
+from jevharness.conversation import Conversation, Episode
 from jevharness.model.stored import Agent, Model, Standing, task_mark
 from jevharness.policy.rules import Policy, Thresholds
 
 TOLERANCE = 0.01
 """Of LLM calls: folds alone move a result by about this much."""
+RETIRED_AFTER = 20
+"""Episodes of an agent in a row that are not a profile's."""
 
 
 def regressions(
-    new: Model, current: Model, episodes: Sequence[Episode], config: Config, demoted: Collection[str]
+    new: Model,
+    current: Model,
+    episodes: Sequence[Episode],
+    config: Config,
+    demoted: Collection[str],
+    is_unattended: bool = False,
 ) -> Iterator[str]:
     """A sentence for each live profile that would save less. One whose permissions changed is not comparable."""
+    usable = [episode for episode in episodes if not episode.has_local_steps]
     for agent in current.agents:
         for standing in agent.standings:
-            own = [e for e in episodes if _is_from(e, agent, standing)]
+            if is_unattended:
+                own = _in_use(agent, standing, new, current, usable, config)
+            else:
+                own = [episode for episode in usable if _is_from(episode.conversation, agent, standing)]
             match = new.match(own[-1].conversation, config.calibration) if own else None
             comparable = standing.deciders == f"{LEARNED} {LEARNED}" and agent.scope(standing) not in demoted
-            if not match or not comparable or match.agent.decider.reads != agent.decider.reads:
+            if not match or not comparable or not _keeps_reads(match.agent, agent, own[-1]):
+                continue
+            if not is_unattended and match.agent.decider.reads != agent.decider.reads:
                 continue
             before = _saved(agent, standing, own, config)
             after = match.standing.evidence.tally.calls_saved if match.standing.rung(config.calibration) else 0
@@ -33,9 +46,37 @@ def regressions(
                 yield f"On held-out episodes of {llm}, it saves {before:.1%} of calls and the new one {after:.1%}."
 
 
-def _is_from(episode: Episode, agent: Agent, standing: Standing) -> bool:
-    conversation = episode.conversation
-    return not episode.has_local_steps and agent.wrote(conversation) and not standing.profile.differences(conversation)
+def _is_from(conversation: Conversation, agent: Agent, standing: Standing) -> bool:
+    return agent.wrote(conversation) and not standing.profile.differences(conversation)
+
+
+def _keeps_reads(new: Agent, old: Agent, latest: Episode) -> bool:
+    """No permission was taken away."""
+    offered = latest.conversation.tools
+    return all(tool in new.decider.reads for tool in old.decider.reads if tool in offered)
+
+
+def _in_use(
+    agent: Agent, standing: Standing, new: Model, current: Model, episodes: list[Episode], config: Config
+) -> list[Episode]:
+    """A profile's episodes, unless the agent has moved on from it.
+
+    Those since a change count too while the new decider has seen fewer tasks, since promotion will prove the old one.
+    """
+    own = []
+    since_last = 0
+    for episode in episodes:
+        match = current.match(episode.conversation, config.calibration)
+        if not match or match.agent is not agent:
+            continue
+        since_last += 1
+        if match.standing is not standing:
+            continue
+        successor = new.match(episode.conversation, config.calibration) if match.differences else None
+        if not match.differences or (successor and len(successor.agent.trained_on) < len(agent.trained_on)):
+            own.append(episode)
+            since_last = 0
+    return own if since_last < RETIRED_AFTER else []
 
 
 def _saved(agent: Agent, standing: Standing, episodes: list[Episode], config: Config) -> float:

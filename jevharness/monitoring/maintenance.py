@@ -10,6 +10,7 @@ from functools import partial
 from jevharness.deciders.registry import InProcess
 from jevharness.errors import JevharnessError
 from jevharness.monitoring import drift
+from jevharness.monitoring.learner import Learner
 from jevharness.runtime.background import Background
 from jevharness.runtime.failures import Failures
 from jevharness.storage import Home
@@ -25,10 +26,11 @@ PRUNE_SECONDS = 3600
 
 
 class Maintenance:
-    def __init__(self, home: Home, installed: Installed, failures: Failures) -> None:
+    def __init__(self, home: Home, installed: Installed, failures: Failures, learner: Learner | None = None) -> None:
         self._home = home
         self._installed = installed
         self._failures = failures
+        self._learner = learner
         self._watched_at = -math.inf
         self._pruned_at = -math.inf
         self._testing: Background[bool] | None = None
@@ -42,6 +44,8 @@ class Maintenance:
         installed = self._installed.last
         self._declare(database, installed)
         self._watch_drift(database, installed)
+        if self._learner:
+            self._learner.notify()
         self._promote(database, installed)
         self._prune(database)
 

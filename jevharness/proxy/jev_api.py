@@ -26,6 +26,7 @@ from jevharness.runtime.failures import Failures
 from jevharness.runtime.pacing import off_loop
 from jevharness.storage import Home
 from jevharness.storage.installation import Installation, Installed
+from jevharness.storage.journal import Journal
 
 ASK, MODELS = "/v1/systemone", "/v1/models"
 MAX_QUESTIONS = 64
@@ -98,7 +99,10 @@ class JevAPI:
         self._max_body = min(max_body, MAX_BYTES)
         self._failures = Failures()
         self._lock = threading.Lock()
-        self._installed = Installed(Home(home), self._failures)
+        folder = Home(home)
+        self._installed = Installed(folder, self._failures)
+        # It records nothing, so there is no maintenance to do.
+        self._installed.follow(Journal(folder, self._failures, lambda _: None))
         self._installed.open()
         self._serving = self._with_offered(self._installed.last)
         for named in self._serving.deciders.values():

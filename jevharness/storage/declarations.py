@@ -26,4 +26,5 @@ def declared_tools(database: Database | None, config: Config) -> Tools:
                SELECT 'read_only ' || config FROM (SELECT config FROM steps ORDER BY at DESC LIMIT ?) AS latest)""",
         RECENT_STEPS,
     )
-    return Tools(read_only=sorted({pattern for (value,) in rows for pattern in json.loads(value)}))
+    patterns = {pattern for (value,) in rows for pattern in json.loads(value)}
+    return config.tools.model_copy(update={"read_only": sorted(patterns)})
