@@ -42,7 +42,9 @@ def learn(
     Without LOGS, the journal is read. --read-only replaces tools.read_only in the home's jevharness.yaml.
     """
     from jevharness.config import Tools
+    from jevharness.importers.gaps import count_cut_agents
     from jevharness.learning.assembly import of_other_agents
+    from jevharness.learning.readiness import readiness
     from jevharness.learning.suggestions import suggest_read_only, tools_in
     from jevharness.learning.update import Starting, finish_update, prepare_update
     from jevharness.storage import Home
@@ -75,6 +77,9 @@ def learn(
     with progress("Learning") as advance:
         update = prepare_update(home, config, start, loaded, reads, force=force, advance=advance)
     found = update.found | {"model": None, "live": False, "read_only_assumed": undecided}
+    found["logs_cut"] = 2 * count_cut_agents(loaded.episodes) > len(loaded.episodes)
+    with home.open_journal() as database:
+        found["readiness"] = readiness(database, update.model or start.model, config)
     withdrawn = []
     if gate.passes(found, min_saved):
         kept = of_other_agents(config.tools, declared, update.model, known)
@@ -111,7 +116,7 @@ def _save_read_only(home: Home, config: Config, declared: Tools) -> list[str]:
 
 def _is_live(found: dict[str, Any], config: Config) -> bool:
     profiles = [profile for profile in found["profiles"] if not profile["blocked"]]
-    if config.shadow:
+    if config.shadow or found["logs_cut"]:
         return False
     if any(write["threshold"] for profile in profiles for write in profile["writes"].values()):
         return True
@@ -119,11 +124,15 @@ def _is_live(found: dict[str, Any], config: Config) -> bool:
 
 
 def _say_findings(found: dict[str, Any], withdrawn: list[str]) -> None:
-    if found["profiles"] or found["read_only"] or not (found["points"] or found["narrowing_learned"]):
+    from jevharness.learning.readiness import account_of_point
+
+    if found["profiles"] or found["read_only"] or not (found["readiness"] or found["narrowing_learned"]):
         say_study(found, detail=False)
     elif found["episodes"]:
         say(f"Read {counted(found['episodes'], 'episode')}. No tool is read-only, so no lookups were learned.")
     say_points(found["points"])
+    for name, point in found["readiness"].items():
+        say(account_of_point(name, point))
     say()
     if withdrawn:
         say(f"Removed from tools.read_only: {', '.join(withdrawn)}")
@@ -147,10 +156,16 @@ def _say_result(found: dict[str, Any], home: Home, config: Config, home_path: Pa
         say(f"Installed model {version} in shadow, as {home.yaml} asks.")
     elif all(profile["blocked"] for profile in profiles):
         say(f"Installed model {version}. It answers nothing until what is named above is out of the way.")
+    elif found["logs_cut"]:
+        say(f"Installed model {version} in shadow: the logs' prompt or tools are cut, so live requests will differ.")
+        say("It goes live by itself if new episodes meet the bound.")
     elif not found["live"]:
         say(f"Installed model {version} in shadow. It goes live by itself if new episodes meet the bound.")
     elif not home.models.is_writable:
         say(f"Installed model {version} in the journal, since {home.models.folder} is read-only.")
+    elif not any(profile["has_schemas"] for profile in profiles):
+        say(f"Installed model {version}. The logs hold no tool schemas, so an agent that sends them starts in shadow.")
+        say("Give them with --tools FILE, or it goes live by itself if new episodes meet the bound.")
     else:
         say(f"Installed model {version} in {home.path}. To use it:")
         say("  import jevharness")

@@ -64,6 +64,7 @@ def load_episodes(paths: Sequence[Path], tools: Path | None, home: Home, since: 
 
 
 def _notices(logs: Logs) -> Iterator[str]:
+    from jevharness.importers.gaps import CUT_CURE, count_cut_agents, count_cut_messages
     from jevharness.importers.native import NATIVE
     from jevharness.importers.sample import MAX_CHARACTERS, MAX_EPISODES
 
@@ -79,6 +80,10 @@ def _notices(logs: Logs) -> Iterator[str]:
             f"Kept a sample of {counted(len(logs.episodes), 'episode')}, by task, and left out {logs.left_out:,}: "
             f"the limit is {MAX_EPISODES:,} episodes or {MAX_CHARACTERS:,} characters."
         )
+    if cut := count_cut_agents(logs.episodes):
+        yield f"LiteLLM cut the system prompt or a tool's definition in {counted(cut, 'episode')}. {CUT_CURE}"
+    elif cut := count_cut_messages(logs.episodes):
+        yield f"LiteLLM cut messages in {counted(cut, 'episode')}, so live savings may differ from these. {CUT_CURE}"
     if inferred := sum(episode.conversation.tools.inferred for episode in logs.episodes):
         yield f"Inferred the tool schemas of {counted(inferred, 'episode')}. Give the real ones with --tools FILE."
 

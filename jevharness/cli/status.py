@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from jevharness.cli import options
+from jevharness.cli import gate, options
 from jevharness.cli.findings import say_points, say_profile
 from jevharness.cli.terminal import counted, say, say_json, say_table
 
 if TYPE_CHECKING:
     from jevharness.config import Config
+    from jevharness.model.stored import Model
+    from jevharness.storage import Home
     from jevharness.storage.database import Database
-
-DEMOTED = 3
 
 
 @click.command()
@@ -26,27 +27,37 @@ DEMOTED = 3
 def status(home_path: Path | None, as_json: bool) -> None:
     """Show the model, any alarms and the journal's counts.
 
-    Exits with 3 if drift has demoted anything.
+    Exits with 3 if drift has demoted anything, or a live agent has stopped saving.
     """
     found = _status(home_path)
     if as_json:
         say_json(found)
     else:
         _say_status(found)
-    if found["alarms"]:
-        raise click.exceptions.Exit(DEMOTED)
+    if found["alarms"] or found["stopped"]:
+        raise click.exceptions.Exit(gate.NOT_SAVING)
 
 
 def _say_status(found: dict[str, Any]) -> None:
+    from jevharness.learning.readiness import account_of_point
+
     say(f"Home: {found['home']}")
     say(f"Mode: {found['mode']}. {found['why']}")
     for alarm in found["alarms"]:
         say(f"  {alarm['what']}: {alarm['signal']} {alarm['evidence']}")
     if found["alarms"]:
         say("  Once fresh episodes are recorded, run `jevharness learn`. It learns from those since the change.")
+    for stoppage in found["stopped"]:
+        say(f"  No local step in the last {counted(stoppage['episodes'], 'episode')}: {stoppage['cause']}.")
+        say(f"  {stoppage['cure']}")
     for parts, steps in (found["journal"] or {}).get("changed", {}).items():
         say(f"The {parts} changed since `learn`: {counted(steps, 'step')} in the last day went to the LLM for that.")
-        say("  That profile goes live by itself once new episodes meet the bound, or run `jevharness learn`.")
+        if not found["stopped"] and not found["installation_error"]:
+            say("  That profile goes live by itself if new episodes meet the bound, or run `jevharness learn`.")
+    if found["installation_error"]:
+        say(f"A new model could not be installed: {found['installation_error']}")
+    if learning := found["learning"]:
+        say(f"Learning by itself, {'failing' if learning['failures'] else 'last time'}: {learning['result']}")
     if found["dropped"]:
         say(f"{found['dropped']:,} entries could not be written to the journal. Check its disk or server.")
     if found["model"]:
@@ -56,6 +67,8 @@ def _say_status(found: dict[str, Any]) -> None:
         say()
         say_profile(profile, detail=False)
     say_points(found["points"])
+    for name, point in found["readiness"].items():
+        say(account_of_point(name, point))
     say()
     if not (journal := found["journal"]):
         say("The journal is empty. jevharness.wrap(client) records to it.")
@@ -100,58 +113,104 @@ def _retention(database: Database, config: Config) -> dict[str, Any]:
 
 
 def _status(home_path: Path | None) -> dict[str, Any]:
-    from jevharness.config import switch
     from jevharness.learning.findings import points, profiles
-    from jevharness.monitoring import drift
-    from jevharness.report.live import compare
+    from jevharness.learning.readiness import readiness
     from jevharness.storage import Home
-    from jevharness.storage.episodes import summary
+    from jevharness.storage.declarations import declared_tools
     from jevharness.storage.unwritten import count_unwritten
+    from jevharness.storage.versions import Versions
 
     home = Home(home_path)
     config = home.config()
-    version = home.models.current()
-    model = None if version is None else home.models.load(version)
-    described = profiles(model, config)
-    known: set[str] = set()
-    for agent in model.agents if model else ():
-        known.update(agent.decider.tools)
-    permitted = config.tools.permitted(known)
-    overridden = None not in config.points.overrides
-    proven = any((profile["calibrated"] or overridden) and profile["has_schemas"] for profile in described)
-    journal = None
-    alarms = []
+    if (base := home.models.current()) is not None:
+        # Damage here comes first, since it stops the agent even if the journal is sound.
+        home.models.load(base)
     with home.open_journal() as database:
-        if database and model:
-            drift.watch(database, model, config.calibration)
+        versions = Versions(home.models, database)
+        model = versions.in_use()
+        tools = declared_tools(database, config)
+        known = {tool for agent in model.agents for tool in agent.decider.tools} if model else set()
+        found: dict[str, Any] = {
+            "home": str(home.path),
+            "config": config.hash,
+            "model": versions.current(),
+            "learned_at": model and datetime.fromtimestamp(model.learned_at, UTC).isoformat(timespec="seconds"),
+            "read_only": sorted(tools.permitted(known)),
+            "profiles": profiles(model, config),
+            "points": points(model),
+            "readiness": readiness(database, model, config),
+            "dropped": count_unwritten(home, database),
+            "alarms": [],
+            "stopped": [],
+            "installation_error": None,
+            "learning": None,
+            "journal": None,
+        }
         if database:
-            journal = summary(database)
-            journal["comparison"] = compare(database, config)
-            journal["retention"] = _retention(database, config)
-            alarms = drift.alarms(database, model)
-        dropped = count_unwritten(home, database)
-    modes = (
-        (bool(alarms), "demoted", "Drift has put the following in shadow."),
-        (switch() == "off", "off", "JEVHARNESS=off is set."),
-        (not described, "recording", "No decider is installed; run `jevharness learn`."),
-        (switch() == "shadow", "shadow", "JEVHARNESS=shadow is set."),
-        (config.shadow, "shadow", "The tool or argument point's mode leaves each call to the LLM."),
-        (not permitted, "shadow", "No tool that the model knows is declared read-only; run `learn --read-only`."),
-        (not proven, "shadow", "No profile meets the bound yet. One goes live by itself when new episodes do."),
-        (True, "live", "Sure lookups are answered locally."),
-    )
-    mode, why = next((mode, why) for holds, mode, why in modes if holds)
+            found |= _from_journal(database, home, model, found["model"], config.with_tools(tools))
+    can_record = database is not None or not home.path.exists() or os.access(home.path, os.W_OK)
+    found["mode"], found["why"] = _mode(found, config, can_record)
+    return found
+
+
+def _from_journal(
+    database: Database, home: Home, model: Model | None, version: int | None, config: Config
+) -> dict[str, Any]:
+    from jevharness.monitoring import drift
+    from jevharness.monitoring.installing import installation_error
+    from jevharness.monitoring.schedule import find_attempts
+    from jevharness.monitoring.stoppage import find_stoppages
+    from jevharness.report.live import compare
+    from jevharness.storage.episodes import summary
+
+    stopped = []
+    if model:
+        drift.watch(database, model, config.calibration)
+        stopped = find_stoppages(database, model, version or 0, config) if model.agents else []
+    journal = summary(database)
+    journal["comparison"] = compare(database, config)
+    journal["retention"] = _retention(database, config)
+    attempts = find_attempts(home, config, database)
     return {
-        "home": str(home.path),
-        "mode": mode,
-        "why": why,
-        "config": config.hash,
-        "model": version,
-        "learned_at": model and datetime.fromtimestamp(model.learned_at, UTC).isoformat(timespec="seconds"),
-        "read_only": sorted(permitted),
-        "profiles": described,
-        "points": points(model),
-        "alarms": alarms,
-        "dropped": dropped,
         "journal": journal,
+        "alarms": drift.alarms(database, model),
+        "stopped": [stoppage._asdict() for stoppage in stopped],
+        "installation_error": installation_error(database, model.habits_from if model else 0),
+        "learning": attempts._asdict() if attempts.result else None,
     }
+
+
+def _mode(found: dict[str, Any], config: Config, can_record: bool) -> tuple[str, str]:
+    from jevharness.config import switch
+
+    profiles = found["profiles"]
+    if found["alarms"]:
+        return "demoted", "Drift has put the following in shadow."
+    if found["stopped"]:
+        return "stopped", "The agent has stopped saving calls."
+    if switch() == "off":
+        return "off", "JEVHARNESS=off is set."
+    if not profiles and not found["points"]:
+        cure = "." if found["learning"] or found["readiness"] else "; run `jevharness learn`."
+        return "recording", f"No decider is installed{cure}"
+    if switch() == "shadow":
+        return "shadow", "JEVHARNESS=shadow is set."
+    if not profiles:
+        is_live = any(point["live"] for point in found["readiness"].values())
+        return "live" if is_live else "shadow", f"The model has no lookups, and answers {', '.join(found['points'])}."
+    if config.shadow:
+        return "shadow", "The tool or argument point's mode leaves each call to the LLM."
+    if all(profile["blocked"] for profile in profiles):
+        blocker = profiles[0]["blockers"][0]
+        return "blocked", f"{blocker['name']} keeps the learned requests from local steps. {blocker['cure']}"
+    if not found["read_only"]:
+        return "shadow", "No tool that the model knows is declared read-only; run `learn --read-only`."
+    is_overridden = None not in config.points.overrides
+    usable = (profile for profile in profiles if profile["has_schemas"] and not profile["blocked"])
+    if any(profile["calibrated"] or is_overridden for profile in usable):
+        return "live", "Sure lookups are answered locally."
+    if not can_record:
+        return "shadow", "No profile meets the bound, and a read-only home records nothing. Set JEVHARNESS_JOURNAL."
+    if found["installation_error"]:
+        return "shadow", "No profile meets the bound yet."
+    return "shadow", "No profile meets the bound yet. One goes live by itself when new episodes do."

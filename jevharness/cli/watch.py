@@ -42,4 +42,4 @@ def _look(home: Home, installed: Installed, maintenance: Maintenance, learner: L
         config = installed.now().config
         maintenance(database)
         tools = declared_tools(database, config)
-    learner.learn_if_due(config.model_copy(update={"tools": tools}))
+    learner.learn_if_due(tools)

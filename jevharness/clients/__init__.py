@@ -47,9 +47,8 @@ def wrap(
     if family is None:
         kind = f"{type(client).__module__}.{type(client).__qualname__}"
         raise TypeError(f"jevharness cannot wrap a {kind}. {SUPPORTED}")
-    given = learn or any(
-        setting is not None for setting in (home, config, decider, max_tools, index, redact, read_only)
-    )
+    settings = (home, config, decider, max_tools, index, redact, read_only)
+    given = learn or any(setting is not None for setting in settings)
     if harness and given:
         raise TypeError("Pass either a harness, or the settings to make one from.")
     if not harness and not given and (harness := family.harness_of(client)) and agent is None:

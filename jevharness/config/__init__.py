@@ -266,6 +266,11 @@ class Config(Section):
     def hash(self) -> str:
         return digest(self.model_dump_json())[:12]
 
+    def with_tools(self, tools: Tools) -> Config:
+        changed = self.model_copy(update={"tools": tools})
+        vars(changed).pop("hash", None)
+        return changed
+
     @property
     def shadow(self) -> bool:
         return not self.points.delegate

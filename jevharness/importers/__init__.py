@@ -11,6 +11,7 @@ from jevharness.conversation import Episode, Toolset
 from jevharness.errors import JevharnessError, LogError
 from jevharness.formats.format import parse_tools
 from jevharness.importers.files import files_in
+from jevharness.importers.gaps import completed, without_schemas
 from jevharness.importers.native import NO_TOOLS
 from jevharness.importers.reading import LogReader
 from jevharness.importers.schemas import infer_toolsets
@@ -42,8 +43,14 @@ def read_logs(paths: Sequence[Path], tools: Path | None, report: Callable[[str],
             reading.read(path, named)
         found = reading.finish()
     episodes = [episode for episode, _ in found]
-    toolsets = (episode.conversation.tools for episode in episodes)
-    lacking = [index for index, toolset in enumerate(toolsets) if not toolset and toolset is not NO_TOOLS]
+    if supplied:
+        episodes = _with_definitions(episodes, supplied)
+    named_only = without_schemas(episodes)
+    lacking = []
+    for index, episode in enumerate(episodes):
+        toolset = episode.conversation.tools
+        if toolset.digest in named_only or (not toolset and toolset is not NO_TOOLS):
+            lacking.append(index)
     if supplied:
         filled = [supplied] * len(lacking)
     else:
@@ -52,6 +59,15 @@ def read_logs(paths: Sequence[Path], tools: Path | None, report: Callable[[str],
         episodes[index] = replace(episodes[index], conversation=replace(episodes[index].conversation, tools=toolset))
     duplicates = reading.sample.duplicates + reading.folder.duplicates
     return Logs(episodes, reading.skipped, duplicates, reading.sample.left_out, Counter(o.source for _, o in found))
+
+
+def _with_definitions(episodes: list[Episode], supplied: Toolset) -> list[Episode]:
+    toolsets = {id(episode.conversation.tools): episode.conversation.tools for episode in episodes}
+    whole = {key: completed(toolset, supplied) for key, toolset in toolsets.items()}
+    return [
+        replace(episode, conversation=replace(episode.conversation, tools=whole[id(episode.conversation.tools)]))
+        for episode in episodes
+    ]
 
 
 def read_tools(path: Path) -> Toolset:

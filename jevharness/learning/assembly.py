@@ -45,7 +45,8 @@ def assemble(agents: Model | None, rest: Model, current: Model | None, episodes:
         return None
     kept = current or rest
     if agents:
-        prompts = {(each.conversation.system, each.conversation.tools.digest): each.conversation for each in episodes}
+        conversations = (episode.conversation for episode in episodes)
+        prompts = {(asked.agent, asked.system, asked.tools.digest): asked for asked in conversations}
         relearned = [prompt for prompt in prompts.values() if any(agent.wrote(prompt) for agent in agents.agents)]
         others = [agent for agent in kept.agents if not any(map(agent.wrote, relearned))]
         agents = agents.model_copy(update={"agents": [*agents.agents, *others]})

@@ -30,10 +30,11 @@ MAX_EPISODES = 3000
 """The worker shares the agent's memory, and more episodes add little."""
 
 
-def learn_unattended(home: Home, lease: Lease) -> str:
+def learn_unattended(home: Home, read_only: list[str], lease: Lease) -> str:
     """Says what came of it."""
     began = time.time()
     config = home.config()
+    config = config.with_tools(config.tools.model_copy(update={"read_only": read_only}))
     start = Starting.of(home)
     with home.open_journal() as database:
         if database is None:

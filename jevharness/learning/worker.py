@@ -23,7 +23,7 @@ def main() -> None:
     if not line:
         return
     orders = json.loads(line)
-    home = Home(orders["home"], orders["config"])
+    home = Home.from_json(orders["home"])
     lease = Lease(*orders["lease"])
     location: Location = orders["journal"]
     if location == str(home.journal_file):
@@ -36,7 +36,7 @@ def main() -> None:
     from jevharness.learning.unattended import learn_unattended
 
     try:
-        print(learn_unattended(home, lease))
+        print(learn_unattended(home, orders["read_only"], lease))
     except (JevharnessError, OSError) as error:
         sys.exit(str(error))
 

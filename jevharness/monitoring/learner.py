@@ -15,11 +15,13 @@ import time
 import weakref
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
-from jevharness.config import Config, switch
+from jevharness.config import Config, Tools, switch
 from jevharness.errors import JevharnessError
 from jevharness.monitoring.schedule import find_attempts, is_due, is_resting, save_attempts
+from jevharness.runtime.background import undisturbed
 from jevharness.runtime.failures import Failures
 from jevharness.runtime.pacing import give_way
 from jevharness.storage import Home
@@ -77,18 +79,21 @@ class Learner:
                 self.learn_if_due()
             time.sleep(CHECK_SECONDS)
 
-    def learn_if_due(self, config: Config | None = None) -> None:
-        """Waits for the worker. `config` stands in for the installed one."""
+    def learn_if_due(self, tools: Tools | None = None) -> None:
+        """Waits for the worker. `tools` stands in for the configured ones."""
         if switch() == "off":
             return
         installed = self._installed.now()
         if installed.broken:
             return
-        config = config or installed.config
+        config = installed.config.with_tools(tools or installed.config.tools)
         location = self._home.journal(config)
         lease = Lease("learning", secrets.token_hex(8))
         if not self._connections.use(location, partial(self._claim, installed, config, lease)):
             return
+        with undisturbed():
+            # Or the request that first meets a model would wait for NumPy.
+            import_module("jevharness.model.stored")
         error = "the worker did not start"
         try:
             error = self._run_worker(config, str(location), lease)
@@ -117,8 +122,8 @@ class Learner:
         """Its error, if any."""
         # The settings may hold keys, so they go through the pipe. The worker ends when that closes.
         orders = {
-            "home": str(self._home.path),
-            "config": config.model_dump(mode="json", exclude_unset=True),
+            "home": self._home.to_json(),
+            "read_only": config.tools.read_only,
             "journal": location,
             "lease": lease,
         }

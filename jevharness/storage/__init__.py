@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel
 
 from jevharness.config import Config, JournalSettings
 from jevharness.config.file import Layer, load_config, merge_layers, read_layer, with_read_only
@@ -51,6 +54,19 @@ class Home:
     def _override(self, settings: Mapping[str, Any]) -> None:
         load_config(settings)
         self._overrides.append(Layer(settings))
+
+    def to_json(self) -> str:
+        """For another process to open it with the same settings."""
+        overrides = [layer.settings for layer in self._overrides]
+        named = self.yaml if self._is_yaml_named else None
+        return json.dumps([self.path, named, overrides], default=_plain)
+
+    @classmethod
+    def from_json(cls, text: str) -> Home:
+        path, named, overrides = json.loads(text)
+        home = cls(path, named)
+        home._overrides = [*map(Layer, overrides)]
+        return home
 
     @property
     def has_overrides(self) -> bool:
@@ -128,6 +144,16 @@ class Home:
     def stamp(self) -> tuple[object, ...]:
         """Changes when the configuration or the current model does."""
         return *self.config_stamp(), _stamp(self.models.pointer)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, BaseModel):
+        return value.model_dump(exclude_defaults=True)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Set):
+        return list(value)
+    return str(value)
 
 
 def _stamp(path: Path) -> object:

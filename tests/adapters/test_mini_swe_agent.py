@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import run_json, says, step
+from tests.support import run, run_json, says, step
 from tests.support.provider import Handler, require
 
 SAMPLES = Path(__file__).parents[2] / "adapters" / "mini-swe-agent"
@@ -131,6 +131,20 @@ def test_shadow_teaches_the_default_decider_to_route_without_a_person():
     settings["points"]["route"]["mode"] = "cascade"
     configure(settings | {"control": 0})
     assert charged(solve("Fix bug 99.")) == [[CHEAP], [STRONG], [CHEAP]]
+
+
+@pytest.mark.parametrize("tasks", [1, 6])
+def test_learn_and_status_agree_on_how_many_more_tasks_routing_needs(tasks):
+    settings = yaml.safe_load((SAMPLES / "jevharness.yaml").read_text())
+    settings["points"]["route"]["sample"] = 1
+    configure(settings)
+    for number in range(tasks):
+        solve(f"Fix bug {number}.")
+    learned = run("learn").stdout
+    status = run("status").stdout
+    for said in (learned, status):
+        assert f"Record at least {45 - tasks} more tasks" in said and "nothing to learn" not in said.lower()
+    assert ("Installed model 1" in learned) is ("No decider is installed" not in status) is (tasks == 6)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from jevharness import Harness
-from tests.support import episode, play, run_json, write_logs
+from tests.support import SYSTEM, episode, play, run_json, write_logs
 
 NOBODY = 65534
 pytestmark = [
@@ -72,3 +72,26 @@ def test_a_home_that_is_private_to_another_user_breaks_no_agent(image, original)
     image.chmod(0o700)
     local, failures = serve_as_nobody(image, original)
     assert local == 0 and failures["home"] == 1
+
+
+def serve_an_edited_prompt(home):
+    harness = Harness(home, {"control": 0})
+    for number in range(100, 125):
+        local = sum(verdict.local for verdict in play(harness, episode(number, SYSTEM + " Be brief.")))
+        harness.flush()
+    return local, harness.failures
+
+
+@pytest.mark.parametrize("journal", ["postgres", "sqlite"])
+def test_read_only_models_recover_from_a_prompt_edit(image, original, journal, request, monkeypatch, tmp_path):
+    serve_an_edited_prompt(shutil.copytree(image, tmp_path / "imports"))
+    if journal == "postgres":
+        monkeypatch.setenv("JEVHARNESS_JOURNAL", request.getfixturevalue("postgres").new_database())
+        run_json("status", "--home", image)
+    else:
+        os.chown(image, NOBODY, NOBODY)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), os.setuid, (NOBODY,)) as pool:
+        assert pool.submit(serve_an_edited_prompt, image).result() == (3, {})
+    status = run_json("status", "--home", image)
+    assert (status["mode"], status["model"]) == ("live", 2)
+    assert (image / "models" / "current").read_text() == "1\n"
