@@ -1,23 +1,24 @@
 """Seals a value into text that only a process with one of the same models can read, or could have written.
 
-Response ids reach logs and browsers, so what one carries is encrypted and signed: a keyed BLAKE2 tag of the text is
-both its signature and the nonce of a SHAKE-256 key stream.
+Response ids reach logs and browsers, so what one carries is encrypted and authenticated, with AES-GCM.
 """
 
 from __future__ import annotations
 
 import json
+import secrets
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from contextlib import suppress
-from hashlib import blake2b, shake_256
-from hmac import compare_digest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jevharness.formats.streams import to_json
 from jevharness.storage.installation import Installed
 
-TAG_BYTES = 16
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+NONCE_BYTES = 12
 
 
 class Sealer:
@@ -29,26 +30,25 @@ class Sealer:
         key = next(self._installed.shared_keys(), None)
         if key is None:
             return None
-        packed = zlib.compress(to_json(value), 1)
-        tag = _tag(key, packed)
-        return urlsafe_b64encode(tag + _masked(key, tag, packed)).decode().rstrip("=")
+        nonce = secrets.token_bytes(NONCE_BYTES)
+        sealed = _cipher(key).encrypt(nonce, zlib.compress(to_json(value), 1), None)
+        return urlsafe_b64encode(nonce + sealed).decode().rstrip("=")
 
     def unseal(self, text: str) -> Any:
         """None if no model here has the key."""
+        from cryptography.exceptions import InvalidTag
+
         with suppress(ValueError, OSError):
             sealed = urlsafe_b64decode(text + "==")
-            tag = sealed[:TAG_BYTES]
             for key in self._installed.shared_keys():
-                packed = _masked(key, tag, sealed[TAG_BYTES:])
-                if compare_digest(tag, _tag(key, packed)):
+                with suppress(InvalidTag):
+                    packed = _cipher(key).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], None)
                     return json.loads(zlib.decompress(packed))
         return None
 
 
-def _tag(key: bytes, data: bytes) -> bytes:
-    return blake2b(data, key=key, digest_size=TAG_BYTES).digest()
+def _cipher(key: bytes) -> AESGCM:
+    # Only Responses chains need it.
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-
-def _masked(key: bytes, nonce: bytes, data: bytes) -> bytes:
-    stream = shake_256(key + nonce).digest(len(data))
-    return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
+    return AESGCM(key)
