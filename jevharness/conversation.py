@@ -25,6 +25,7 @@ CallKey = tuple[str, str]
 
 OPENING = 8
 """Long histories are told apart by this many messages."""
+STUB = "[This result is no longer shown.]"
 
 _histories: LRUCache[tuple[tuple[Message, ...], list[str]]] = LRUCache(64)
 _spell = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
@@ -311,6 +312,36 @@ class Reply(NamedTuple):
     """What a later request can name to continue from this reply, in formats that allow it."""
 
 
+class View(NamedTuple):
+    """What a request with a trimmed history kept of its conversation. Notes are not counted."""
+
+    has_opening: bool
+    messages: int
+    """So many of the last messages."""
+    results: int
+    """So many of the last results were sent whole."""
+
+    def followed_by(self, messages: Sequence[Message]) -> View:
+        results = sum(message.role == "tool" for message in messages)
+        return View(self.has_opening, self.messages + len(messages), self.results + results)
+
+    def of(self, history: Sequence[Message]) -> list[Message]:
+        """This history, trimmed in the same way."""
+        kept = []
+        messages = 0
+        results = 0
+        for message in reversed(history):
+            messages += message.role != "system"
+            if messages > self.messages:
+                break
+            results += message.role == "tool"
+            is_cut = message.role == "tool" and results > self.results
+            kept.append(message._replace(text=STUB) if is_cut else message)
+        if self.has_opening and len(kept) < len(history):
+            kept.append(history[0])
+        return kept[::-1]
+
+
 @dataclass(frozen=True)
 class Episode:
     """A conversation from start to end."""
@@ -323,6 +354,10 @@ class Episode:
     """Messages before this one came from elsewhere, such as an agent that handed over."""
     assisted: bool = False
     """jevharness changed a step in a way that its call ids do not show."""
+    views: Mapping[int, View] = field(default_factory=dict, hash=False)
+    """For each step whose request had a trimmed history."""
+    untraced: bool = False
+    """It is the later part of a conversation, and it cannot be told of which."""
 
     @cached_property
     def task(self) -> str:
@@ -337,9 +372,17 @@ class Episode:
         start = next((i for i, message in enumerate(messages) if message.role == "user" or message.calls), 0)
         return tuple(i for i in range(max(start, self.start), len(messages)) if messages[i].role == "assistant")
 
+    def view_after(self, history: Sequence[Message]) -> View | None:
+        """How the request that follows so many replies was trimmed. In replay the replies are other ones."""
+        if not self.views or not self.steps:
+            return None
+        replies = sum(message.role == "assistant" for message in history[self.steps[0] :])
+        return self.views.get(self.steps[min(replies, len(self.steps) - 1)])
+
     @property
     def has_local_steps(self) -> bool:
-        return self.assisted or self.conversation.has_local_steps
+        """Those of an agent that handed over do not count."""
+        return self.assisted or any(message.local for message in self.conversation.messages[self.start :])
 
 
 def folds_of(tasks: Iterable[str], parts: int) -> dict[str, int]:

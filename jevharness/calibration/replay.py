@@ -58,7 +58,7 @@ class Replay:
             episode = recording.episode
             if _order(history) != _order(episode.conversation.messages):
                 conversation = episode.conversation.with_messages(history)
-                episode = replace(episode, conversation=conversation, task_id=episode.task)
+                episode = replace(episode, conversation=conversation, task_id=episode.task, views={})
             served.append(episode)
         return served
 
@@ -140,11 +140,22 @@ class _Recording:
         state = self._whole.with_messages(history)
         if obstacle(state, policy):
             return ()
+        view = self.episode.view_after(history)
+        # The journal keeps a call that is out of sight from being repeated.
+        made = {call.key for call in state.calls} if view else set()
+        if view:
+            state = state.with_messages(view.of(history))
         # Most states recur at every threshold.
         known = hash(state.messages)
         if known not in self._proposals:
             self._proposals[known] = self._decider.propose(state)
-        return rule(state, self._proposals[known], policy).accepted
+        accepted = rule(state, self._proposals[known], policy).accepted
+        return accepted if made.isdisjoint(proposal.key for proposal in accepted) else ()
+
+    def _ends_turn(self, step: int, key: CallKey) -> bool:
+        """The agent's last step made this call and saw no result, as when it hands off."""
+        messages = self._whole.messages
+        return step == len(messages) - 1 and any(call.key == key for call in messages[step].calls)
 
     def play(self, policy: Policy, tally: Tally, tools: defaultdict[str, ToolTally]) -> list[Message]:
         messages, answers = self._whole.messages, self._whole.answers
@@ -159,6 +170,8 @@ class _Recording:
                 while asking and (accepted := self._accepted(history, policy)):
                     history += self._local_step(index, accepted, fetched, tally, tools)
                     fetched.update(proposal.key for proposal in accepted)
+                    if any(self._ends_turn(index, proposal.key) for proposal in accepted):
+                        break
                 meter.prompt += sum(each.size for each in history[added:])
                 added = len(history)
                 if self._writes(message):
@@ -199,10 +212,11 @@ class _Recording:
         results = []
         for call, proposal in zip(calls, accepted, strict=True):
             ahead = self._result_ahead(step, call.key)
-            tally.calls.append((proposal.confidence, ahead is not None))
+            is_useful = ahead is not None or self._ends_turn(step, call.key)
+            tally.calls.append((proposal.confidence, is_useful))
             for counter in (tally, tools[call.name]):
                 counter.local_calls += 1
-                counter.wasted += ahead is None
+                counter.wasted += not is_useful
             if ahead is None:
                 result = self._known.get(call.key) or self._unrecorded(call.name)
             else:

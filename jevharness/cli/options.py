@@ -44,6 +44,20 @@ def journal_of(
 
 
 def load_episodes(paths: Sequence[Path], tools: Path | None, home: Home, since: float = 0) -> Logs:
+    """Without the untraced ones, each of which would count as one more task."""
+    logs = _read_episodes(paths, tools, home, since)
+    traced = [episode for episode in logs.episodes if not episode.untraced]
+    if untraced := len(logs.episodes) - len(traced):
+        say(
+            f"Left out {counted(untraced, 'later part')} of trimmed conversations whose beginning could not be told. "
+            "Name each conversation with `harness.episode(name)`.",
+            error=True,
+        )
+    logs.episodes = traced
+    return logs
+
+
+def _read_episodes(paths: Sequence[Path], tools: Path | None, home: Home, since: float) -> Logs:
     """From the logs, or from the journal if none are named."""
     from jevharness.importers import Logs, read_logs
     from jevharness.storage.episodes import each_episode

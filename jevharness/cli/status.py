@@ -80,6 +80,11 @@ def _say_status(found: dict[str, Any]) -> None:
     if calls := compared["measures"].get("llm_calls"):
         against = counted(compared["control_episodes"], "control episode")
         say(f"Measured against {against}: {calls['saved']:.1%} (± {calls['margin']:.1%}) of LLM calls saved")
+    if not compared["measurable"]:
+        say(
+            f"Savings cannot be measured: {counted(compared['untraced'], 'later part')} of trimmed conversations "
+            "could not be traced to their beginning. Name each conversation with `harness.episode(name)`."
+        )
     if compared["episodes"]:
         say(f"Task success against the control group: {compared['success']['verdict']}")
     if (narrowing := journal["narrowing"])["steps"]:

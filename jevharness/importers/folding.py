@@ -1,7 +1,7 @@
 """Requests, in any order, folded into episodes.
 
-The longest request that is left ends an episode. It claims one earlier exchange for each point of its history at
-which one ended, so conversations that open alike each get their own opening.
+Trimmed histories are restored first. The longest request that is left ends an episode. It claims one earlier
+exchange for each point of its history at which one ended, so conversations that open alike each get their own opening.
 """
 
 from __future__ import annotations
@@ -15,7 +15,9 @@ from functools import lru_cache
 from typing import Any
 
 from jevharness.conversation import Conversation, Episode, Message, Toolset, dialogue_digests, digest, history_digests
+from jevharness.following import Dialogue
 from jevharness.importers.pairing import paired
+from jevharness.importers.restoring import Restorer
 from jevharness.importers.source import LoggedCall, LogOrigin
 
 _SCHEMA = """
@@ -27,6 +29,7 @@ CREATE INDEX by_retold ON exchanges (retold, claimed) WHERE retold IS NOT NULL;
 CREATE INDEX by_reply ON exchanges (reply) WHERE answered;
 CREATE INDEX by_id ON exchanges (id) WHERE id IS NOT NULL;
 CREATE TABLE bodies (exchange INTEGER PRIMARY KEY, body);
+CREATE TABLE restored (exchange INTEGER PRIMARY KEY, body);
 CREATE TABLE agents (key PRIMARY KEY, body);
 CREATE TABLE waiting (previous, body);
 CREATE INDEX by_previous ON waiting (previous);
@@ -44,9 +47,11 @@ def _prompt_digests(system: str) -> tuple[str, str]:
     return digest(system), digest(system.encode(errors="replace").translate(None, b"0123456789").hex())
 
 
-def _related(conversation: Conversation, answered: bool) -> str:
+def _related(exchange: LoggedCall, answered: bool) -> str:
     """Equal for requests of one agent. Without a reply to go by, the prompt must agree too."""
-    return conversation.tools.digest + ("" if answered else _prompt_digests(conversation.system)[1])
+    conversation = exchange.conversation
+    prompt = "" if answered else _prompt_digests(conversation.system)[1]
+    return (exchange.kin or conversation.tools.digest) + conversation.agent + prompt
 
 
 class EpisodeBuilder:
@@ -54,6 +59,7 @@ class EpisodeBuilder:
         scratch.executescript(_SCHEMA)
         self._run = scratch.execute
         self._shared = lru_cache(maxsize=32)(self._load_shared)
+        self._restorer = Restorer(scratch, self._load_sent, lambda row: self._load(row)[0])
         self.duplicates = 0
 
     def add(self, exchange: LoggedCall, origin: LogOrigin) -> None:
@@ -62,9 +68,9 @@ class EpisodeBuilder:
             return
         conversation = exchange.conversation
         answered = exchange.answered
-        chain = ["", *dialogue_digests(conversation.messages)]
-        ending = chain[-1]
-        asked = chain[-1 - answered]
+        dialogue = Dialogue(conversation)
+        ending = dialogue.digests[-1]
+        asked = dialogue.digests[-1 - answered]
         prompt = _prompt_digests(conversation.system)[0]
         agent = digest(conversation.llm, conversation.tools.digest, conversation.output, conversation.agent)
         whose = (answered and (exchange.id or exchange.trace)) or agent
@@ -79,17 +85,18 @@ class EpisodeBuilder:
         row = (
             digest(ending, prompt, whose),
             traced_reply,
-            len(chain) - 1,
+            len(conversation.messages),
             answered,
             ending,
-            _related(conversation, answered),
+            _related(exchange, answered),
             asked,
             traced_request,
             last_message,
             response,
         )
         added = self._run("INSERT OR IGNORE INTO exchanges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", row)
-        if added.rowcount:
+        if added.rowcount and added.lastrowid:
+            self._restorer.add(added.lastrowid, exchange, dialogue)
             self._run("INSERT INTO bodies VALUES (?, ?)", (added.lastrowid, self._pack(exchange, origin)))
         else:
             self.duplicates += 1
@@ -117,7 +124,11 @@ class EpisodeBuilder:
         return pickle.loads(self._one("SELECT body FROM agents WHERE key = ?", key))
 
     def _load(self, row: int) -> tuple[LoggedCall, LogOrigin]:
-        return self._unpack(self._one("SELECT body FROM bodies WHERE exchange = ?", row))
+        restored = self._one("SELECT body FROM restored WHERE exchange = ?", row)
+        return self._unpack(restored or self._one("SELECT body FROM bodies WHERE exchange = ?", row))
+
+    def _load_sent(self, row: int) -> LoggedCall:
+        return self._unpack(self._one("SELECT body FROM bodies WHERE exchange = ?", row))[0]
 
     def _one(self, query: str, *values: object) -> Any:
         row = self._run(query, values).fetchone()
@@ -138,7 +149,16 @@ class EpisodeBuilder:
         for (body,) in self._run("SELECT body FROM waiting"):
             yield self._unpack(body)[1]
 
+    def _restore(self) -> None:
+        for row, exchange in self._restorer.restored():
+            self._run("INSERT INTO restored VALUES (?, ?)", (row, self._pack(exchange, self._load(row)[1])))
+            digests = Dialogue(exchange.conversation).digests
+            length = len(exchange.conversation.messages)
+            place = length, digests[-1], _related(exchange, exchange.answered), digests[-1 - exchange.answered], row
+            self._run("UPDATE exchanges SET length = ?, ending = ?, kin = ?, asked = ? WHERE rowid = ?", place)
+
     def episodes(self) -> Iterator[tuple[Episode, LogOrigin]]:
+        self._restore()
         self._run(
             "CREATE TABLE turns AS SELECT rowid AS row FROM exchanges ORDER BY length DESC, answered DESC, rowid DESC"
         )
@@ -163,11 +183,11 @@ class EpisodeBuilder:
             if length in ends and (last.answered or length < len(messages)):
                 self._run(
                     "UPDATE exchanges SET claimed = 1 WHERE ending = ? AND kin = ? AND NOT claimed",
-                    (chain[length], _related(conversation, False)),
+                    (chain[length], _related(last, False)),
                 )
             if length > asked or messages[length - 1].role != "assistant":
                 continue
-            if length in ends and self._claim("ending = ? AND kin = ?", chain[length], _related(conversation, True)):
+            if length in ends and self._claim("ending = ? AND kin = ?", chain[length], _related(last, True)):
                 replies.append(length - 1)
             elif length in ends and self._belongs_elsewhere(chain[length], messages[:length]):
                 start = length
@@ -176,12 +196,18 @@ class EpisodeBuilder:
                 replies.append(length - 1)
         if start is not None and replies == [asked]:
             retried = self._one("SELECT 1 FROM exchanges WHERE asked = ? AND claimed = 1 AND answered", chain[asked])
-            if retried and self._is_own(chain[start], conversation):
+            if retried and self._is_own(chain[start], last):
                 self.duplicates += 1
                 return None
         if start is None:
             start = self._start(replies, messages)
-        return Episode(conversation.with_messages(messages), last.id or last.trace, start=start)
+        return Episode(
+            conversation.with_messages(messages),
+            last.id or last.trace,
+            start=start,
+            views=dict(last.views),
+            untraced=last.untraced,
+        )
 
     def _ends(self, chain: list[str]) -> set[int]:
         """The lengths of this history at which some exchange ended."""
@@ -194,10 +220,8 @@ class EpisodeBuilder:
             self._run("UPDATE exchanges SET claimed = 1 WHERE rowid = ?", (row,))
         return row
 
-    def _is_own(self, ending: str, conversation: Conversation) -> bool:
-        return bool(
-            self._one("SELECT 1 FROM exchanges WHERE ending = ? AND kin = ?", ending, _related(conversation, True))
-        )
+    def _is_own(self, ending: str, exchange: LoggedCall) -> bool:
+        return bool(self._one("SELECT 1 FROM exchanges WHERE ending = ? AND kin = ?", ending, _related(exchange, True)))
 
     def _belongs_elsewhere(self, ending: str, history: list[Message]) -> bool:
         """Whether another agent or branch has this step. Equal greetings with no ids may be many, stored as one."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import IO
 
-from jevharness.conversation import Episode, Json, Tool, Toolset
+from jevharness.conversation import Episode, Json, Tool, Toolset, View
 from jevharness.errors import WireError
 from jevharness.formats.chat import render_message
 from jevharness.importers.bodies import parse_conversation
@@ -42,11 +42,27 @@ def _read(record: Json, context: Context) -> Iterator[Found]:
     if name or task or success or start or conversation.tools is NO_TOOLS:
         start = start if 0 <= start <= len(conversation.messages) else 0
         yield Episode(
-            conversation, name, task, _TRUTHS.get(success.strip().lower()), start, record.get("assisted") is True
+            conversation,
+            id=name,
+            task_id=task,
+            success=_TRUTHS.get(success.strip().lower()),
+            start=start,
+            assisted=record.get("assisted") is True,
+            views=_views(record.get("trimmed")),
+            untraced=record.get("untraced") is True,
         )
     else:
         # Nothing says that the conversation ends here: the next line may go on with it.
         yield LoggedCall(conversation)
+
+
+def _views(trimmed: object) -> dict[int, View]:
+    if not isinstance(trimmed, list):
+        return {}
+    return {
+        int(view["step"]): View(bool(view["has_opening"]), int(view["messages"]), int(view["results"]))
+        for view in trimmed
+    }
 
 
 def write_episodes(episodes: Iterable[Episode], file: IO[bytes]) -> int:
@@ -73,6 +89,8 @@ def render_episode(episode: Episode) -> Json:
         "model": conversation.llm,
         "start": episode.start,
         "assisted": episode.assisted,
+        "trimmed": [{"step": step} | view._asdict() for step, view in sorted(episode.views.items())],
+        "untraced": episode.untraced,
         "output_digest": conversation.output,
         "caveats": sorted(conversation.caveats),
         "without_tools": not conversation.tools,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from jevharness.conversation import Conversation, Episode, Json
+from jevharness.conversation import Conversation, Episode, Json, View
 
 
 class LoggedCall(NamedTuple):
@@ -23,6 +23,13 @@ class LoggedCall(NamedTuple):
     """The reply that this request continues instead of repeating the history."""
     lasting_system: str = ""
     """The end of the system prompt, which a request that continues this one inherits."""
+    kin: str = ""
+    """The digest of the tools with which its episode began, if they may have been others."""
+    views: tuple[tuple[int, View], ...] = ()
+    """For each step up to here whose history was trimmed, and is now whole again."""
+    view: View | None = None
+    """What this request and its reply kept."""
+    untraced: bool = False
 
 
 class Part(NamedTuple):

@@ -36,8 +36,8 @@ MIN_NEW = 5
 MIN_GAIN = 0.005
 """Of LLM calls. Less is not worth a new model."""
 
-_LEFT_TO_LLM = "started >= ? AND (control = 1 OR (unproven = 1 AND live = 0))"
-_LIVE = "started >= ? AND live = 1 AND control = 0"
+_LEFT_TO_LLM = "started >= ? AND untraced = 0 AND (control = 1 OR (unproven = 1 AND live = 0))"
+_LIVE = "started >= ? AND untraced = 0 AND live = 1 AND control = 0"
 _HELD_BACK = f"SELECT 1 FROM steps WHERE episode = episodes.id AND reason IN ({marks([*UNFAMILIAR])})"
 
 logger = logging.getLogger("jevharness")

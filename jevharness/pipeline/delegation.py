@@ -15,6 +15,7 @@ from jevharness.errors import ConfigError
 from jevharness.formats.caveats import Blocker, blocker_of
 from jevharness.pipeline.chains import Chains
 from jevharness.pipeline.decision import StepDecision
+from jevharness.pipeline.episodes import objection_out_of_sight
 from jevharness.pipeline.oversight import Oversight
 from jevharness.pipeline.parsing import Incoming
 from jevharness.pipeline.repair import Refusals
@@ -163,6 +164,9 @@ class Delegation:
             return replace(decision, reason=Reason.VETOED)
         ruling = proposed.ruling
         reason = Reason.VETOED if is_vetoed else proposed.withheld or ruling.reason
+        if reason is Reason.ACCEPTED:
+            limit = assessment.brief.policy.max_local_steps
+            reason = objection_out_of_sight(assessment.conversation, ruling.accepted, limit, self._journal) or reason
         decision = replace(decision, reason=reason, answer=describe(ruling))
         if reason is not Reason.ACCEPTED:
             return decision

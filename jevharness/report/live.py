@@ -15,6 +15,8 @@ from jevharness.storage.database import Database
 MARGIN = 0.03
 """Of task success: a loss up to this counts as no worse."""
 MIN_EPISODES = 5
+MAX_UNTRACED = 0.02
+"""Of episodes. Each such part leaves another episode short of its steps, so more would bias every figure."""
 PERIODS = 24
 STEPS_A_PERIOD = 50
 MEASURES = ("llm_calls", "seconds", "cost", "cost_without_cache")
@@ -25,11 +27,12 @@ def compare(database: Database, config: Config) -> Json:
     episodes: dict[str, Json] = {}
     unpriced = set()
     for row in database.named(
-        """SELECT episode, episodes.control, success, steps.llm, count(*) AS steps,
+        """SELECT episode, episodes.control, success, untraced, steps.llm, count(*) AS steps,
                   sum(1 - local + hidden_calls) AS calls, sum(decide_ms + coalesce(llm_ms, 0)) AS ms,
                   sum(prompt_tokens) AS prompt, sum(cached_tokens) AS cached, sum(completion_tokens) AS completion
            FROM steps JOIN episodes ON episodes.id = episode LEFT JOIN outcomes ON outcomes.name = episodes.name
-           WHERE live = 1 AND episode IN (SELECT episode FROM steps WHERE calls > 0) GROUP BY 1, 2, 3, 4"""
+           WHERE live = 1 AND (untraced = 1 OR episode IN (SELECT episode FROM steps WHERE calls > 0))
+           GROUP BY 1, 2, 3, 4, 5"""
     ):
         total = episodes.setdefault(row["episode"], dict.fromkeys(MEASURES, 0.0) | row)
         total["llm_calls"] += int(row["calls"])
@@ -43,17 +46,22 @@ def compare(database: Database, config: Config) -> Json:
             total["cost"] += whole - cached * (price.input - cached_price(price))
         else:
             unpriced.add(row["llm"])
-    control = [episode for episode in episodes.values() if episode["control"]]
-    treated = [episode for episode in episodes.values() if not episode["control"]]
+    traced = [episode for episode in episodes.values() if not episode["untraced"]]
+    untraced = len(episodes) - len(traced)
+    is_measurable = untraced <= MAX_UNTRACED * len(episodes)
+    control = [episode for episode in traced if episode["control"]]
+    treated = [episode for episode in traced if not episode["control"]]
     priced = not unpriced and any(_column(control, "cost"))
     measures = {}
-    if min(len(control), len(treated)) >= MIN_EPISODES:
+    if is_measurable and min(len(control), len(treated)) >= MIN_EPISODES:
         for name in MEASURES if priced else MEASURES[:2]:
             measures[name] = _saving(_column(control, name), _column(treated, name))
     return {
         "episodes": len(treated),
         "control_episodes": len(control),
         "unpriced": sorted(unpriced),
+        "untraced": untraced,
+        "measurable": is_measurable,
         "measures": measures,
         "success": _success(_column(control, "success"), _column(treated, "success")),
     }

@@ -28,14 +28,17 @@ def recorded(database: Database, most: int, where: str = "1 = 1", *values: objec
             "SELECT head, control, started FROM episodes WHERE id = ?", episode.id
         )
         position = {digest: index for index, digest in enumerate(load_digests(database, head))}
+        histories = [*position]
         steps = {}
         for row in database.named("SELECT * FROM steps WHERE episode = ? ORDER BY at", episode.id):
             step = _step(row["reason"], json.loads(row["answer"] or "null"), bool(row["local"]))
             for key in ("decide_ms", "llm_ms", "error", "llm"):
                 step[key] = row[key]
             steps[position.get(row["request"], -1) + 1] = step
+            if row["sent_request"]:
+                histories.append(row["sent_request"])
         story = _story(episode, steps) | {"control": bool(control), "started": started}
-        stories.append(story | {"decisions": decisions(database, episode.task_id, [*position])})
+        stories.append(story | {"decisions": decisions(database, episode.task_id, histories)})
     return stories
 
 

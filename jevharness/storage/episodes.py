@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from functools import lru_cache
 
-from jevharness.conversation import Conversation, Episode, Json, Tool, Toolset
+from jevharness.conversation import Conversation, Episode, Json, Tool, Toolset, View
 from jevharness.storage.database import Database
 from jevharness.storage.state import find_restrictions
-from jevharness.storage.texts import load_messages, load_text
+from jevharness.storage.texts import load_digests, load_messages, load_text
 
 RECENT_SECONDS = 86_400
 
@@ -26,23 +26,44 @@ def each_episode(database: Database, most: int = 2**31, where: str = "1 = 1", *v
     def toolset(key: str) -> Toolset:
         return Toolset(Tool(*tool) for tool in load_text(database, key))
 
-    rows = database.all(
-        f"""SELECT id, head, prompt, tools, llm, output, episodes.name, success, start, assisted, caveats, agent
+    rows = database.named(
+        f"""SELECT id, head, prompt, tools, llm, output, episodes.name, success, start, assisted, caveats, agent,
+                   trimmed, untraced
             FROM episodes LEFT JOIN outcomes ON outcomes.name = episodes.name
             WHERE {where} ORDER BY started DESC LIMIT ?""",
         *values,
         most,
     )
-    for episode, head, system, tools, llm, output, name, success, start, assisted, caveats, agent in reversed(rows):
-        # It may have been pruned meanwhile.
-        if messages := load_messages(database, head):
-            names = frozenset(json.loads(caveats))
-            conversation = Conversation(
-                messages, prompt(system), toolset(tools), llm, output, caveats=names, agent=agent
-            )
-            yield Episode(
-                conversation, episode, name or "", None if success is None else bool(success), start, bool(assisted)
-            )
+    for row in reversed(rows):
+        messages = load_messages(database, row["head"])
+        if not messages:
+            # It has been pruned meanwhile.
+            continue
+        conversation = Conversation(
+            messages=messages,
+            system=prompt(row["prompt"]),
+            tools=toolset(row["tools"]),
+            llm=row["llm"],
+            output=row["output"],
+            caveats=frozenset(json.loads(row["caveats"])),
+            agent=row["agent"],
+        )
+        yield Episode(
+            conversation,
+            id=row["id"],
+            task_id=row["name"] or "",
+            success=None if row["success"] is None else bool(row["success"]),
+            start=row["start"],
+            assisted=bool(row["assisted"]),
+            views=_views(database, row["id"], row["head"]) if row["trimmed"] else {},
+            untraced=bool(row["untraced"]),
+        )
+
+
+def _views(database: Database, episode: str, head: str) -> dict[int, View]:
+    steps = {history: index + 1 for index, history in enumerate(load_digests(database, head))}
+    rows = database.all("SELECT request, view FROM steps WHERE episode = ? AND view IS NOT NULL", episode)
+    return {steps[request]: View(*json.loads(view)) for request, view in rows if request in steps}
 
 
 def summary(database: Database) -> Json:

@@ -87,7 +87,7 @@ def delete(database: Database, name: str) -> int:
 def _delete_episode(database: Database, episode: str) -> None:
     texts = database.all("SELECT prompt, tools FROM episodes WHERE id = ?", episode)[0]
     ends: set[str] = set()
-    for row in database.all("SELECT request, reply FROM steps WHERE episode = ?", episode):
+    for row in database.all("SELECT request, reply, sent_request, sent_reply FROM steps WHERE episode = ?", episode):
         ends.update(filter(None, row))
     database.run("DELETE FROM steps WHERE episode = ?", episode)
     database.run("DELETE FROM episodes WHERE id = ?", episode)

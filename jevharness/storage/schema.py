@@ -79,4 +79,26 @@ MIGRATIONS = (
         "CREATE TABLE leases (name TEXT PRIMARY KEY, holder TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL)",
     ),
     ("ALTER TABLE episodes ADD COLUMN agent TEXT NOT NULL DEFAULT ''",),
+    (
+        # `head`, `request` and `reply` are of the whole conversation. `dialogue` is of the history as it was sent.
+        "UPDATE episodes SET dialogue = head WHERE dialogue IS NULL",
+        "DROP INDEX episodes_by_head",
+        "DROP INDEX steps_by_dialogue",
+        # `mark` and `said` are the parts of the trail by which it is looked up.
+        "ALTER TABLE episodes ADD COLUMN trail TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE episodes ADD COLUMN mark TEXT",
+        "ALTER TABLE episodes ADD COLUMN said TEXT",
+        "CREATE INDEX episodes_by_mark ON episodes (mark)",
+        "CREATE INDEX episodes_by_said ON episodes (said)",
+        # The digest of the last request's prompt. `toolset` is that request's too.
+        "ALTER TABLE episodes ADD COLUMN instructions TEXT",
+        "ALTER TABLE episodes ADD COLUMN trimmed INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE episodes ADD COLUMN untraced INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE steps ADD COLUMN mark TEXT",
+        "CREATE INDEX steps_by_mark ON steps (mark)",
+        # For a trimmed history: what it kept, and the digests by which links, turns and decisions know it.
+        "ALTER TABLE steps ADD COLUMN view TEXT",
+        "ALTER TABLE steps ADD COLUMN sent_request TEXT",
+        "ALTER TABLE steps ADD COLUMN sent_reply TEXT",
+    ),
 )

@@ -141,8 +141,11 @@ def test_a_reply_that_was_retried_or_failed_is_no_episode():
 
 
 def test_an_agent_that_takes_over_has_only_its_own_steps():
-    logs, _ = read(exchanges(episode(1), "a")[:2] + exchanges(episode(1), "b", tools=TOOLS[2:])[2:])
-    assert [(len(each.conversation.tools), each.steps) for each in logs.episodes] == [(4, (1, 3)), (2, (5, 7, 9))]
+    logs, _ = read(
+        exchanges(episode(1), "a", tools=TOOLS[:3])[:2]
+        + exchanges(episode(1, "You renew loans."), "b", tools=TOOLS[3:])[2:]
+    )
+    assert [(len(each.conversation.tools), each.steps) for each in logs.episodes] == [(3, (1, 3)), (1, (5, 7, 9))]
 
 
 def test_a_call_that_comes_back_as_text_keeps_its_result():

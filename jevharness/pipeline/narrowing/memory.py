@@ -8,11 +8,11 @@ nobody else can have tells the conversation apart.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jevharness.conversation import Conversation, Json, Message, dialogue_digests, digest, history_digests, is_local_id
+from jevharness.conversation import Conversation, Json, Message, dialogue_digests, digest, history_digests
+from jevharness.following import has_random_id
 from jevharness.formats.streams import to_json
 from jevharness.pipeline.parsing import Incoming
 from jevharness.runtime.lru_cache import LRUCache
@@ -22,7 +22,6 @@ from jevharness.storage.state import add_turn, find_turns
 
 MAX_REMEMBERED = 8192
 COLLIDED = "collided"
-MIN_RANDOM_CHARACTERS = 8
 
 
 class StoredTurn(NamedTuple):
@@ -94,7 +93,7 @@ def _keys(incoming: Incoming, conversation: Conversation, messages: Sequence[Mes
             exact = digest(exact, str(message.unread))
         if message.role != "assistant":
             continue
-        is_told_apart = is_told_apart or any(_is_random(call.id, call.name) for call in message.calls)
+        is_told_apart = is_told_apart or any(map(has_random_id, message.calls))
         keys.append([digest("exact", exact, dialogue)])
         if is_told_apart:
             keys[-1].append(digest("any prompt", caller, dialogue))
@@ -107,11 +106,3 @@ def _caller(incoming: Incoming) -> str:
     user_id = metadata.get("user_id") if isinstance(metadata, dict) else None
     names = (incoming.episode, request.get("user"), request.get("safety_identifier"), user_id)
     return digest(*map(str, names))
-
-
-def _is_random(call_id: str, tool: str) -> bool:
-    """Some providers only count their calls, as in `call_0` and `functions.search:1`."""
-    if is_local_id(call_id):
-        return True
-    words = re.findall("[A-Za-z0-9]+", call_id.replace(tool, "").replace("functions", ""))
-    return any(len(word) >= MIN_RANDOM_CHARACTERS and len(set(word)) > 4 for word in words)
