@@ -266,7 +266,7 @@ def parse_tool(definition: Any) -> Tool | None:
         return None
     if not isinstance(name := inner.get("name"), str) or not name:
         raise WireError("a tool has no name")
-    hints = plain(inner.get("annotations") or {})
+    hints = plain(inner.get("annotations") or outer.get("annotations") or {})
     hint = hints.get("readOnlyHint", hints.get("read_only_hint"))
     return Tool(name, str(inner.get("description") or ""), schema if isinstance(schema, dict) else {}, hint)
 
