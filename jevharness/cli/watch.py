@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from jevharness.cli.terminal import say
-from jevharness.monitoring.learner import CHECK_SECONDS, Learner
+from jevharness.monitoring.learner import Learner
 from jevharness.monitoring.maintenance import Maintenance
 from jevharness.runtime.failures import Failures
 from jevharness.storage import Home
@@ -31,7 +31,7 @@ def watch(home_path: Path) -> None:
     while True:
         with failures.caught("learning"):
             _look(home, installed, maintenance, learner)
-        time.sleep(CHECK_SECONDS)
+        time.sleep(learner.pause)
 
 
 def _look(home: Home, installed: Installed, maintenance: Maintenance, learner: Learner) -> None:

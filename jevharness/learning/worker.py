@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import sys
 import threading
 import time
@@ -19,6 +20,8 @@ RELEASE_SECONDS = 0.4
 
 
 def main() -> None:
+    # Ctrl-C reaches the whole group, and the agent may choose to carry on.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     line = sys.stdin.readline()
     if not line:
         return

@@ -31,6 +31,9 @@ from jevharness.storage.installation import Installation, Installed
 from jevharness.storage.leases import Lease
 
 CHECK_SECONDS = 1.0
+MAX_CHECK_SECONDS = 60
+CHECK_SHARE = 0.02
+"""Of the time, since counting takes longer as the journal grows."""
 LOCK_SECONDS = 5
 SERVER_SECONDS = 60
 EXIT_SECONDS = 0.5
@@ -48,6 +51,8 @@ class Learner:
         self._home = home
         self._installed = installed
         self._failures = failures
+        self.pause = CHECK_SECONDS
+        """Before the next look."""
         self._start()
         _learners.add(self)
 
@@ -77,7 +82,7 @@ class Learner:
                 self._has_news = False
             with self._failures.caught("learning"):
                 self.learn_if_due()
-            time.sleep(CHECK_SECONDS)
+            time.sleep(self.pause)
 
     def learn_if_due(self, tools: Tools | None = None) -> None:
         """Waits for the worker. `tools` stands in for the configured ones."""
@@ -89,12 +94,15 @@ class Learner:
         config = installed.config.with_tools(tools or installed.config.tools)
         location = self._home.journal(config)
         lease = Lease("learning", secrets.token_hex(8))
-        if not self._connections.use(location, partial(self._claim, installed, config, lease)):
+        began = time.monotonic()
+        is_claimed = self._connections.use(location, partial(self._claim, installed, config, lease))
+        self.pause = min(MAX_CHECK_SECONDS, max(CHECK_SECONDS, (time.monotonic() - began) / CHECK_SHARE))
+        if not is_claimed:
             return
         with undisturbed():
             # Or the request that first meets a model would wait for NumPy.
             import_module("jevharness.model.stored")
-        error = "the worker did not start"
+        error = ""
         try:
             error = self._run_worker(config, str(location), lease)
         except OSError as cause:
