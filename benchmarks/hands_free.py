@@ -1,6 +1,6 @@
 """Calls saved over time by `wrap(client, read_only=..., learn=True)`, from an empty folder and with no command run.
 
-    python benchmarks/hands_free.py PLOT.svg [--episodes 1000] [--pause 0.2]
+    python benchmarks/hands_free.py PLOT.svg [--episodes 1000] [--pause 5]
 
 The LLM is the gym's script behind a loopback server, which counts the calls. Each task is also played without
 jevharness. On the way the prompt gains two rules, a tool is added, and the LLM's name changes.
@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 from openai import DefaultHttpxClient, OpenAI
 
 import jevharness
@@ -27,6 +28,7 @@ from jevharness.report.charts import BOTTOM, HEIGHT, LEFT, RIGHT, TOP, WIDTH, Ax
 
 PHASES = ("empty folder", "prompt edit", "new tool", "new LLM")
 NEW_TOOL = definition("get_store_hours", "Get the opening hours of a store.", ["city"])
+IDLE_SECONDS = 0.1
 WINDOW = 20
 SETTLED = 100
 
@@ -61,8 +63,8 @@ def play(episodes: int, pause: float, home: str) -> list[Played]:
             calls = server.calls - before
             alone = run_task(LLM(error_rate=0), make_task(seed, variant), request)
             played.append(Played(phase, calls, alone.turns, run.turns - calls, run.success, alone.success))
-            # A real LLM takes seconds, in which the learner gets on with its work.
-            time.sleep(pause)
+            # A real LLM's episode takes seconds. Only the worker has a use for them.
+            time.sleep(pause if psutil.Process().children() else IDLE_SECONDS)
     return played
 
 
@@ -107,7 +109,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plot", type=Path)
     parser.add_argument("--episodes", type=int, default=1000)
-    parser.add_argument("--pause", type=float, default=0.2, help="Seconds between episodes.")
+    parser.add_argument("--pause", type=float, default=5, help="Seconds between episodes while the worker runs.")
     arguments = parser.parse_args()
     os.environ.pop("JEVHARNESS_JOURNAL", None)
     logging.basicConfig(format="%(relativeCreated)7d ms  %(message)s")

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from jevharness import Harness, is_local_id, wrap
-from tests.support import episode, learn, librarian, request, run_json, write_logs
+from tests.support import episode, learn, librarian, request, run, run_json, write_logs
 from tests.support.dialects import to_anthropic
 from tests.support.interfaces import Interface
 from tests.support.librarian import gist, run_loop
@@ -144,6 +144,16 @@ def test_a_rejected_history_is_recovered_and_that_model_gets_no_more_local_steps
     replica = Harness(home)
     assert replica.before_llm(request()).reason == "provider_refused"
     assert replica.before_llm(request(model="another")).local
+
+
+def test_status_fails_while_a_refusal_keeps_the_agent_from_saving(provider, home):
+    provider.answer, provider.rule = librarian.llm, only_its_own_calls
+    harness = Harness(home)
+    ask = Interface("chat", provider.origin, lambda client: wrap(client, harness=harness))
+    for who in range(900, 904):
+        run_loop(ask, who)
+    shown = run("status", "--home", home)
+    assert shown.exit_code == 3 and "lapses after an hour" in shown.stdout
 
 
 def test_status_names_the_model_that_refused_and_learn_lets_it_try_again(provider, home, tmp_path):
