@@ -20,11 +20,12 @@ MAX_NOVEL = 0.1
 """An aspect is closed if at most this share of tasks bring a rare trait to it."""
 MAX_KINDS = 6
 """An aspect that takes more traits than this in turn, as a country does, is closed only if none is rare."""
-MIN_TASKS_FOR_ITEMS = 15
+MIN_TASKS_FOR_DATA = 15
 NEARLY_ALWAYS = 0.9
 
 Traits = Mapping[int, int]
-"""Each trait, with its aspect. That is negative for the items of a collection, which are mostly data."""
+"""Each trait, with its aspect. That is negative where it is mostly data, as the items of a collection are, and is
+then closed only if no task brings a rare trait."""
 
 
 class Observed(NamedTuple):
@@ -36,9 +37,9 @@ def hashed(text: str) -> int:
     return crc32(text.encode(errors="replace"))
 
 
-def traits_of(aspect: str, values: Iterable[object], of_item: bool = False) -> dict[int, int]:
+def traits_of(aspect: str, values: Iterable[object], mostly_data: bool = False) -> dict[int, int]:
     key = hashed(aspect)
-    return {crc32(str(value).encode(errors="replace"), key): -key if of_item else key for value in values}
+    return {crc32(str(value).encode(errors="replace"), key): -key if mostly_data else key for value in values}
 
 
 def is_constant(lacking: int, tasks: int) -> bool:
@@ -90,7 +91,7 @@ def _known_traits(aspect: int, shown: list[set[int]], tasks: int) -> set[int]:
     novel = sum(not traits <= known for traits in shown)
     has_many_kinds = len(counts) > MAX_KINDS * counts.total() / len(shown)
     if aspect < 0:
-        is_closed = not novel and not has_many_kinds and len(shown) >= max(MIN_TASKS_FOR_ITEMS, tasks / 2)
+        is_closed = not novel and not has_many_kinds and len(shown) >= max(MIN_TASKS_FOR_DATA, tasks / 2)
     else:
         is_closed = novel <= (0 if has_many_kinds else MAX_NOVEL * len(shown))
     return known if is_closed else set()

@@ -8,6 +8,8 @@ from functools import cached_property, lru_cache
 from itertools import islice, pairwise
 from typing import Any
 
+import regex
+
 from jevharness.conversation import Message
 from jevharness.deciders.learned.reading import MAX_RESULT, keys_are_data
 from jevharness.policy.forms import Traits, traits_of
@@ -19,14 +21,16 @@ MAX_NODES = 6000
 MAX_DESCRIBED = 300
 """Of the nodes nearest the top, where a status stands."""
 MAX_CHARACTERS = 600
-"""Of a text, whose opening says how the call went."""
+"""Of a text's opening and of its end, which say how the call went."""
 MAX_VALUE = 400
+
+_MARK = regex.compile(r"[\p{P}\p{S}]")
 
 
 class ToolResult:
     def __init__(self, text: str, flagged: bool) -> None:
         self._flagged = flagged
-        self.nodes = _nodes(parse_document(text) if len(text) <= MAX_RESULT else text[:MAX_CHARACTERS])
+        self.nodes = _nodes(parse_document(text) if len(text) <= MAX_RESULT else _ends(text))
 
     @cached_property
     def traits(self) -> Traits:
@@ -37,7 +41,7 @@ class ToolResult:
             elif isinstance(node, list):
                 traits |= _traits_at(path, type=["list" if node else "empty list"])
             elif not path.endswith("*key"):
-                traits |= _leaf_traits(path, type(node).__name__, str(node)[:MAX_CHARACTERS])
+                traits |= _leaf_traits(path, type(node).__name__, _ends(str(node)))
         return traits
 
     @cached_property
@@ -95,22 +99,44 @@ def _children(path: str, node: Any) -> list[tuple[str, Any]]:
     ]
 
 
+def _ends(text: str) -> str:
+    if len(text) <= 2 * MAX_CHARACTERS:
+        return text
+    return f"{text[:MAX_CHARACTERS]} {text[-MAX_CHARACTERS:]}"
+
+
 def _sign(number: str) -> str:
     return "zero" if number in ("0", "0.0") else "negative" if number.startswith("-") else "positive"
 
 
 def _traits_at(path: str, **aspects: Iterable[object]) -> dict[int, int]:
-    of_item = "[]" in path or ".*" in path
+    is_item = "[]" in path or ".*" in path
     traits: dict[int, int] = {}
     for aspect, values in aspects.items():
-        traits |= traits_of(f"{path} {aspect}", values, of_item)
+        traits |= traits_of(f"{path} {aspect}", values, mostly_data=is_item)
+    return traits
+
+
+def _outline(path: str, **aspects: object) -> dict[int, int]:
+    """What tells a refusal from a success when both hold names or numbers that vary."""
+    traits: dict[int, int] = {}
+    for aspect, value in aspects.items():
+        traits |= traits_of(f"{path} {aspect}", [value], mostly_data=True)
+    return traits
+
+
+def _number_traits(path: str, number: str) -> dict[int, int]:
+    traits = _traits_at(path, type=["number"], value=[number], sign=[_sign(number)])
+    if number.startswith("0."):
+        # A fraction may be a score, which decides as a status does.
+        traits |= _outline(path, third=int(3 * float(number)))
     return traits
 
 
 @lru_cache(maxsize=8192)
 def _leaf_traits(path: str, kind: str, value: str) -> dict[int, int]:
     if kind in ("int", "float"):
-        return _traits_at(path, type=["number"], value=[value], sign=[_sign(value)])
+        return _number_traits(path, value)
     traits = _traits_at(path, type=[kind if value else "empty text"], value=[value])
     if kind != "str":
         return traits
@@ -120,6 +146,8 @@ def _leaf_traits(path: str, kind: str, value: str) -> dict[int, int]:
     # A result that is a bare id has nothing but its digits to tell it from a refusal in one word.
     is_bare_id = not path and "9" in plain
     traits |= _traits_at(path, shape=["phrase" if is_phrase else "id" if is_bare_id else "word"])
+    cases = sorted({(word.islower(), word.istitle(), word.isupper()) for word in plain})
+    traits |= _outline(path, marks="".join(_MARK.findall(value)), length=len(words), cases=cases)
     if not is_phrase:
         return traits | _traits_at(path, part=(word for word in words if word.isalpha()))
     # Names and numbers are apart from the other words, since they vary in a message that is otherwise fixed.

@@ -106,6 +106,10 @@ GATES = {
         ["PIN not accepted for Ann Lee", "PIN accepted for Ann Lee but the card is frozen", "PIN falsch"],
     ),
     "Japanese": (lambda n: f"認証に成功しました（{n}）", ["認証に失敗しました（900）", "暗証番号が違います"]),
+    "symbol": (lambda n: f"✅ {NAMES[n % 9]}{n // 9 * 'a'}", ["❌ Ann Lee"]),
+    "capitals": (lambda n: f"Customer {NAMES[n % 9]}{n // 9 * 'a'}: VERIFIED", ["Customer Ann Lee: NOT VERIFIED"]),
+    "score": (lambda n: {"match": 0.86 + n % 130 / 1000}, [{"match": 0.12}, {"match": 0.5}]),
+    "at the end": (lambda n: "Checked. " * 200 + "Result: granted", ["Checked. " * 200 + "Result: refused"]),
     "bare id": (lambda n: f"session_{n}", ["denied", "no such session", "null"]),
 }
 
