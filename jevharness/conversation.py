@@ -193,7 +193,12 @@ class Toolset(Mapping[str, Tool]):
 
     @cached_property
     def size(self) -> int:
-        return sum(60 + len(json.dumps(tool[:3])) for tool in paced(self.values()))
+        return sum(self.sizes.values())
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """About how many characters each tool takes in a prompt."""
+        return {tool.name: 70 + len(json.dumps(tool[:3])) for tool in paced(self.values())}
 
 
 @dataclass(frozen=True)
@@ -342,6 +347,15 @@ class View(NamedTuple):
         return kept[::-1]
 
 
+class BilledCall(NamedTuple):
+    """What the logs say about the LLM call that wrote one message."""
+
+    step: int
+    usage: TokenUsage
+    at: float | None = None
+    seconds: float | None = None
+
+
 @dataclass(frozen=True)
 class Episode:
     """A conversation from start to end."""
@@ -358,6 +372,7 @@ class Episode:
     """For each step whose request had a trimmed history."""
     untraced: bool = False
     """It is the later part of a conversation, and it cannot be told of which."""
+    billed: tuple[BilledCall, ...] = field(default=(), compare=False)
 
     @cached_property
     def task(self) -> str:

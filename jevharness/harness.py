@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from jevharness.config import switch
+from jevharness.config import MaxTools, switch
 from jevharness.conversation import Json
 from jevharness.deciders import Decider
 from jevharness.errors import ConfigError
@@ -65,7 +65,7 @@ class Harness:
         config: ConfigSource = None,
         *,
         decider: Decider | None = None,
-        max_tools: int | None = None,
+        max_tools: MaxTools = None,
         index: MakeIndex | None = None,
         redact: Redact | None = None,
         read_only: Sequence[str] | None = None,
@@ -87,7 +87,7 @@ class Harness:
         refusals = Refusals(journal, failures)
         stages: list[Stage] = [
             Guarding(deciding),
-            Narrowing(TurnMemory(journal), self._indexes),
+            Narrowing(TurnMemory(journal), self._indexes, failures),
             ToolSteering(deciding),
             Routing(deciding),
             HistoryRepair(refusals),

@@ -11,6 +11,7 @@ from statistics import fmean
 
 from jevharness.calibration.bound import waste_bound
 from jevharness.calibration.habits import learn_habits
+from jevharness.calibration.metering import fit_costs
 from jevharness.calibration.replay import Replay
 from jevharness.calibration.temperature import fit_temperature
 from jevharness.calibration.threshold import LADDER, MAX_TURNS_ADDED, choose_by_cost, choose_threshold
@@ -69,6 +70,7 @@ def certify(
     seen = {mark for name in asked for mark in deciders[name].trained_on()}
     few = across_tasks([e for e in episodes if task_mark(e.task) not in seen])[:MAX_REMOTE_EPISODES] if asked else many
     tuning = _temperatures(few, reads, points, asked)
+    costs = fit_costs(many, config).costs
 
     def replaying(sample: Sequence[Episode], depth: int) -> Tallies:
         cut = tuning.cut(depth)
@@ -76,7 +78,7 @@ def certify(
         @cache
         def replay(rung: Rung | None) -> Replay:
             doubt = Thresholds(rung).doubt
-            return Replay(sample, lambda e: proposer(points, asked, reads, learned_for(e), cut, doubt), reads)
+            return Replay(sample, lambda e: proposer(points, asked, reads, learned_for(e), cut, doubt), reads, costs)
 
         if depth == 1:
             return replay(None).at_each

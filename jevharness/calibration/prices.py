@@ -10,9 +10,8 @@ from jevharness.config import Price
 from jevharness.model.profile import same_llm
 
 CHARACTERS_PER_TOKEN = 4
-OUTPUT_PRICE = 4
-CACHED_PRICE = 0.1
-"""Rough rates, in input tokens, for estimating cost from characters."""
+USUAL_PRICE = Price(input=1, output=4, cached=0.1)
+"""For an LLM whose prices are unknown. Only the ratios matter."""
 
 
 def price_of(llm: str, given: Mapping[str, Price]) -> Price | None:
@@ -21,17 +20,33 @@ def price_of(llm: str, given: Mapping[str, Price]) -> Price | None:
 
 
 def cached_price(price: Price) -> float:
-    return price.input * CACHED_PRICE if price.cached is None else price.cached
+    return price.input * (USUAL_PRICE.cached or 0) if price.cached is None else price.cached
+
+
+def write_price(price: Price) -> float:
+    return price.input if price.cache_write is None else price.cache_write
 
 
 @lru_cache(maxsize=256)
 def _published(llm: str) -> Price | None:
+    if not llm:
+        return None
+    # Bedrock's ids are found only under their provider.
+    for provider in (None, "aws"):
+        with suppress(LookupError):
+            return _listed(llm.rpartition("/")[2], provider)
+    return None
+
+
+def _listed(llm: str, provider: str | None) -> Price:
     from genai_prices import Usage, calc_price
 
     def per_million(**tokens: int) -> float:
-        return 1000 * float(calc_price(Usage(**tokens), llm.rpartition("/")[2]).total_price)
+        return float(1000 * calc_price(Usage(**tokens), llm, provider_id=provider).total_price)
 
-    with suppress(LookupError):
-        cached = per_million(input_tokens=1000, cache_read_tokens=1000)
-        return Price(input=per_million(input_tokens=1000), output=per_million(output_tokens=1000), cached=cached)
-    return None
+    return Price(
+        input=per_million(input_tokens=1000),
+        output=per_million(output_tokens=1000),
+        cached=per_million(input_tokens=1000, cache_read_tokens=1000),
+        cache_write=per_million(input_tokens=1000, cache_write_tokens=1000),
+    )

@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from jevharness.calibration.bound import ratio_margin
-from jevharness.calibration.prices import CACHED_PRICE, CHARACTERS_PER_TOKEN, OUTPUT_PRICE
+from jevharness.calibration.costs import USUAL_COSTS, CostModel, Meter, warm_sizes
+from jevharness.calibration.metering import llm_steps, prefix_of
 from jevharness.conversation import Call, CallKey, Episode, Message, new_local_id
 from jevharness.deciders import Decider, Proposal
 from jevharness.policy.evidence import Rung, Tally, ToolTally
@@ -23,14 +25,21 @@ _LOCAL_ID = new_local_id()
 
 class Replay:
     def __init__(
-        self, episodes: Sequence[Episode], decider_for: Callable[[Episode], Decider], reads: Collection[str]
+        self,
+        episodes: Sequence[Episode],
+        decider_for: Callable[[Episode], Decider],
+        reads: Collection[str],
+        costs: CostModel = USUAL_COSTS,
     ) -> None:
         results = {
             call.key: episode.conversation.messages[index]
             for episode in episodes
             for index, call in episode.conversation.answers.items()
         }
-        self._recordings = [_Recording(episode, decider_for(episode), reads, results) for episode in episodes]
+        self._recordings = [
+            _Recording(episode, decider_for(episode), reads, results, costs, warm)
+            for episode, warm in zip(episodes, warm_sizes([*map(prefix_of, episodes)], costs), strict=True)
+        ]
 
     def at(self, rung: Rung, policy: Policy) -> Tally:
         return self.at_each([rung], policy)[0]
@@ -92,36 +101,32 @@ class _Counter:
         return tally
 
 
-class Meter:
-    """Prices a conversation's LLM calls, without and with a prompt cache."""
-
-    def __init__(self, fixed: int) -> None:
-        self.prompt, self.cached = fixed, 0
-        self.cost = self.cached_cost = 0.0
-
-    def call(self, reply: Message) -> float:
-        cost = (self.prompt + OUTPUT_PRICE * reply.size) / CHARACTERS_PER_TOKEN
-        self.cost += cost
-        self.cached_cost += cost - (1 - CACHED_PRICE) * self.cached / CHARACTERS_PER_TOKEN
-        self.cached = self.prompt
-        return cost
-
-
 class _Recording:
     def __init__(
-        self, episode: Episode, decider: Decider, reads: Collection[str], known: dict[CallKey, Message]
+        self,
+        episode: Episode,
+        decider: Decider,
+        reads: Collection[str],
+        known: dict[CallKey, Message],
+        costs: CostModel,
+        warm: float,
     ) -> None:
         self.episode, self._decider, self._reads, self._known = episode, decider, reads, known
         self._whole = whole = episode.conversation
-        self._fixed = len(whole.system) + whole.tools.size
+        self._new_meter = partial(Meter, costs, len(whole.system) + whole.tools.size, warm)
         self._proposals: dict[int, Sequence[Proposal]] = {}
-        self._alone = meter = Meter(self._fixed)
-        self._prices: dict[int, float] = {}
+        self._alone = meter = self._new_meter()
+        self._prices: dict[int, tuple[float, float]] = {}
+        """What skipping each LLM call would save, without a cache and with one."""
         # A local step that the episode already has stays as it is.
-        steps = {step for step in episode.steps if not whole.messages[step].local}
+        steps = llm_steps(episode)
         for index, message in enumerate(whole.messages):
             if index in steps:
-                self._prices[index] = meter.call(message)
+                output = costs.of_output(message.size)
+                tokens = meter.prompt / costs.characters_per_token
+                # The next LLM call still pays in full for the new part of the skipped call's prompt.
+                self._prices[index] = tokens + output, costs.cached * tokens + output
+                meter.call(message.size)
             meter.prompt += message.size
 
     def _writes(self, message: Message) -> bool:
@@ -162,7 +167,7 @@ class _Recording:
         history: list[Message] = []
         fetched: set[CallKey] = set()
         skipped: set[Call] = set()
-        meter = Meter(self._fixed)
+        meter = self._new_meter()
         asking = True
         for index, message in enumerate(messages):
             added = len(history)
@@ -185,7 +190,7 @@ class _Recording:
                 asking = not message.calls or len(skipped) < len(set(message.calls))
                 if asking:
                     history.append(message._replace(calls=tuple(c for c in message.calls if c not in skipped)))
-                    meter.call(history[-1])
+                    meter.call(history[-1].size)
                     tally.llm_calls += 1
                     tally.turns += 1
                 else:
@@ -194,10 +199,10 @@ class _Recording:
                 history.append(message)
             meter.prompt += sum(each.size for each in history[added:])
         tally.steps += len(self._prices)
-        tally.cost += meter.cost
-        tally.cached_cost += meter.cached_cost
-        tally.cost_alone += self._alone.cost
-        tally.cached_cost_alone += self._alone.cached_cost
+        tally.cost += meter.cost_without_cache
+        tally.cached_cost += meter.cost
+        tally.cost_alone += self._alone.cost_without_cache
+        tally.cached_cost_alone += self._alone.cost
         return history
 
     def _local_step(
@@ -246,10 +251,8 @@ class _Recording:
         return Message("tool", " " * max(sizes, default=500))
 
     def _credit(self, step: int, tools: defaultdict[str, ToolTally]) -> None:
-        reply = self._whole.messages[step]
-        calls, cost = reply.calls, self._prices[step]
-        # With a cache, the next LLM call still pays in full for the new part of the skipped call's prompt.
-        cached_cost = CACHED_PRICE * cost + (1 - CACHED_PRICE) * OUTPUT_PRICE * reply.size / CHARACTERS_PER_TOKEN
+        calls = self._whole.messages[step].calls
+        cost, cached_cost = self._prices[step]
         for call in calls:
             tools[call.name].llm_calls_saved += 1 / len(calls)
             tools[call.name].tokens_saved += cost / len(calls)

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from jevharness.cli import gate, options
+from jevharness.cli.bill import say_bill
 from jevharness.cli.findings import exact_patterns, learn_command, say_coverage, say_study
 from jevharness.cli.terminal import progress, say, say_json
+
+if TYPE_CHECKING:
+    from jevharness.config import MaxTools
 
 
 @click.command()
 @click.argument("logs", nargs=-1, type=Path)
 @options.read_only
 @options.tools
-@click.option("--max-tools", type=click.IntRange(1), metavar="N", help="The size of list to try for large catalogues.")
+@options.max_tools("The narrowing to try. Default: auto.")
+@click.option("--per-hour", type=click.FloatRange(0), metavar="N", help="Conversations an hour, which share the cache.")
 @click.option(
     "--html",
     type=Path,
@@ -32,7 +37,8 @@ def audit(
     logs: tuple[Path, ...],
     read_only: tuple[str, ...],
     tools: Path | None,
-    max_tools: int | None,
+    max_tools: MaxTools,
+    per_hour: float | None,
     html: Path | None,
     min_saved: float | None,
     home_path: Path | None,
@@ -42,12 +48,12 @@ def audit(
 
     Without LOGS, the journal is read.
     """
+    from jevharness.learning.bill import audit_bill
     from jevharness.learning.study import study
     from jevharness.learning.suggestions import suggest_read_only, tools_in
-    from jevharness.learning.usage import audit_narrowing, narrowable
     from jevharness.storage import Home
 
-    home = Home(home_path, max_tools=max_tools)
+    home = Home(home_path, None if per_hour is None else {"conversations_per_hour": per_hour}, max_tools)
     config = home.config()
     loaded = options.load_episodes(logs, tools, home)
     suggested = suggest_read_only(loaded.episodes)
@@ -55,17 +61,16 @@ def audit(
     assumed = not read_only and not declared.read_only
     reads = suggested if assumed else declared.permitted(tools_in(loaded.episodes))
     with progress("Learning") as advance:
-        model, found = study(loaded, reads, config, advance, detail=True)
-    large = narrowable(loaded.episodes, config.retrieval)
-    found["narrowing"] = audit_narrowing(large, config.retrieval, None) if large else None
+        model, found, serve = study(loaded, reads, config, advance, detail=True)
+    found |= audit_bill(loaded.episodes, serve, config)
     patterns = exact_patterns(suggested) if assumed else declared.read_only
-    command = learn_command(logs, patterns, tools, home_path) if model or large else None
+    command = learn_command(logs, patterns, tools, home_path) if model or found["narrowing"] else None
     if html:
         from jevharness.report.page import EPISODES_SHOWN, write_page
         from jevharness.report.stories import imagined
 
         stories = imagined(loaded.episodes[-EPISODES_SHOWN:], model, config) if model else []
-        write_page(html, model, config, stories, None, found["narrowing"])
+        write_page(html, model, config, stories, None, found["narrowing"], found["bill"])
         say(f"Wrote {html}. It quotes conversations.", error=True)
     if as_json:
         say_json(found | {"read_only_assumed": assumed, "looks_read_only": suggested, "next_command": command})
@@ -79,8 +84,8 @@ def _say_audit(found: dict[str, Any], suggested: list[str], assumed: bool, comma
     if found["read_only"]:
         say()
         say_coverage(found["coverage"])
-    if narrowing := found["narrowing"]:
-        _say_narrowing(narrowing)
+    if found["bill"]:
+        say_bill(found["bill"], found["narrowing"])
     say()
     say(f"Tools that look read-only: {', '.join(suggested) or 'none'}")
     if assumed and suggested:
@@ -91,12 +96,3 @@ def _say_audit(found: dict[str, Any], suggested: list[str], assumed: bool, comma
         say("Next: wrap your client with jevharness.wrap(client) to record episodes, then run: jevharness audit")
     else:
         say("Next: name the tools that change nothing: jevharness audit LOGS --read-only 'get_*,find_*'")
-
-
-def _say_narrowing(found: dict[str, Any]) -> None:
-    say()
-    say(f"Narrowing {found['tools']:,} tools, with wrap(client, max_tools={found['max_tools']}):")
-    saved = f"{found['cost_saved']}% of cost without a prompt cache, {found['cost_saved_with_cache']}% with one"
-    say(f"  Tokens saved       {saved}")
-    say(f"  Tools missed       {found['miss_rate']}% after `learn`, {found['miss_rate_without_learning']}% without it")
-    say(f"  Hidden calls       {found['hidden_calls']}% more LLM calls, to search for those")

@@ -72,7 +72,7 @@ def say_profile(profile: Json, detail: bool) -> None:
     say(f"  Local calls wasted {profile['wasted']}% of {profile['local_calls']:,}; {bound}")
     say(
         f"  Tokens saved       {profile['cost_saved']}% of cost without a prompt cache, "
-        f"{profile['cost_saved_with_cache']}% with one (estimated from characters)"
+        f"{profile['cost_saved_with_cache']}% with one"
     )
     _say_dropped("", profile["tuning"])
     if detail:

@@ -75,7 +75,9 @@ def learn(
 
     reads = suggested if undecided else wanted.permitted(known)
     with progress("Learning") as advance:
-        update = prepare_update(home, config, start, loaded, reads, force=force, advance=advance)
+        update = prepare_update(
+            home, config, start, loaded, reads, force=force, are_reads_guessed=undecided, advance=advance
+        )
     found = update.found | {"model": None, "live": False, "read_only_assumed": undecided}
     found["logs_cut"] = 2 * count_cut_agents(loaded.episodes) > len(loaded.episodes)
     with home.open_journal() as database:
@@ -136,8 +138,10 @@ def _say_findings(found: dict[str, Any], withdrawn: list[str]) -> None:
     say()
     if withdrawn:
         say(f"Removed from tools.read_only: {', '.join(withdrawn)}")
-    if found["narrowing_learned"] and found["model"]:
-        say("Learned which tools are needed together, for narrowing: jevharness.wrap(client, max_tools=20)")
+    if found["narrowing_pays"] and found["model"]:
+        say('Learned which tools to send, for narrowing: jevharness.wrap(client, max_tools="auto")')
+    elif found["narrowing_learned"] and found["model"]:
+        say("Learned which tools are needed together. These logs do not show that narrowing would lower the bill.")
 
 
 def _say_result(found: dict[str, Any], home: Home, config: Config, home_path: Path | None, command: str) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from jevharness.importers import Logs
     from jevharness.storage import Home
     from jevharness.storage.database import Database
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 MAX_REPORTED = 20
 MAX_FROM_JOURNAL = 10_000
@@ -31,6 +33,17 @@ read_only = click.option(
     metavar="PATTERNS",
     help="Tools that change nothing and may be called locally, such as 'get_*,find_*'.",
 )
+
+
+def max_tools(help: str) -> Callable[[Command], Command]:
+    def parsed(context: click.Context, option: click.Parameter, given: str | None) -> int | str | None:
+        if given is None or given == "auto":
+            return given
+        if not given.isdecimal() or int(given) < 1:
+            raise click.BadParameter("Use auto, or a whole number from 1 up.")
+        return int(given)
+
+    return click.option("--max-tools", metavar="N|auto", callback=parsed, help=help)
 
 
 @contextmanager

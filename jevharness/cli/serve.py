@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from jevharness.cli import options
 from jevharness.cli.terminal import say
+
+if TYPE_CHECKING:
+    from jevharness.config import MaxTools
 
 
 @click.command()
@@ -17,7 +20,7 @@ from jevharness.cli.terminal import say
 @click.option("--port", default=8787, show_default=True, type=click.IntRange(1, 65535))
 @click.option("--workers", default=1, show_default=True, type=click.IntRange(1))
 @click.option("--max-body-mb", default=64.0, show_default=True, type=click.FloatRange(0, min_open=True))
-@click.option("--max-tools", type=click.IntRange(1), metavar="N", help="Send the LLM at most this many tools.")
+@options.max_tools("Send the LLM at most this many tools, or as many as cost least.")
 @click.option(
     "--decider", "deciders", multiple=True, metavar="NAME", help="Offer this decider or chain on the Jev API."
 )
@@ -29,7 +32,7 @@ def serve(
     port: int,
     workers: int,
     max_body_mb: float,
-    max_tools: int | None,
+    max_tools: MaxTools,
     deciders: tuple[str, ...],
     origins: tuple[str, ...],
     home_path: Path | None,

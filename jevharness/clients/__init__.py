@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 if TYPE_CHECKING:
+    from jevharness.config import MaxTools
     from jevharness.deciders import Decider
     from jevharness.harness import Harness
     from jevharness.pipeline.narrowing.indexes import MakeIndex
@@ -27,7 +28,7 @@ def wrap(
     config: ConfigSource = None,
     *,
     decider: Decider | None = None,
-    max_tools: int | None = None,
+    max_tools: MaxTools = None,
     index: MakeIndex | None = None,
     redact: Redact | None = None,
     read_only: Sequence[str] | None = None,

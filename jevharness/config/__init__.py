@@ -228,8 +228,20 @@ class ProviderSettings(Section):
     harmless: Names = []
 
 
+MaxTools = int | Literal["auto"] | None
+
+
+def _max_tools(value: Any) -> Any:
+    if value is None or value == "auto":
+        return value
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool) and int(value) == float(value) >= 1:
+            return int(value)
+    raise ValueError("Use auto, or a whole number from 1 up")
+
+
 class Retrieval(Section):
-    max_tools: int | None = Field(default=None, ge=1)
+    max_tools: Annotated[MaxTools, BeforeValidator(_max_tools)] = None
     mode: Literal["narrow", "shadow"] = "narrow"
     pinned: Names = []
     embeddings: bool | str = True
@@ -241,6 +253,7 @@ class Price(Section):
     input: float = Field(ge=0)
     output: float = Field(ge=0)
     cached: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)
 
 
 class JournalSettings(Section):
@@ -261,6 +274,8 @@ class Config(Section):
     journal: JournalSettings = JournalSettings()
     deciders: dict[str, Backend] = {}
     prices: dict[str, Price] = {}
+    conversations_per_hour: float | None = Field(default=None, ge=0)
+    """None takes it from the times in the logs."""
 
     @cached_property
     def hash(self) -> str:

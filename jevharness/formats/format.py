@@ -39,6 +39,7 @@ class Format(ABC):
     no_tools: Any = "none"
     """The `tool_choice` that forbids calls."""
     max_tools = 10_000
+    text_part = "text"
     stream_end = b""
     assembler: type[Assembler]
     splice: type[Splice]
@@ -136,6 +137,17 @@ class Format(ABC):
     @abstractmethod
     def visible(self, body: Json, rewrite: Rewrite) -> Json:
         """A reply with its calls rewritten."""
+
+    def with_note(self, item: Json, note: str) -> Json | None:
+        """A message of the user's with more text at its end; None for any other item."""
+        content = item.get("content")
+        if item.get("role") != "user" or not isinstance(content, str | list):
+            return None
+        if isinstance(content, str):
+            return item | {"content": content + note}
+        if all(isinstance(part, dict) and part.get("type") == "tool_result" for part in content):
+            return None
+        return item | {"content": [*content, {"type": self.text_part, "text": note}]}
 
     def replacing(self, shown: list[Json], actual: list[Json]) -> list[Json]:
         """What goes in the history in place of the reply that the caller was shown."""

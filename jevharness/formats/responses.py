@@ -263,6 +263,7 @@ class Responses(Format):
     name = "responses"
     path = "/responses"
     history_field = "input"
+    text_part = "input_text"
     assembler = ResponsesAssembler
     splice = ResponsesSplice
 

@@ -16,6 +16,7 @@ from jevharness.formats.responses import items_of, read_items
 from jevharness.importers.dialects import chat_messages
 from jevharness.importers.pairing import paired
 from jevharness.importers.source import LoggedCall, decoded, fields_of, first_of, id_of
+from jevharness.importers.spending import with_spending
 
 _ITEMS = frozenset(
     "function_call function_call_output custom_tool_call custom_tool_call_output reasoning item_reference".split()
@@ -53,7 +54,7 @@ def parse_exchange(given: Any, output: Any, settings: Json | None = None, trace:
     previous = id_of(request, "previous_response_id")
     if reply:
         conversation = replace(conversation, messages=paired([*conversation.messages, reply.message]))
-    return LoggedCall(conversation, bool(reply), id_of(echo, "id") or id, trace, previous, lasting)
+    return with_spending(LoggedCall(conversation, bool(reply), id_of(echo, "id") or id, trace, previous, lasting), echo)
 
 
 def parse_conversation(request: Json) -> Conversation:

@@ -14,7 +14,17 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from jevharness.conversation import Conversation, Episode, Message, Toolset, dialogue_digests, digest, history_digests
+from jevharness.conversation import (
+    BilledCall,
+    Conversation,
+    Episode,
+    Message,
+    TokenUsage,
+    Toolset,
+    dialogue_digests,
+    digest,
+    history_digests,
+)
 from jevharness.following import Dialogue
 from jevharness.importers.pairing import paired
 from jevharness.importers.restoring import Restorer
@@ -22,7 +32,8 @@ from jevharness.importers.source import LoggedCall, LogOrigin
 
 _SCHEMA = """
 CREATE TABLE exchanges (
-    identity UNIQUE, in_trace UNIQUE, length, answered, ending, kin, asked, retold, reply, id, claimed DEFAULT 0);
+    identity UNIQUE, in_trace UNIQUE, length, answered, ending, kin, asked, retold, reply, id, spent,
+    claimed DEFAULT 0);
 CREATE INDEX by_ending ON exchanges (ending, kin, claimed);
 CREATE INDEX by_asked ON exchanges (asked, claimed) WHERE answered;
 CREATE INDEX by_retold ON exchanges (retold, claimed) WHERE retold IS NOT NULL;
@@ -93,8 +104,9 @@ class EpisodeBuilder:
             traced_request,
             last_message,
             response,
+            json.dumps([exchange.usage, exchange.at, exchange.seconds]),
         )
-        added = self._run("INSERT OR IGNORE INTO exchanges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", row)
+        added = self._run("INSERT OR IGNORE INTO exchanges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", row)
         if added.rowcount and added.lastrowid:
             self._restorer.add(added.lastrowid, exchange, dialogue)
             self._run("INSERT INTO bodies VALUES (?, ?)", (added.lastrowid, self._pack(exchange, origin)))
@@ -178,6 +190,7 @@ class EpisodeBuilder:
         ends = self._ends(chain)
         # Where each of the episode's logged replies is.
         replies = [asked] if last.answered else []
+        billed = [BilledCall(asked, last.usage, last.at, last.seconds)] if last.answered else []
         start = None
         for length in range(len(messages), 0, -1):
             if length in ends and (last.answered or length < len(messages)):
@@ -187,8 +200,10 @@ class EpisodeBuilder:
                 )
             if length > asked or messages[length - 1].role != "assistant":
                 continue
-            if length in ends and self._claim("ending = ? AND kin = ?", chain[length], _related(last, True)):
+            if length in ends and (row := self._claim("ending = ? AND kin = ?", chain[length], _related(last, True))):
                 replies.append(length - 1)
+                usage, at, seconds = json.loads(self._one("SELECT spent FROM exchanges WHERE rowid = ?", row))
+                billed.append(BilledCall(length - 1, TokenUsage(*usage), at, seconds))
             elif length in ends and self._belongs_elsewhere(chain[length], messages[:length]):
                 start = length
                 break
@@ -207,6 +222,7 @@ class EpisodeBuilder:
             start=start,
             views=dict(last.views),
             untraced=last.untraced,
+            billed=tuple(call for call in reversed(billed) if call.usage.prompt or call.at),
         )
 
     def _ends(self, chain: list[str]) -> set[int]:

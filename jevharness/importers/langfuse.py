@@ -9,6 +9,7 @@ from jevharness.conversation import Json
 from jevharness.importers.attributes import is_llm_call, reply_in, request_in, settings_in
 from jevharness.importers.bodies import parse_exchange
 from jevharness.importers.source import Context, LogFormat, LoggedCall, decoded, fields_of, first_of, id_of
+from jevharness.importers.spending import with_spending
 
 
 def _claims(record: Json, context: Context) -> bool:
@@ -38,7 +39,8 @@ def _read(observation: Json, context: Context) -> Iterator[LoggedCall]:
     else:
         reply = reply_in(attributes) or observation.get("output")
     trace = id_of(observation, "traceId", "trace_id")
-    yield parse_exchange(request, reply, settings, trace, id_of(attributes, "gen_ai.response.id"))
+    call = parse_exchange(request, reply, settings, trace, id_of(attributes, "gen_ai.response.id"))
+    yield with_spending(call, attributes, observation)
 
 
 def _is_definition(message: Any) -> bool:

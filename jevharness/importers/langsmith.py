@@ -8,8 +8,9 @@ from typing import Any
 from jevharness.conversation import Json
 from jevharness.importers.bodies import parse_exchange
 from jevharness.importers.source import Context, LogFormat, LoggedCall, Part, fields_of, first_of, id_of
+from jevharness.importers.spending import with_spending
 
-_KEPT = ("run_type", "inputs", "outputs", "error", "extra", "trace_id")
+_KEPT = ("run_type", "inputs", "outputs", "error", "extra", "trace_id", "start_time", "end_time")
 
 
 def _claims(record: Json, context: Context) -> bool:
@@ -51,7 +52,8 @@ def _exchange(run: Json) -> LoggedCall:
     elif "prompts" in inputs:
         inputs = {"input": inputs["prompts"][0]}
     reply = None if run.get("error") else _reply(outputs)
-    return parse_exchange(inputs, reply, settings, id_of(run, "trace_id", "id"))
+    call = parse_exchange(inputs, reply, settings, id_of(run, "trace_id", "id"))
+    return with_spending(call, outputs, fields_of(fields_of(reply).get("kwargs")), run)
 
 
 def _reply(outputs: Json) -> Any:

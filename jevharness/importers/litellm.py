@@ -8,6 +8,7 @@ from jevharness.conversation import Json
 from jevharness.errors import WireError
 from jevharness.importers.bodies import parse_exchange
 from jevharness.importers.source import Context, LogFormat, LoggedCall, decoded, fields_of, id_of
+from jevharness.importers.spending import with_spending
 
 _CHATS = ("completion", "responses", "messages", "pass_through_endpoint")
 _REDACTED = "redacted-by-litellm"
@@ -32,7 +33,8 @@ def _read(record: Json, context: Context) -> Iterator[LoggedCall]:
     # Behind a proxy the group is the name that the agent asks for.
     settings = fields_of(payload.get("model_parameters")) | {"model": payload.get("model_group") or payload["model"]}
     response = None if payload.get("status") == "failure" else payload.get("response")
-    yield parse_exchange(sent or messages, response, settings, id_of(payload, "trace_id", "session_id"))
+    call = parse_exchange(sent or messages, response, settings, id_of(payload, "trace_id", "session_id"))
+    yield with_spending(call, payload)
 
 
 LITELLM = LogFormat("LiteLLM", _claims, _read)

@@ -9,6 +9,7 @@ from jevharness.conversation import Json
 from jevharness.importers.attributes import is_llm_call, reply_in, request_in, settings_in
 from jevharness.importers.bodies import parse_exchange
 from jevharness.importers.source import Context, LogFormat, LoggedCall, decoded, fields_of, first_of, id_of
+from jevharness.importers.spending import with_spending
 
 _SPAN_ID = ("spanId", "span_id", "spanID", "context.span_id")
 _CHOICE = "gen_ai.choice"
@@ -33,7 +34,8 @@ def _read(span: Json, context: Context) -> Iterator[LoggedCall]:
         choices = (decoded(fields.get("message")) or _event_body(fields) for name, fields in events if name == _CHOICE)
         reply = reply_in(attributes) or next(choices, None)
         trace = id_of(span | fields_of(span.get("context")), "traceId", "trace_id", "traceID", "context.trace_id")
-        yield parse_exchange(request, reply, settings_in(attributes), trace, id_of(attributes, "gen_ai.response.id"))
+        call = parse_exchange(request, reply, settings_in(attributes), trace, id_of(attributes, "gen_ai.response.id"))
+        yield with_spending(call, attributes, span)
 
 
 def _is_message(event: str) -> bool:

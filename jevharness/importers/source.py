@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from jevharness.conversation import Conversation, Episode, Json, View
+from jevharness.conversation import Conversation, Episode, Json, TokenUsage, View
 
 
 class LoggedCall(NamedTuple):
@@ -30,6 +30,9 @@ class LoggedCall(NamedTuple):
     view: View | None = None
     """What this request and its reply kept."""
     untraced: bool = False
+    usage: TokenUsage = TokenUsage()
+    at: float | None = None
+    seconds: float | None = None
 
 
 class Part(NamedTuple):

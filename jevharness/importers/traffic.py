@@ -9,6 +9,7 @@ from typing import Any
 from jevharness.conversation import Json
 from jevharness.importers.bodies import parse_exchange
 from jevharness.importers.source import Context, LogFormat, LoggedCall, Part, decoded, fields_of, first_of, id_of
+from jevharness.importers.spending import with_spending
 
 _REQUEST = ("request", "request_body", "requestBody", "req", "body")
 _RESPONSE = ("response", "response_body", "responseBody", "res", "completion", "chunks")
@@ -52,7 +53,8 @@ def _read(record: Json, context: Context) -> Iterator[LoggedCall | Part]:
     if name and not (request and has_response):
         yield Part(name, (request, response))
     elif "embedding" not in str(request.get("model")):
-        yield parse_exchange(request, response, trace=id_of(record, "trace_id", "session_id", "conversation_id"))
+        call = parse_exchange(request, response, trace=id_of(record, "trace_id", "session_id", "conversation_id"))
+        yield with_spending(call, record)
 
 
 def _join(name: str, parts: list[Any]) -> Iterator[LoggedCall]:

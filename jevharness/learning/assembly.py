@@ -8,15 +8,23 @@ from jevharness.config import Config, Tools
 from jevharness.conversation import Episode, Json
 from jevharness.deciders.registry import make_deciders
 from jevharness.errors import HomeError
+from jevharness.learning.lists import learn_lists
 from jevharness.learning.points import learn_points
+from jevharness.learning.served import Serve
 from jevharness.learning.usage import learn_usage, narrowable
 from jevharness.model.stored import Model
+from jevharness.retrieval.lists import plan_for
 from jevharness.storage import Home
 from jevharness.storage.decisions import examples
 
 
 def learn_the_rest(
-    home: Home, config: Config, episodes: Sequence[Episode], current: Model | None, alarms: list[Json]
+    home: Home,
+    config: Config,
+    episodes: Sequence[Episode],
+    current: Model | None,
+    alarms: list[Json],
+    serve: Serve = list,
 ) -> Model:
     """The points that have labels, and narrowing. After an alarm, a point learns only from what came since."""
     since, installed = {alarm["scope"]: alarm["since"] for alarm in reversed(alarms)}, current.points if current else {}
@@ -28,7 +36,7 @@ def learn_the_rest(
     rivals = {name: point for name, point in installed.items() if point.id not in since}
     points = learn_points(recorded, episodes, config, make_deciders(config), rivals)
     usage = learn_usage(narrowable(episodes, config.retrieval), config.retrieval, home.vectors)
-    return Model(agents=[], points=points, usage=usage)
+    return Model(agents=[], points=points, usage=usage, lists=learn_lists(episodes, config, serve))
 
 
 def current_model(home: Home) -> Model | None:
@@ -41,7 +49,7 @@ def current_model(home: Home) -> Model | None:
 
 def assemble(agents: Model | None, rest: Model, current: Model | None, episodes: Sequence[Episode]) -> Model | None:
     """None if nothing was learned. An agent or point that these logs say nothing about stays as it is."""
-    if not (agents or rest.points or rest.usage):
+    if not (agents or rest.points or rest.usage or rest.lists):
         return None
     kept = current or rest
     if agents:
@@ -50,7 +58,9 @@ def assemble(agents: Model | None, rest: Model, current: Model | None, episodes:
         relearned = [prompt for prompt in prompts.values() if any(agent.wrote(prompt) for agent in agents.agents)]
         others = [agent for agent in kept.agents if not any(map(agent.wrote, relearned))]
         agents = agents.model_copy(update={"agents": [*agents.agents, *others]})
-    return (agents or kept).model_copy(update={"points": kept.points | rest.points, "usage": rest.usage or kept.usage})
+    lists = [*rest.lists, *(plan for plan in kept.lists if not plan_for(rest.lists, plan.catalogue))]
+    learned = {"points": kept.points | rest.points, "usage": rest.usage or kept.usage, "lists": lists}
+    return (agents or kept).model_copy(update=learned)
 
 
 def of_other_agents(configured: Tools, declared: Tools, model: Model | None, known: Collection[str]) -> list[str]:

@@ -13,6 +13,7 @@ from jevharness.calibration.threshold import LADDER
 from jevharness.conversation import Call, CallKey, Conversation, Episode, Json
 from jevharness.deciders import Decider
 from jevharness.learning.findings import percent
+from jevharness.policy.evidence import Rung
 from jevharness.policy.habits import Habits
 from jevharness.policy.origins import COMPUTED, placed_values
 from jevharness.policy.rules import Policy, Thresholds, rule
@@ -39,6 +40,8 @@ class HeldOut(NamedTuple):
 
     decider: Decider
     habits: Habits
+    rung: Rung | None
+    """None if its lookups are left to the LLM."""
 
 
 def coverage(episodes: Sequence[Episode], reads: Collection[str], held_out: Mapping[int, HeldOut]) -> Json:

@@ -86,8 +86,10 @@ class _Learner:
         if lookups is None and exact is None:
             return None
         for cohort, standing in zip(cohorts, standings, strict=True):
+            is_blocked = sum(standing.profile.blockers(self.config.providers).values()) > 0.5
+            rung = None if is_blocked else standing.rung(self.config.calibration)
             for episode in cohort.episodes:
-                self.held_out[id(episode)] = HeldOut(trained.held_out[episode.task], standing.habits)
+                self.held_out[id(episode)] = HeldOut(trained.held_out[episode.task], standing.habits, rung)
         return Agent(
             name=episodes[0].conversation.agent,
             decider=trained.decider,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Collection
+from functools import partial
 
 from jevharness.calibration.threshold import fewest_tasks
 from jevharness.config import Config
@@ -12,12 +13,14 @@ from jevharness.importers import Logs
 from jevharness.learning import findings
 from jevharness.learning.coverage import coverage
 from jevharness.learning.learn import learn
+from jevharness.learning.served import Serve, as_served
 from jevharness.model.stored import Model
 
 
 def study(
     logs: Logs, reads: Collection[str], config: Config, advance: Callable[[float], None], detail: bool = False
-) -> tuple[Model | None, Json]:
+) -> tuple[Model | None, Json, Serve]:
+    """The model, what was found, and a way to replay episodes with its lookups."""
     # Learning keeps millions of small objects, and looking for cycles among them at the usual rate costs a tenth of it.
     gc.set_threshold(50_000)
     learned = learn(logs.episodes, reads, config, advance)
@@ -29,7 +32,7 @@ def study(
     for profile in profiles:
         if not profile["calibrated"] and profile["more_tasks_needed"] is None and profile["tasks"] < wanted:
             profile["more_tasks_needed"] = wanted - profile["tasks"]
-    return learned.model, {
+    found = {
         "episodes": learned.episodes,
         "skipped_lines": logs.skipped,
         "episodes_with_local_steps": learned.with_local_steps,
@@ -40,3 +43,4 @@ def study(
         "profiles": profiles,
         **({"coverage": coverage(usable, reads, learned.held_out)} if detail else {}),
     }
+    return learned.model, found, partial(as_served, held_out=learned.held_out, reads=reads, config=config)

@@ -69,18 +69,20 @@ def prepare_update(
     *,
     force: bool = False,
     is_unattended: bool = False,
+    are_reads_guessed: bool = False,
     advance: Callable[[float], None] = lambda _: None,
 ) -> Update:
     """Installs nothing."""
-    agents, found = study(logs, reads, config, advance)
+    agents, found, serve = study(logs, reads, config, advance)
     rival = None if force else start.model
-    rest = learn_the_rest(home, config, logs.episodes, rival, start.alarms)
+    rest = learn_the_rest(home, config, logs.episodes, rival, start.alarms, list if are_reads_guessed else serve)
     worse = []
     if agents and rival:
         worse = [*regressions(agents, rival, logs.episodes, config, start.demoted, is_unattended)]
     if worse:
         agents = None
     found |= {"points": points(rest), "worse_than_current": worse, "narrowing_learned": rest.usage is not None}
+    found["narrowing_pays"] = any(plan.pays for plan in rest.lists)
     return Update(assemble(agents, rest, start.model, logs.episodes), agents, found)
 
 

@@ -16,6 +16,7 @@ from jevharness.deciders.learned.exact import Licence
 from jevharness.model.profile import Fit, Profile
 from jevharness.policy.evidence import Evidence, PointEvidence, Rung, Tally
 from jevharness.policy.habits import Habits
+from jevharness.retrieval.lists import ListPlan
 from jevharness.retrieval.usage import Usage
 
 FORMAT = 3
@@ -123,6 +124,8 @@ class Model(BaseModel):
     points: dict[str, PointModel] = {}
     usage: Usage | None = None
     """Which tools conversations went on to need, for narrowing."""
+    lists: list[ListPlan] = []
+    """Which lists of tools to send, for each catalogue."""
 
     @property
     def habits_from(self) -> float:

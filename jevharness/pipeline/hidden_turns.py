@@ -111,7 +111,7 @@ class HiddenTurns:
         plain = self.search.pair.disclosed(call) if self.search else call
         if plain or not self.search:
             return f"Not run. {self._objection(plain)} Make the call again if you are sure."
-        return self.search.answer(call, name_the_rest=is_first and self.calls == 1)
+        return self.search.answer(call, is_repeated=self.calls > 0, name_the_rest=is_first and self.calls == 1)
 
 
 def _added(total: Any, more: Any) -> Any:

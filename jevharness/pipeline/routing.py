@@ -7,14 +7,14 @@ from functools import partial
 
 import orjson
 
-from jevharness.calibration.prices import CHARACTERS_PER_TOKEN, cached_price, price_of
+from jevharness.calibration.costs import MIN_CACHED_TOKENS, CostModel, Meter
+from jevharness.calibration.prices import CHARACTERS_PER_TOKEN, price_of
 from jevharness.config import Price
 from jevharness.formats.caveats import needs_provider
 from jevharness.pipeline.deciding import Deciding
 from jevharness.pipeline.stages import Outgoing, ShadowSample
 
-REPLY_TOKENS = 200
-MIN_CACHED_TOKENS = 1024
+REPLY_SIZE = 800
 UNKNOWN_PRICES = Price(input=5, output=20), Price(input=1, output=4)
 """Only their ratio matters."""
 
@@ -53,9 +53,15 @@ def _switch_pays(outgoing: Outgoing) -> bool:
     if not strong or not cheap:
         strong, cheap = UNKNOWN_PRICES
     # What is new in this prompt, the strong model pays for either now or in its next one.
-    staying = cached_price(strong) if is_cached(outgoing) else strong.input
-    lost = outgoing.conversation.size / CHARACTERS_PER_TOKEN * (cheap.input - staying)
-    return lost < REPLY_TOKENS * (strong.output - cheap.output)
+    size = outgoing.conversation.size
+    return _dollars(cheap, size, is_warm=False) < _dollars(strong, size, is_warm=is_cached(outgoing))
+
+
+def _dollars(price: Price, size: int, is_warm: bool) -> float:
+    costs = CostModel(price, hit_rate=float(is_warm))
+    meter = Meter(costs, size, warm=size)
+    meter.call(REPLY_SIZE)
+    return costs.dollars(meter.cost) or 0
 
 
 def is_cached(outgoing: Outgoing) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from jevharness.calibration.prices import CACHED_PRICE, CHARACTERS_PER_TOKEN, OUTPUT_PRICE
+from jevharness.calibration.costs import CostModel
+from jevharness.calibration.prices import price_of
 from jevharness.formats.caveats import needs_provider
 from jevharness.formats.format import NAMESPACE, with_tools
 from jevharness.pipeline.deciding import Deciding
@@ -14,7 +15,7 @@ from jevharness.pipeline.routing import is_cached
 from jevharness.pipeline.stages import Outgoing
 from jevharness.points.calls import tool_options
 
-PREAMBLE_TOKENS = 100
+PREAMBLE_SIZE = 400
 """What a fixed tool saves: the LLM writes the arguments and nothing before them."""
 _HOSTS_WITH_ALLOWED_TOOLS = ("api.openai.com", ".azure.com")
 
@@ -57,7 +58,7 @@ class ToolSteering:
     def _forced(self, outgoing: Outgoing) -> Mapping[str, Any] | None:
         conversation = outgoing.conversation
         demands = outgoing.format.demands(outgoing.request, outgoing.incoming.served_at)
-        if demands.refuses_forced_tool or _cache_lost_by_forcing(outgoing) > OUTPUT_PRICE * PREAMBLE_TOKENS:
+        if demands.refuses_forced_tool or not _forcing_pays(outgoing):
             return None
         name = self._deciding.decide(outgoing.incoming.installed, "tool", conversation, _options(outgoing)).answer
         # A forced write is as final as a local one.
@@ -86,9 +87,11 @@ def _options(outgoing: Outgoing) -> dict[str, str]:
     return {name: description for name, description in options.items() if name in search.listed}
 
 
-def _cache_lost_by_forcing(outgoing: Outgoing) -> float:
-    """In input tokens. At Anthropic, a change of tool_choice loses the cache of the messages."""
+def _forcing_pays(outgoing: Outgoing) -> bool:
+    """At Anthropic, a change of tool_choice loses the cache of the messages."""
     if outgoing.format.name != "anthropic" or not is_cached(outgoing):
-        return 0
+        return True
+    costs = CostModel(price_of(outgoing.conversation.llm, outgoing.config.prices))
     characters = sum(message.size for message in outgoing.conversation.messages[:-1])
-    return (1 - CACHED_PRICE) * characters / CHARACTERS_PER_TOKEN
+    lost = (costs.written - costs.cached) * characters / costs.characters_per_token
+    return lost <= costs.of_output(PREAMBLE_SIZE)

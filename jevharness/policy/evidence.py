@@ -31,7 +31,7 @@ class ToolTally(BaseModel):
 
 
 class Tally(BaseModel):
-    """Costs are in input tokens, estimated from characters: output counts 4 times and a cached prefix a tenth."""
+    """Costs are in new input tokens, by the cost model: had there been no prompt cache, and as `cached`."""
 
     episodes: int = 0
     tasks: int = 0

@@ -19,6 +19,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from jevharness.config import MaxTools
 from jevharness.errors import JevharnessError
 from jevharness.harness import Harness
 from jevharness.proxy import service
@@ -38,7 +39,7 @@ class ProxySettings:
     home: str | None = None
     max_body: int = 64 * 2**20
     loopback: bool = True
-    max_tools: int | None = None
+    max_tools: MaxTools = None
     deciders: Sequence[str] = ()
     """Offered on the Jev API."""
     origins: Sequence[str] = ()

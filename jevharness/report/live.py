@@ -7,9 +7,10 @@ from collections import defaultdict
 from statistics import NormalDist, fmean, variance
 from typing import Any
 
-from jevharness.calibration.prices import cached_price, price_of
+from jevharness.calibration.costs import billed_dollars
+from jevharness.calibration.prices import price_of
 from jevharness.config import Config
-from jevharness.conversation import Json
+from jevharness.conversation import Json, TokenUsage
 from jevharness.storage.database import Database
 
 MARGIN = 0.03
@@ -37,13 +38,10 @@ def compare(database: Database, config: Config) -> Json:
         total = episodes.setdefault(row["episode"], dict.fromkeys(MEASURES, 0.0) | row)
         total["llm_calls"] += int(row["calls"])
         total["seconds"] += row["ms"] / 1000
-        prompt = int(row["prompt"]) / 1e6
-        cached = int(row["cached"]) / 1e6
-        completion = int(row["completion"]) / 1e6
+        usage = TokenUsage(int(row["prompt"]), int(row["cached"]), int(row["completion"]))
         if price := price_of(row["llm"], config.prices):
-            whole = prompt * price.input + completion * price.output
-            total["cost_without_cache"] += whole
-            total["cost"] += whole - cached * (price.input - cached_price(price))
+            total["cost_without_cache"] += billed_dollars(usage._replace(cached=0), price)
+            total["cost"] += billed_dollars(usage, price)
         else:
             unpriced.add(row["llm"])
     traced = [episode for episode in episodes.values() if not episode["untraced"]]

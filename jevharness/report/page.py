@@ -26,6 +26,7 @@ def write_page(
     stories: Sequence[Json],
     live: Json | None,
     narrowing: Json | None = None,
+    bill: Json | None = None,
 ) -> None:
     """`live` is what the journal measured; an audit has none."""
     standings = []
@@ -41,6 +42,7 @@ def write_page(
         profiles=profiles,
         points=findings.points(model),
         narrowing=narrowing,
+        bill=bill,
         live=live,
         timeline=live and _timeline(live),
         stories=stories,

@@ -135,8 +135,12 @@ class ToolIndex:
 
         It uses the built-in planner and retriever, since replacements may wait for a network.
         """
+        return self._filled(self.needs(query, k), k)
+
+    def needs(self, query: Query, k: int) -> dict[str, float]:
+        """What `shortlist` goes by: the tools that match, with the number of steps that each is expected to serve."""
         if not self._names:
-            return []
+            return {}
         conversation = conversation_of(query)
         routed = self._routed("blend", [conversation])
         keywords = self._keywords.peek()
@@ -145,7 +149,7 @@ class ToolIndex:
         retriever = self._hybrid(keywords, routed, Background.peek) if keywords else self._scan
         steps = _CLAUSES.plan(conversation)
         plan = list(map(Found, steps, retriever.retrieve(steps, max(k, DEPTH))))
-        return self._filled(ranking(plan, routed.specialist, habits=True), k)
+        return ranking(plan, routed.specialist, habits=True)
 
     def retrieve(self, steps: Sequence[Step], k: int) -> list[list[Candidate]]:
         """The middle stage alone: up to k candidates for each step, from the catalogue without usage."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from jevharness.config import Config, JournalSettings
+from jevharness.config import Config, JournalSettings, MaxTools
 from jevharness.config.file import Layer, load_config, merge_layers, read_layer, with_read_only
 from jevharness.errors import ConfigError, HomeError
 from jevharness.storage.database import Database, Location, opened
@@ -30,7 +30,7 @@ class Home:
         self,
         path: PathLike | None = None,
         config: ConfigSource = None,
-        max_tools: int | None = None,
+        max_tools: MaxTools = None,
         read_only: Sequence[str] | None = None,
     ) -> None:
         self.path = Path(path or os.environ.get("JEVHARNESS_HOME") or ".jevharness").expanduser().absolute()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from functools import lru_cache
 
-from jevharness.conversation import Conversation, Episode, Json, Tool, Toolset, View
+from jevharness.conversation import BilledCall, Conversation, Episode, Json, TokenUsage, Tool, Toolset, View
 from jevharness.storage.database import Database
 from jevharness.storage.state import find_restrictions
 from jevharness.storage.texts import load_digests, load_messages, load_text
@@ -57,7 +57,28 @@ def each_episode(database: Database, most: int = 2**31, where: str = "1 = 1", *v
             assisted=bool(row["assisted"]),
             views=_views(database, row["id"], row["head"]) if row["trimmed"] else {},
             untraced=bool(row["untraced"]),
+            billed=_billed(database, row["id"], row["head"]),
         )
+
+
+def _billed(database: Database, episode: str, head: str) -> tuple[BilledCall, ...]:
+    rows = database.named(
+        """SELECT reply, at, llm_ms, prompt_tokens, cached_tokens, completion_tokens, tools_listed, hidden_calls
+           FROM steps WHERE episode = ? AND local = 0 AND reply IS NOT NULL""",
+        episode,
+    )
+    by_reply = {row["reply"]: row for row in rows}
+    billed = []
+    for step, history in enumerate(load_digests(database, head)):
+        if not (row := by_reply.get(history)):
+            continue
+        # A narrowed request's tokens and time are not those of the conversation as it is stored.
+        if row["tools_listed"] or row["hidden_calls"]:
+            billed.append(BilledCall(step, TokenUsage(), row["at"]))
+        else:
+            usage = TokenUsage(row["prompt_tokens"], row["cached_tokens"], row["completion_tokens"])
+            billed.append(BilledCall(step, usage, row["at"], (row["llm_ms"] or 0) / 1000))
+    return tuple(billed)
 
 
 def _views(database: Database, episode: str, head: str) -> dict[int, View]:

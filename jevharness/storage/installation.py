@@ -72,9 +72,9 @@ class Installation:
         stamp = (home.stamp(), chosen.version)
         config = home.config()
         deciders = make_deciders(config)
-        if config.points.route.cheap_model:
+        if config.points.route.cheap_model or config.points.tool.force:
             # The first look-up loads the table, which no request should wait for.
-            price_of(config.points.route.cheap_model, {})
+            price_of(config.points.route.cheap_model or "unknown", {})
         try:
             if (version := version_in_use(home.models, chosen)) is not None:
                 return cls(stamp, config, deciders, version, load_version(home.models, version, chosen.content))

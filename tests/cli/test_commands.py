@@ -19,7 +19,7 @@ def logs(tmp_path):
 def test_audit_reports_savings_installs_nothing_and_its_next_command_works(logs, tmp_path):
     found = run_json("audit", logs)
     assert (found["llm_calls"], found["calls_saved"], found["wasted"]) == (150, 60, 0)
-    assert 0 < found["cost_saved_with_cache"] < found["cost_saved"] < 60
+    assert 0 < found["cost_saved_with_cache"] <= found["cost_saved"] < 60
     assert found["looks_read_only"] == ["find_member", "get_loan", "get_member"]
     assert found["profiles"][0]["tools"]["get_loan"]["llm_calls_saved"] == 30
     assert not (tmp_path / ".jevharness").exists()

@@ -31,6 +31,7 @@ class Indexes:
         self._cache = cache
         self._make = make or self._default
         self._failures = failures
+        self.is_custom = make is not None
         self._recent: LRUCache[Index] = LRUCache(MAX_CATALOGUES)
 
     def check(self) -> None:

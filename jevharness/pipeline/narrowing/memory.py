@@ -26,11 +26,13 @@ COLLIDED = "collided"
 
 class StoredTurn(NamedTuple):
     tools: list[str] | None
-    """The list, if it was chosen at this reply."""
+    """The list, if it was chosen at this reply. An empty one stands for the whole catalogue."""
     items: list[Json] | None
     """What really passed, if the caller saw less."""
     found: list[str]
     """The tools that the LLM had been shown."""
+    announced: list[str] | None = None
+    """The tools that were shown with the user's message before this reply."""
 
 
 class TurnMemory:
@@ -49,7 +51,8 @@ class TurnMemory:
             row = next(filter(None, rows), {})
             is_same_format = row.get("format") == incoming.format.name
             items = row.get("items") if is_same_format else None
-            turns.append(StoredTurn(row.get("tools"), items, row.get("found", []) if items else []))
+            found = row.get("found", []) if items else []
+            turns.append(StoredTurn(row.get("tools"), items, found, row.get("announced")))
         return turns
 
     def keep(self, incoming: Incoming, conversation: Conversation, reply: Message, turn: StoredTurn) -> None:
@@ -57,7 +60,7 @@ class TurnMemory:
         messages = (*conversation.messages, reply)
         keys = _keys(incoming, conversation, messages)[-1]
         *_, history = history_digests(messages)
-        public: Json = {"mark": digest(to_json(turn.items).decode()), "tools": turn.tools}
+        public: Json = {"mark": digest(to_json(turn.items).decode()), "tools": turn.tools, "announced": turn.announced}
         row = public | {"format": incoming.format.name, "items": turn.items, "found": turn.found}
         for key in keys:
             self._recent.put(key, _merged(row, self._recent.get(key)) or row)
@@ -76,10 +79,10 @@ def _merged(row: Json | None, other: Json | None) -> Json | None:
     """What two rows under one key agree on."""
     if row is None or other is None:
         return row or other
-    tools = row.get("tools") if row.get("tools") == other.get("tools") else None
+    agreed = {key: row.get(key) if row.get(key) == other.get(key) else None for key in ("tools", "announced")}
     if row["mark"] == other["mark"]:
-        return other | row | {"tools": tools}
-    return {"mark": COLLIDED, "tools": tools}
+        return other | row | agreed
+    return {"mark": COLLIDED} | agreed
 
 
 def _keys(incoming: Incoming, conversation: Conversation, messages: Sequence[Message]) -> list[list[str]]:

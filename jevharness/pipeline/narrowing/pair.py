@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,11 +13,23 @@ from jevharness.conversation import Call, Conversation, Json, Tool, Toolset, can
 from jevharness.formats.format import NAMESPACE
 from jevharness.policy.arguments import fits_schema
 
-FOUND_AT_ONCE = 10
-BY_QUERY = 6
+PAIR = 2
+PAIR_SIZE = 850
+MIN_FOUND = 2
+MAX_FOUND = 10
+BY_QUERY = 0.6
+TOOLS_PER_RESULT = 15
+ANNOUNCEMENT = (
+    "\n\n[Automatic note, not from the user. Besides the listed tools, {call} can call these, if you need them.]\n"
+)
 MAX_NAMES = 3000
 
 Rank = Callable[[Conversation | str, int], Sequence[str]]
+
+
+def found_at_once(unseen: int) -> int:
+    """Every result is paid for in each later call, and among few tools a search is seldom wrong."""
+    return min(max(MIN_FOUND, unseen // TOOLS_PER_RESULT), MAX_FOUND)
 
 
 class SearchPair:
@@ -44,6 +58,10 @@ class SearchPair:
                 {"type": "object", "properties": call, "required": ["name", "arguments"]},
             ),
         ]
+
+    def announcement(self, names: Sequence[str]) -> str:
+        cards = [_card(self._tools[name]) for name in names if name in self._tools]
+        return ANNOUNCEMENT.format(call=self.call) + json.dumps(cards, ensure_ascii=False)
 
     def enclosed(self, call: Call) -> Call:
         """A call as the LLM would make it to a tool that is not listed."""
@@ -90,19 +108,20 @@ class ToolSearch:
     shown: set[str]
     """The tools that the LLM has seen. It grows, so that a repeated search finds others."""
 
-    def answer(self, call: Call, name_the_rest: bool) -> str:
-        """`name_the_rest` is for an LLM whose words do not find what it needs."""
+    def answer(self, call: Call, is_repeated: bool, name_the_rest: bool) -> str:
+        """A repeated search gets more, and `name_the_rest` is for an LLM whose words do not find what it needs."""
         tools = self.conversation.tools
         is_search = call.name == self.pair.search
         tool, _ = self.pair.target(call)
         if tool and not is_search:
             return json.dumps({"error": "The arguments do not fit this tool's schema.", "tools": [_card(tool)]})
         query = str(call.parsed.get("query" if is_search else "name") or "")
-        ranked = self.rank(query, FOUND_AT_ONCE + len(self.shown))
-        found = self._found(query, ranked)
+        ranked = self.rank(query, MAX_FOUND + len(self.shown))
+        most = MAX_FOUND if is_repeated else found_at_once(len(tools) - len(self.shown))
+        found = self._found(query, ranked, most)
         result: Json = {} if is_search else {"error": "No tool has that name."}
         result["tools"] = [_card(tools[name]) for name in found]
-        if seen := [name for name in ranked[:FOUND_AT_ONCE] if name in self.shown and name not in found]:
+        if seen := [name for name in ranked[:most] if name in self.shown and name not in found]:
             result["also_matching_and_already_shown"] = seen
         self.shown.update(found)
         if name_the_rest:
@@ -110,15 +129,23 @@ class ToolSearch:
             result["hint"] = "Search for one of these names to get its schema."
         return json.dumps(result, ensure_ascii=False)
 
-    def _found(self, query: str, ranked: Sequence[str]) -> list[str]:
-        words = query.replace(",", " ").split()[:FOUND_AT_ONCE]
-        matching = [word for word in words if word in self.conversation.tools] + self._unseen(ranked)
+    def _found(self, query: str, ranked: Sequence[str], most: int) -> list[str]:
+        """Tools that the query names are all returned, even beyond `most`."""
+        spelled = f" {_spelled(query)} "
+        named = [word for word in query.replace(",", " ").split() if word in self.conversation.tools]
+        named += [name for name in self._unseen(ranked) if f" {_spelled(name)} " in spelled and name not in named]
+        matching = self._unseen(ranked)
         # An LLM can only guess at the words of a tool that it has not seen, so the conversation has a say too.
-        fitting = self._unseen(self.rank(self.conversation, FOUND_AT_ONCE + len(self.shown)))
-        return list(dict.fromkeys([*matching[:BY_QUERY], *fitting, *matching]))[:FOUND_AT_ONCE]
+        fitting = self._unseen(self.rank(self.conversation, most + len(self.shown)))
+        found = dict.fromkeys([*named, *matching[: math.ceil(BY_QUERY * most)], *fitting, *matching])
+        return list(found)[: min(max(most, len(named)), MAX_FOUND)]
 
     def _unseen(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if name not in self.shown]
+
+
+def _spelled(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.lower()))
 
 
 def _card(tool: Tool) -> Json:

@@ -1,0 +1,84 @@
+"""Plays episodes back with narrowed lists, to price them. A missed tool takes one search, which finds it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from jevharness.calibration.costs import CostModel, Meter, warm_sizes
+from jevharness.calibration.metering import llm_steps, prefix_of
+from jevharness.conversation import Episode
+from jevharness.pipeline.narrowing.pair import ANNOUNCEMENT, PAIR_SIZE, found_at_once
+from jevharness.pipeline.narrowing.picker import ListPicker
+from jevharness.retrieval.arrays import Floats
+
+SEARCH_SIZE = 190
+ENCLOSURE_SIZE = 40
+"""What `call_tool` adds to a call."""
+
+
+class Narrowed(NamedTuple):
+    """One episode's prompt growth and calls under a list, free of prices."""
+
+    episode: Episode
+    listed: tuple[str, ...] | None
+    tools_size: int
+    calls: list[tuple[int, int]]
+    """The size of the messages before each LLM call, and of its reply."""
+    searches: int
+    missed: int
+
+
+def narrow(
+    episode: Episode, listed: Sequence[str] | None, picker: ListPicker | None, turns: Mapping[int, Floats]
+) -> Narrowed:
+    """`turns` has the forecast for each step that follows a user's message."""
+    tools = episode.conversation.tools
+    in_list = set(tools if listed is None else listed)
+    shown = set(in_list)
+    steps = llm_steps(episode)
+    calls = []
+    size = searches = missed = 0
+    for index, message in enumerate(episode.conversation.messages):
+        unlisted = [call.name for call in message.calls if call.name in tools and call.name not in in_list]
+        reply = message.size + ENCLOSURE_SIZE * len(unlisted)
+        if index in steps:
+            if listed and picker and index in turns and (announced := picker.announce(turns[index], shown)):
+                size += len(ANNOUNCEMENT) + sum(tools.sizes[name] for name in announced)
+                shown.update(announced)
+            if missing := set(unlisted) - shown:
+                calls.append((size, SEARCH_SIZE))
+                others = max(0, found_at_once(len(tools) - len(shown)) - len(missing))
+                size += SEARCH_SIZE + sum(tools.sizes[name] for name in missing)
+                size += others * tools.size // len(tools)
+                searches += 1
+                missed += len(missing)
+                shown |= missing
+            calls.append((size, reply))
+        size += reply
+    if listed is None:
+        return Narrowed(episode, None, tools.size, calls, 0, 0)
+    tools_size = PAIR_SIZE + sum(tools.sizes[name] for name in listed)
+    return Narrowed(episode, tuple(listed), tools_size, calls, searches, missed)
+
+
+def whole(episodes: Sequence[Episode]) -> list[Narrowed]:
+    return [narrow(episode, None, None, {}) for episode in episodes]
+
+
+def price(played: Sequence[Narrowed], costs: CostModel) -> list[Meter]:
+    prefixes = []
+    for one in played:
+        prefix = prefix_of(one.episode)
+        if one.listed:
+            prefix = prefix._replace(tools=(one.episode.conversation.llm, one.listed), tools_size=one.tools_size)
+        prefixes.append(prefix)
+    meters = []
+    for one, warm in zip(played, warm_sizes(prefixes, costs), strict=True):
+        fixed = one.tools_size + len(one.episode.conversation.system)
+        meter = Meter(costs, fixed, warm)
+        for messages, reply in one.calls:
+            meter.prompt = fixed + messages
+            meter.call(reply)
+        meters.append(meter)
+    return meters
