@@ -70,7 +70,13 @@ def canonical(arguments: object) -> str:
     """One spelling for equal arguments, given as JSON text or parsed. Text that is not JSON stays as it is."""
     if isinstance(arguments, str):
         return _respell(arguments) if len(arguments) < 1000 else _respell.__wrapped__(arguments)
-    return _spell({} if arguments is None else arguments)
+    if arguments is None:
+        return "{}"
+    try:
+        # Every request repeats the calls before it, and this finds them in the cache ten times as fast.
+        return canonical(orjson.dumps(arguments).decode())
+    except TypeError:
+        return _spell(arguments)
 
 
 @lru_cache(maxsize=8192)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ from jevharness.conversation import Call, Conversation, Message, Toolset, View, 
 
 MAX_STAMPS = 32
 MAX_CALLS = 256
+MAX_CACHED_SIZE = 4000
 KEY_LENGTH = 13
 MIN_RANDOM_CHARACTERS = 8
 MAX_SUMMARY_MESSAGES = 2
@@ -79,7 +80,6 @@ class Dialogue:
         self.messages: Sequence[Message] = conversation.messages
         if conversation.notes:
             self.messages = [message for message in self.messages if message.role != "system"]
-        self._stamps: dict[int, str] = {}
 
     @cached_property
     def digests(self) -> list[str]:
@@ -100,7 +100,7 @@ class Dialogue:
         lengths = dict.fromkeys((len(self.messages), self.replied, self.replied - 1))
         return [length for length in lengths if length > 0]
 
-    @property
+    @cached_property
     def random_lengths(self) -> list[int]:
         """Up to each of the last replies that has a random call id, latest first."""
         lengths = range(self.replied, max(0, self.replied - MAX_STAMPS), -1)
@@ -116,12 +116,10 @@ class Dialogue:
         return any(map(_is_summary, self.conversation.messages[: MAX_SUMMARY_MESSAGES + 1]))
 
     def stamp(self, index: int) -> str:
-        if index not in self._stamps:
-            self._stamps[index] = stamp_of(self.messages[index])
-        return self._stamps[index]
+        return stamp_of(self.messages[index])
 
     def stamps(self, length: int) -> list[str]:
-        return [self.stamp(index) for index in range(max(0, length - MAX_STAMPS), length)]
+        return [*map(stamp_of, self.messages[max(0, length - MAX_STAMPS) : length])]
 
     def mark(self, length: int) -> str:
         """What a trail that ends at this length is looked up by."""
@@ -212,8 +210,9 @@ class Dialogue:
             if message.role == "user":
                 said = digest(said, message.text.strip())
                 local_steps = 0
-            calls += (call_mark(*call.key) for call in message.calls)
-            local_steps += message.local
+            elif message.calls:
+                calls += [call_mark(call.name, call.arguments) for call in message.calls]
+                local_steps += message.local
         asked = len(self.messages)
         if overlap.view is None and 0 < overlap.length == earlier.sent:
             stamps = [*earlier.stamps, *map(self.stamp, range(max(overlap.length, asked - MAX_STAMPS), asked))]
@@ -248,6 +247,11 @@ class Dialogue:
 
 def stamp_of(message: Message) -> str:
     """Its kind, a key that trimming leaves alone, and a checksum of what trimming may cut."""
+    return _stamp(message) if message.size < MAX_CACHED_SIZE else _stamp.__wrapped__(message)
+
+
+@lru_cache(maxsize=2048)
+def _stamp(message: Message) -> str:
     rest = ""
     if message.role == "tool":
         kind = RESULT

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from functools import partial
 
-from agents import ABSENT, SIZES, Retail, catalogue, library_home, request
+from agents import ABSENT, CATALOGUE, SIZES, Retail, catalogue, library_home, request
 from clock import allocated_kb, alone, median, ms, p99, peak_mb
 
 from jevharness import Harness
@@ -51,6 +51,21 @@ def steps(name, home, config, size, local, fresh=False, tools=15):
     rounds = ROUNDS // 5 if fresh or tools > 1000 else ROUNDS
     asked = (request(size, n, local or "shadow" in name, fresh, listed) for n in range(1000, 1000 + rounds))
     return row(name, f"{size} messages, {tools:,} tools", step, asked, harness)
+
+
+def running(name, home, size, window=None):
+    """Each request goes on from the one before, as in a real loop. The others' histories are new to the journal."""
+    harness = Harness(home, LIVE)
+    system, *history = request(size + 2 * ROUNDS, 1000, False)["messages"]
+    replies = [index for index, message in enumerate(history) if message["role"] == "assistant"]
+
+    def step(index):
+        sent = history[max(0, (index - window) // 4 * 4) if window else 0 : index]
+        verdict = harness.before_llm({"model": "gpt-4o", "tools": CATALOGUE, "messages": [system, *sent]})
+        harness.after_llm(verdict, completion(history[index]))
+
+    last = size + ROUNDS if window else size + 40
+    return row(name, f"{size} messages, 15 tools", step, (index for index in replies if size <= index < last), harness)
 
 
 def chained(home, size):
@@ -128,6 +143,8 @@ def measure(folder, shared):
             steps, "step in shadow", library_home(folder), LIVE | {"points": {"tool": {"mode": "shadow"}}}, size, False
         )
         yield alone(steps, "step, no model", folder / f"empty-{size}", {}, size, False)
+        yield alone(running, "step of a running conversation", library_home(folder), size)
+        yield alone(running, "the same, in a sliding window", library_home(folder), size, size)
         yield alone(chained, library_home(folder), size)
         for name, points in STEERING.items():
             yield alone(steered, name, folder / f"{name}-{size}", size, points)

@@ -287,8 +287,10 @@ def _read_messages(given: Iterable[Any]) -> tuple[list[str], list[Message], set[
     unfinished: dict[str, str] = {}
     for raw in map(plain, given):
         role = raw.get("role")
-        if role == "user" and type(raw.get("content")) is str:
-            messages.append(Message(role, raw["content"]))
+        if message := _single(role, raw.get("content")):
+            messages.append(message)
+            if role == "assistant":
+                caveats.settle()
             continue
         blocks = blocks_of(raw)
         for block in blocks:
@@ -313,6 +315,25 @@ def _read_messages(given: Iterable[Any]) -> tuple[list[str], list[Message], set[
     return system, messages, caveats.names | {PENDING + kind for kind in unfinished.values()}
 
 
+def _single(role: object, content: Any) -> Message | None:
+    """Most of a long history is messages of one plain block, which need none of the general reading."""
+    if type(content) is str:
+        return Message(role, content) if role == "user" or role == "assistant" else None
+    if type(content) is not list or len(content) != 1 or type(block := content[0]) is not dict:
+        return None
+    kind = block.get("type")
+    if role == "user" and kind == "tool_result":
+        return _result(block)
+    if role == "assistant" and kind == "tool_use":
+        return Message("assistant", "", (parse_call(block),))
+    return _single(role, block["text"]) if kind == "text" and type(block.get("text")) is str else None
+
+
+def _result(block: Json) -> Message:
+    text, unread = read_content(block.get("content"))
+    return Message("tool", text, (), str(block["tool_use_id"]), bool(block.get("is_error")), unread)
+
+
 def _assistant(blocks: list[Json]) -> Message:
     texts = []
     calls = []
@@ -329,8 +350,7 @@ def _user(blocks: list[Json]) -> list[Message]:
     said = []
     for block in blocks:
         if block.get("type") == "tool_result":
-            text, unread = read_content(block.get("content"))
-            messages.append(Message("tool", text, (), str(block["tool_use_id"]), bool(block.get("is_error")), unread))
+            messages.append(_result(block))
         else:
             said.append(block)
     if said:

@@ -50,8 +50,8 @@ def facts_of(step: StepRecord, scope: str, conversation: Conversation, cut: bool
     proposed = [each for each in (step.answer or {}).get("proposals", ()) if each["ruling"] == "accepted"]
     message = step.reply.message if step.reply else None
     made = [(call.name, call.parsed) for call in message.calls] or [(FINISH, {"text": message.text})] if message else []
-    last_reply = max((i for i, each in enumerate(conversation.messages) if each.role == "assistant"), default=0)
-    results = [(call, conversation.messages[i]) for i, call in conversation.answers.items() if i > last_reply]
+    latest = conversation.with_messages(conversation.messages[_last_reply(conversation) :])
+    results = [(call, latest.messages[index]) for index, call in latest.answers.items()]
     return {
         "scope": scope,
         "cut": cut,
@@ -59,6 +59,11 @@ def facts_of(step: StepRecord, scope: str, conversation: Conversation, cut: bool
         "made": [_brief(*call) for call in made],
         "results": [[call.name, result.failed] for call, result in results if is_local_id(call.id)],
     }
+
+
+def _last_reply(conversation: Conversation) -> int:
+    messages = conversation.messages
+    return next((index for index in reversed(range(len(messages))) if messages[index].role == "assistant"), 0)
 
 
 def _brief(name: str, arguments: Json) -> list[str]:

@@ -86,8 +86,14 @@ def _held_back(database: Database, model: Model) -> set[str]:
     held = {episode: started for episode, started, is_held in rows if is_held}
     looked = note(database, "looked at held back")
     is_common = 2 * sum(bool(is_held) for *_, is_held in rows[: LOOKS[0]]) >= LOOKS[0]
-    if not is_common or sum(started > looked for started in held.values()) < MIN_NEW:
+    # A test takes seconds from the agent's process, so each that proves nothing doubles the wait for the next.
+    key = f"waiting for held back {model.habits_from}"
+    wait = note(database, key)
+    if wait and not is_common:
+        set_note(database, key, 0)
+    if not is_common or sum(started > looked for started in held.values()) < max(MIN_NEW, wait):
         return set()
+    set_note(database, key, min(max(MIN_NEW, 2 * wait), MAX_HELD_BACK // 2))
     set_note(database, "looked at held back", max(held.values()))
     return set(held)
 

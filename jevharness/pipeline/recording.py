@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 from jevharness.conversation import Json, Reply
 from jevharness.monitoring import telemetry
@@ -115,8 +116,10 @@ class Recorder:
         if decision.is_live and decision.scope and step.conversation:
             step = replace(step, facts=facts_of(step, decision.scope, step.conversation, decision.has_fewer_tools))
 
+        attempts = count()
+
         def write(database: Database) -> None:
-            add_step(database, step, self._journal.redact)
+            add_step(database, step, self._journal.redact, is_retry=next(attempts) > 0)
             self._maintenance.unproven |= step.unproven
 
         self._journal.record(write, size=step.size)

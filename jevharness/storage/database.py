@@ -7,7 +7,7 @@ import sqlite3
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ POLL_SECONDS = 0.0005
 """SQLite's own waiting backs off to 100 ms, so that a busy neighbour would keep a request from its turn."""
 FROZEN_SECONDS = 10
 """PostgreSQL ends the transaction of a process that is silent for so long, since it holds up all other writers."""
+MAX_LOG_PAGES = 8000
+"""Past this a commit makes the checkpoint, and waits for the disk. The journal's thread normally comes first."""
 _LOCK = 0x6A6576
 
 
@@ -62,6 +64,14 @@ class Database(ABC):
     def run(self, query: str, *values: object) -> Any:
         return self._execute(query, [*map(_storable, values)])
 
+    def write(self, query: str, *values: object) -> None:
+        """A statement whose result nobody reads. In a pipelined transaction it may travel with the next one."""
+        self.run(query, *values)
+
+    def checkpoint(self) -> None:
+        """Do now what a commit would otherwise have to do from time to time."""
+        return
+
     def all(self, query: str, *values: object) -> list[Any]:
         return list(self.run(query, *values).fetchall())
 
@@ -78,7 +88,7 @@ class Database(ABC):
         """On a clash with the key that `replacing` names, the new row wins; on any other, the old."""
         changes = ", ".join(f"{name} = excluded.{name}" for name in row)
         clash = f"({replacing}) DO UPDATE SET {changes}" if replacing else "DO NOTHING"
-        self.run(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks(row)}) ON CONFLICT {clash}", *row.values())
+        self.write(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks(row)}) ON CONFLICT {clash}", *row.values())
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -88,13 +98,20 @@ class Database(ABC):
             self.run("COMMIT")
         except BaseException:
             with suppress(Exception):
-                self.run("ROLLBACK")
+                self._roll_back()
             raise
+
+    def pipelined(self) -> AbstractContextManager[None]:
+        """A transaction in few round trips. A write's error may come from a later statement, or the end."""
+        return self.transaction()
 
     def undo(self) -> None:
         """Discard what the current transaction has done, and leave it open."""
-        self.run("ROLLBACK")
+        self._roll_back()
         self._begin()
+
+    def _roll_back(self) -> None:
+        self.run("ROLLBACK")
 
     def close(self) -> None:
         self.connection.close()
@@ -146,6 +163,7 @@ class SQLite(Database):
             self._when_unlocked("PRAGMA journal_mode = WAL")
         self.run("PRAGMA synchronous = NORMAL")
         self.run("PRAGMA secure_delete = ON")
+        self.run(f"PRAGMA wal_autocheckpoint = {MAX_LOG_PAGES}")
         # The first read makes the files that go with the database.
         self._version()
         sidecars = (path.with_name(f"{path.name}-wal"), path.with_name(f"{path.name}-shm"))
@@ -197,6 +215,9 @@ class SQLite(Database):
     def _set_version(self, version: int) -> None:
         self.run(f"PRAGMA user_version = {version}")
 
+    def checkpoint(self) -> None:
+        self.all("PRAGMA wal_checkpoint(PASSIVE)")
+
     def scrub(self) -> None:
         if self.one("PRAGMA wal_checkpoint(TRUNCATE)"):
             raise HomeError("The rows are deleted, but a reader kept their text in journal.db-wal. Run this again.")
@@ -224,6 +245,8 @@ class PostgreSQL(Database):
             tcp_user_timeout=10_000,
         )
         self._settings = f"SET LOCAL search_path = {SCHEMA}; SET LOCAL lock_timeout = {round(timeout * 1000)}"
+        self._unsent: list[str] | None = None
+        """None outside a pipelined transaction."""
 
     @property
     def is_stale(self) -> bool:
@@ -238,19 +261,47 @@ class PostgreSQL(Database):
         return float(self.one("SELECT extract(epoch FROM clock_timestamp())"))
 
     def _execute(self, query: str, values: Sequence[object]) -> Any:
-        if self.connection.info.transaction_status.name == "IDLE":
+        statements = [*(self._unsent or ()), self._bound(query, values)]
+        if self._unsent:
+            self._unsent.clear()
+        elif self.connection.info.transaction_status.name == "IDLE":
             # Statements that are sent together are one transaction.
-            query = f"{self._settings}; {query}"
-        cursor = self.connection.execute(query.replace("?", "%s"), values or None)
+            statements.insert(0, self._settings)
+        cursor = self.connection.execute("; ".join(statements))
         while cursor.nextset():
             pass
         return cursor
 
+    def _bound(self, query: str, values: Sequence[object]) -> str:
+        return str(self.connection.cursor().mogrify(query.replace("?", "%s"), values)) if values else query
+
+    def write(self, query: str, *values: object) -> None:
+        if self._unsent is None:
+            self.run(query, *values)
+        else:
+            self._unsent.append(self._bound(query, [*map(_storable, values)]))
+
+    @contextmanager
+    def pipelined(self) -> Iterator[None]:
+        self._unsent = []
+        try:
+            with self.transaction():
+                yield
+        finally:
+            self._unsent = None
+
     def _begin(self) -> None:
-        self.connection.execute(
-            f"""BEGIN; {self._settings}; SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s';
-                SELECT pg_advisory_xact_lock({_LOCK})"""
-        )
+        begin = f"""BEGIN; {self._settings}; SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s';
+                    SELECT pg_advisory_xact_lock({_LOCK})"""
+        if self._unsent is None:
+            self.connection.execute(begin)
+        else:
+            self._unsent.append(begin)
+
+    def _roll_back(self) -> None:
+        if self._unsent:
+            self._unsent.clear()
+        self.connection.rollback()
 
     def _version(self) -> int:
         exists = self.one("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'version'", SCHEMA)

@@ -38,6 +38,7 @@ MAINTENANCE_SECONDS = 120
 PAUSE_SECONDS = 0.05
 """Between two rounds of the background thread."""
 MAX_BATCH = 200
+CHECKPOINT_ENTRIES = 40
 TURN_SECONDS = 0.02
 """How long one transaction goes on taking entries, while other processes' requests wait for theirs."""
 MAX_WAITING_BYTES = 32_000_000
@@ -90,6 +91,7 @@ class Journal:
         self._direct = ConnectionPool(self._home, DIRECT_SECONDS, DIRECT_SECONDS)
         self._is_healthy = True
         self._is_maintenance_due = False
+        self._since_checkpoint = 0
         self._flushing = 0
 
     def _after_fork(self) -> None:
@@ -124,6 +126,7 @@ class Journal:
             if errors != []:
                 self._unwritten.save(len(self._waiting))
             self._is_maintenance_due = True
+            self._since_checkpoint += 1
             self._wake()
 
     def write_now(self, entry: Entry) -> bool:
@@ -205,10 +208,22 @@ class Journal:
         if not self._is_healthy or not self._turn.acquire(timeout=DIRECT_SECONDS):
             return None
         try:
-            written = self._directly(partial(self._commit, [entry]))
+            return self._directly(partial(self._commit_one, entry))
         finally:
             self._turn.release()
-        return None if written is None else written[1]
+
+    def _commit_one(self, entry: Entry, database: Database) -> list[str]:
+        """As `_commit`, for a request that waits."""
+        try:
+            with database.pipelined():
+                if refusal := self._safeguards.refusal(database):
+                    return [str(refusal)]
+                entry(database)
+        except Exception as error:
+            if database.is_unavailable(error):
+                raise
+            return [type(error).__name__]
+        return []
 
     def _commit(self, entries: Sequence[Entry], database: Database) -> tuple[int, list[str]]:
         """How many of the entries were dealt with, and an error for each of those that was not stored."""
@@ -312,6 +327,9 @@ class Journal:
         self._is_maintenance_due = False
         with self._failures.caught("journal maintenance"):
             location = self._location()
+            if self._since_checkpoint >= CHECKPOINT_ENTRIES:
+                self._since_checkpoint = 0
+                self._background.use(location, lambda database: database.checkpoint())
             self._background.use(location, self._maintenance, MAINTENANCE_SECONDS)
             self._restrictions = self._background.use(location, find_restrictions)
             self._restrictions_at = time.monotonic()

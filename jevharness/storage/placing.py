@@ -127,7 +127,7 @@ def _continue(database: Database, earlier: Predecessor, conversation: Conversati
 
 def _update(database: Database, episode: str, columns: Json) -> None:
     settings = ", ".join(f"{name} = ?" for name in columns)
-    database.run(f"UPDATE episodes SET {settings} WHERE id = ?", *columns.values(), episode)
+    database.write(f"UPDATE episodes SET {settings} WHERE id = ?", *columns.values(), episode)
 
 
 def _store_tools(database: Database, tools: Toolset) -> str:

@@ -61,8 +61,8 @@ class Safeguards:
         if self.error:
             # The part that cannot be read may ask for redaction.
             return self.error
-        remember(database, self._declared)
-        if self.redact or self._is_waived or not note(database, _REDACTED):
+        remembered = remember(database, self._declared)
+        if self.redact or self._is_waived or not remembered.get(_REDACTED):
             return None
         return ConfigError('This journal is redacted. Set journal.redact to the function, or to "" for none.')
 
@@ -71,15 +71,19 @@ def _in_turn(first: Redact, second: Redact, text: str) -> str:
     return second(first(text))
 
 
-def remember(database: Database, declared: JournalSettings) -> None:
+def remember(database: Database, declared: JournalSettings) -> dict[str, float]:
+    """Gives all that the journal then remembers."""
+    rows = database.all("SELECT name, value FROM notes WHERE name IN (?, ?)", _REDACTED, _RETENTION)
+    stored = {name: float(value) for name, value in rows}
     values: dict[str, float] = {}
     if "redact" in declared.model_fields_set:
         values[_REDACTED] = int(bool(declared.redact))
     if "retention_days" in declared.model_fields_set:
         values[_RETENTION] = declared.retention_days or math.inf
     for name, value in values.items():
-        if note(database, name) != value:
+        if stored.get(name, 0) != value:
             set_note(database, name, value)
+    return stored | values
 
 
 def retention_days(database: Database, settings: JournalSettings) -> float:

@@ -60,9 +60,9 @@ class StepRecord:
         return asked + (self.reply.message.size if self.reply else 0)
 
 
-def add_step(database: Database, step: StepRecord, redact: Redact | None) -> None:
+def add_step(database: Database, step: StepRecord, redact: Redact | None, is_retry: bool) -> None:
     # A batch that timed out is sent again, though it may have been written after all.
-    if database.one("SELECT 1 FROM steps WHERE id = ?", step.id):
+    if is_retry and database.one("SELECT 1 FROM steps WHERE id = ?", step.id):
         return
     calls = step.reply.message.calls if step.reply else ()
     usage = step.reply.usage if step.reply else TokenUsage()

@@ -8,7 +8,9 @@ from typing import Any
 
 from jevharness.conversation import Call, Message, digest
 from jevharness.runtime.pacing import paced
-from jevharness.storage.database import Database
+from jevharness.storage.database import Database, marks
+
+NEAR = 20
 
 _CHAIN = """WITH RECURSIVE chain (digest, parent, message, depth) AS (
     SELECT digest, parent, message, 0 FROM histories WHERE digest = ?
@@ -29,10 +31,14 @@ def load_text(database: Database, key: str) -> Any:
 
 def unstored(database: Database, chain: Sequence[str]) -> range:
     """`chain` is "", then the digest at each message. Gives the positions of the messages that are new."""
-    known = next(
-        (i for i in range(len(chain) - 1, 0, -1) if database.one("SELECT 1 FROM histories WHERE digest = ?", chain[i])),
-        0,
-    )
+    last = len(chain) - 1
+    # Nearly always only the last few are new. Further back, to store some again costs less than to ask about each.
+    distances = [*range(NEAR), *(NEAR << shift for shift in range(last.bit_length()))]
+    lengths = {chain[last - distance]: last - distance for distance in distances if distance < last}
+    if not lengths:
+        return range(0)
+    stored = database.all(f"SELECT digest FROM histories WHERE digest IN ({marks(lengths)})", *lengths)
+    known = max((lengths[key] for (key,) in stored), default=0)
     return range(known, len(chain) - 1)
 
 
