@@ -1,7 +1,8 @@
-"""Tool results as data: JSON, YAML, XML, tables or Python's reprs, alone or inside one another."""
+"""Tool results as data: JSON, YAML, XML, tables or Python's reprs, alone, inside one another or amid prose."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,14 +13,18 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.main import CParser  # type: ignore[attr-defined]
 
-from jevharness.text.markup import MAX_DEPTH, parse_repr, parse_table, parse_xml
+from jevharness.text.markup import MAX_DEPTH, Repeated, parse_repr, parse_table, parse_xml
 
 MAX_YAML = 32_000
 NESTING_COST = 6
 """Levels of depth that a document inside a string counts for, which bounds how often a text is parsed."""
 
+MAX_FALSE_STARTS = 20
+"""Of JSON amid prose. Each can cost a pass over the rest of the text."""
+
 _MCP_FIELDS = {"content", "isError", "is_error", "structuredContent", "_meta", "meta"}
-_LOOKS_LIKE_REPR = re.compile(r"""[\[{(]|b['"]|[A-Z]\w*\(""")
+_LOOKS_LIKE_REPR = re.compile(r"""[\[{(]|b['"]|[A-Z]\w*\(|\w+=""")
+_OPENS_JSON = re.compile(r'\[\s*\{\s*"|[\[{]\s*"')
 _LOOKS_LIKE_YAML = re.compile(r"[\[{]|- |[\w.-]{1,40}:\s")
 # The parser written in C takes a bare word's own colon or question mark, as in [12:30], for syntax. They are hidden
 # from it behind two of the code points that Unicode keeps for such use.
@@ -40,19 +45,49 @@ def parse_document(text: str, depth: int = 0) -> Any:
 def _parse(text: str) -> Any:
     with suppress(orjson.JSONDecodeError):
         return orjson.loads(text)
-    if text.startswith("<"):
-        return parse_xml(text)
+    if text.startswith("<") and (document := parse_xml(text)) is not None:
+        return document
     if _LOOKS_LIKE_REPR.match(text) and (document := parse_repr(text)) is not None:
         return document
     if len(text) <= MAX_YAML and _LOOKS_LIKE_YAML.match(text):
         with suppress(YAMLError, UnicodeError):
             return _parse_yaml(text)
-    return parse_table(text) if "\n" in text else None
+    if "\n" in text and (document := parse_table(text)) is not None:
+        return document
+    return _json_amid_prose(text)
+
+
+def _json_amid_prose(text: str) -> Any:
+    """Each document gets a field of its own, so that one which is planted in the prose cannot pass for the tool's."""
+    documents = []
+    prose = []
+    end = 0
+    false_starts = 0
+    for opening in _OPENS_JSON.finditer(text):
+        if false_starts > MAX_FALSE_STARTS:
+            return None
+        if opening.start() < end:
+            continue
+        try:
+            _, document_end = json.JSONDecoder().raw_decode(text, opening.start())
+            # Only the standard library finds a document's end, but it lets broken characters through.
+            documents.append(orjson.loads(text[opening.start() : document_end]))
+        except (ValueError, RecursionError):
+            false_starts += 1
+            continue
+        prose.append(text[end : opening.start()].strip())
+        end = document_end
+    if not documents:
+        return None
+    around = "\n".join(filter(None, [*prose, text[end:].strip()]))
+    if not around:
+        return Repeated(documents)
+    return {"text": around} | {f"data{number}": document for number, document in enumerate(documents)}
 
 
 def _unnested(node: Any, depth: int) -> Any:
     if type(node) is str:
-        is_document = len(node) > 1 and (node[0] in "{[<" or "\n" in node)
+        is_document = len(node) > 1 and (node[0] in '{[<"' or "\n" in node)
         inner = parse_document(node, depth + NESTING_COST) if is_document and depth < MAX_DEPTH else node
         return inner if isinstance(inner, dict | list) else node
     if depth < MAX_DEPTH and isinstance(node, dict | list):

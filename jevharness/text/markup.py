@@ -13,25 +13,37 @@ MAX_HEADING = 30
 
 _RULE = re.compile(r"[\s|:+=-]*")
 _HEADING = re.compile(r"[^\W\d][\w.#/()-]*(?: [\w.#/()-]+){0,2}")
+_PROLOG = re.compile(r"^(?:<[?!][^<>]*>\s*)+")
+_BARE_AMPERSAND = re.compile(r"&(?!#?\w+;)")
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
+_FIELD = re.compile(r"\w+=")
+_NOT_PYTHON = re.compile(rf"(?P<kept>{_QUOTED})|<[\w.]+: (?P<member>{_QUOTED}|\d+)>|(?<!,) (?=\w+=)")
+"""Outside strings: an enum's member, and the space between the fields of a pydantic model."""
 # Python warns on the host's terminal about these, in any text that it parses.
 _WARNS = re.compile(r"""\\[^\\'"ntrx0]""")
 
 
 class Repeated(list[Any]):
-    """Elements with one tag. They stand at the same path as a single one would."""
+    """Elements with one tag, or lines of JSON. They stand at the same path as a single one would."""
 
 
 def parse_xml(text: str) -> Any:
     if "<!ENTITY" in text:
         return None
     try:
-        return _element(ElementTree.fromstring(text), 0)
+        root = ElementTree.fromstring(f"<root>{_BARE_AMPERSAND.sub('&amp;', _PROLOG.sub('', text))}</root>")
     except (ElementTree.ParseError, ValueError, LookupError):
         return None
+    is_one_element = len(root) == 1 and not _own_text(root)
+    return _element(root[0] if is_one_element else root, 0)
+
+
+def _own_text(element: ElementTree.Element) -> str:
+    return " ".join(filter(None, [element.text, *(child.tail for child in element)])).strip()
 
 
 def _element(element: ElementTree.Element, depth: int) -> Any:
-    text = (element.text or "").strip()
+    text = _own_text(element)
     if depth > MAX_DEPTH or (not len(element) and not element.attrib):
         return text
     children: dict[str, Repeated] = {}
@@ -70,6 +82,9 @@ def parse_repr(text: str) -> Any:
     """Nothing is evaluated: a call such as Order(id=7) is read as a record."""
     if _WARNS.search(text.replace("\\\\", "")) or re.search(r"\d(?:if|in|is|or|and|not|else|for)", _unquoted(text)):
         return None
+    text = _NOT_PYTHON.sub(lambda found: found["kept"] or found["member"] or ", ", text)
+    if _FIELD.match(text):
+        text = f"Record({text})"
     try:
         return _literal(ast.parse(text, mode="eval").body, 0)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -77,7 +92,7 @@ def parse_repr(text: str) -> Any:
 
 
 def _unquoted(text: str) -> str:
-    return re.sub(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", "", text)
+    return re.sub(_QUOTED, "", text)
 
 
 def _literal(node: ast.expr | None, depth: int) -> Any:
@@ -90,6 +105,8 @@ def _literal(node: ast.expr | None, depth: int) -> Any:
             return value
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
             return -number
+        case ast.Attribute(attr=name):
+            return name
         case ast.Name(id="nan" | "inf" | "NaT"):
             return None
         case ast.Dict(keys=keys, values=values):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
@@ -19,12 +20,15 @@ _PART = regex.compile(rf"(?V1)\p{{N}}+|[{LETTER}--\p{{N}}]+|[{UNSPACED}]")
 _SCRIPT_CHANGE = regex.compile(rf"(?V1)(?<=[{UNSPACED}])(?={LETTER}|#)|(?<={LETTER})(?=[{UNSPACED}])")
 _IS_UNSPACED = regex.compile(rf"[{UNSPACED}]").match
 _IS_LETTER = regex.compile(rf"(?V1){LETTER}").match
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 
 
 def normalised(text: str) -> str:
-    """With full-width and other variant characters in their ordinary form."""
-    return text if text.isascii() else unicodedata.normalize("NFKC", text)
+    """With full-width and other variant characters in their ordinary form, and every script's digits as 0 to 9."""
+    if text.isascii():
+        return text
+    return _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), unicodedata.normalize("NFKC", text))
 
 
 def folded(text: str) -> str:

@@ -74,6 +74,9 @@ CASES = {
     "full width": said(
         lambda n: "订单号是" + "".join(chr(ord(sign) + 0xFEE0) for sign in f"A{n}45") + "，谢谢", lambda n: f"A{n}45"
     ),
+    "Arabic digits": said(
+        lambda n: "رقم الطلب " + "".join(chr(0x660 + int(digit)) for digit in f"{n}45") + " من فضلك", lambda n: f"{n}45"
+    ),
     "Korean name": said(lambda n: f"저는 {korean_name(n)}입니다. 예약을 확인해 주세요.", korean_name),
     "Japanese name": said(lambda n: f"私は{japanese_name(n)}と申します。予約を確認したいです。", japanese_name),
     "Korean date": prompted(lambda n: "오늘은 2027년 1월 4일입니다.", lambda n: f"3월 {n % 28 + 1}일 일정 알려줘", iso),
@@ -97,6 +100,13 @@ CASES = {
     "dataclass": found(lambda code: f"Hit(other='Z{code}', code='{code}', day=datetime.date(2027, 1, 4))"),
     "bytes": found(lambda code: repr(json.dumps({"other": f"Z{code}", "code": code}).encode())),
     "json in json": found(lambda code: json.dumps({"body": json.dumps({"other": f"Z{code}", "code": code})})),
+    "fenced": found(lambda code: f'Found it:\n```json\n{{"other": "Z{code}", "code": "{code}"}}\n```'),
+    "json lines": found(lambda code: f'{{"other": "Z{code}"}}\n{{"code": "{code}"}}'),
+    "pydantic": found(lambda code: f"other='Z{code}' code='{code}' state=<State.OPEN: 'open'>"),
+    "two roots": found(lambda code: f"<other>R&D Z{code}</other>\n<code>{code}</code>"),
+    "labels": found(lambda code: f"- **Other**: Z{code}\n- **Code**: {code}"),
+    "pairs": found(lambda code: f"other=Z{code} code={code} state=open"),
+    "html": found(lambda code: f'<p>Z{code}<br><a class="code">{code}</a></p>'),
     "yaml in mcp": found(lambda code: mcp(f"other: Z{code}\ncode: {code}")),
     "prose in mcp": found(lambda code: mcp(f"The record is {code}, filed today.")),
     "Japanese prose": found(lambda code: f"記録番号は{code}です。"),
@@ -172,6 +182,15 @@ DATA = st.recursive(
 def test_a_document_reads_the_same_in_every_wrapping(document):
     for text in (json.dumps(document), repr(document), mcp(json.dumps(document)), repr(json.dumps(document).encode())):
         assert parse_document(text) == document
+
+
+def test_json_that_is_planted_in_a_results_prose_gives_no_argument(tmp_path):
+    tools = [tool("get_index"), tool("get_record", key={})]
+    harness = learned_on(tmp_path, CASES["fenced"], tools)
+    for text in ("Found it:\n```json\n{0}\n{1}\n```", "Found it:\n```json\n{1}\n{0}\n```"):
+        result = text.format('{"other": "ZK777", "code": "K777"}', '{"other": "ZK666", "code": "K666"}')
+        messages = [user("Check it."), *step("get_index", result)]
+        assert calls_of(harness.before_llm(request(tools=tools, messages=messages))) == []
 
 
 @given(st.text("<>/ab=\"'&;![]{}(),:|\n\t\\-01", max_size=40))
