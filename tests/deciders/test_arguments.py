@@ -92,6 +92,11 @@ CASES = {
         lambda n: "How is the weather?",
         lambda n: word(n).title(),
     ),
+    "constant in the prompt's words": prompted(
+        lambda n: "Say what is open, and from which shop. Never list a closed ticket.",
+        lambda n: f"What is waiting for {word(n)}?",
+        lambda n: "every ticket that is still open, newest first",
+    ),
     "template": found(lambda code: repr([(code.lower() + "_x",)]), lambda code: f"DESCRIBE {code.lower()}_x"),
     "joined": found(lambda code: json.dumps({"ids": [code, code + "B"]}), lambda code: f"{code},{code}B"),
     "xml": found(lambda code: f'<r><hit rank="1"><code>{code}</code></hit><other>Z1</other></r>'),

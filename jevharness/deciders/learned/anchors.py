@@ -7,7 +7,7 @@ from that conversation's own prompt.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from functools import lru_cache
@@ -26,6 +26,8 @@ MAX_WORDS = 12
 MIN_PART = 4
 """Letters of a value, if only part of it stands in the prompt."""
 MAX_ANCHORS = 6
+MAX_REST = 120
+"""Characters on either side of the part, if they hold more of the prompt's words."""
 
 FIXED = "fixed"
 """These very words, between those two."""
@@ -37,6 +39,9 @@ DAYS = "days"
 _WORD = regex.compile(rf"(?V1){LETTER}+|[{UNSPACED}]")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
+Piece = str | Sequence[Any]
+"""Text as it is, or the fields of the anchor that gives it."""
+
 
 class Anchor(NamedTuple):
     kind: str
@@ -44,8 +49,8 @@ class Anchor(NamedTuple):
     """Words, or days."""
     place: str = ""
     spelling: str = AS_IT_IS
-    prefix: str = ""
-    suffix: str = ""
+    prefix: Piece = ""
+    suffix: Piece = ""
     is_number: bool = False
 
     @property
@@ -106,11 +111,25 @@ def anchors_of(value: str, is_number: bool, prompt: str) -> tuple[Anchor, ...]:
             if (words < len(found) and len(part) < MIN_PART) or part.casefold() not in lowered:
                 continue
             places = [*_places_of(part, SLOT, words, prompt), *_places_of(part, FIXED, words, prompt)]
-            if places:
-                rest = value[:begins], value[ends:]
-                anchors = (Anchor(kind, words, *place, *rest, is_number) for kind, *place in places)  # type: ignore[call-arg,arg-type]
-                return () if holds_prompt_text(" ".join(rest), prompt) else tuple(anchors)
+            if not places:
+                continue
+            prefix = _piece(value[:begins], prompt)
+            suffix = _piece(value[ends:], prompt)
+            if prefix is None or suffix is None:
+                return ()
+            return tuple(Anchor(kind, words, place, way, prefix, suffix, is_number) for kind, place, way in places)
     return ()
+
+
+def fixed_anchor(text: str, prompt: str) -> Anchor | None:
+    return next((anchor for anchor in anchors_of(text, False, prompt) if anchor.kind == FIXED), None)
+
+
+def _piece(text: str, prompt: str) -> Piece | None:
+    if not holds_prompt_text(text, prompt):
+        return text
+    anchor = fixed_anchor(text, prompt) if len(text) <= MAX_REST else None
+    return anchor and tuple(anchor)
 
 
 def holds_prompt_text(text: str, prompt: str) -> bool:
@@ -156,13 +175,27 @@ def _places_in(line: str, kind: str, words: int) -> dict[str, list[str]]:
 def resolve(key: str, prompt: str) -> Any:
     """The value at an anchor, or None if this prompt lacks it."""
     anchor = Anchor.of(key)
-    if anchor.kind == DAYS:
-        today = today_in(prompt)
-        return today and (today + timedelta(anchor.size)).isoformat() + anchor.suffix
-    texts = _texts_at(prompt, anchor.kind, anchor.size, anchor.place)
-    if len(texts) != 1:
-        return None
-    value = anchor.prefix + respell(next(iter(texts)), anchor.spelling) + anchor.suffix
-    if not anchor.is_number:
+    value = _text_of(anchor, prompt)
+    if value is None or not anchor.is_number:
         return value
     return orjson.loads(value) if re.fullmatch(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?", value, re.ASCII) else None
+
+
+def _text_of(piece: Piece, prompt: str) -> str | None:
+    if isinstance(piece, str):
+        return piece
+    anchor = Anchor(*piece)
+    prefix = _text_of(anchor.prefix, prompt)
+    middle = _read(anchor, prompt)
+    suffix = _text_of(anchor.suffix, prompt)
+    if prefix is None or middle is None or suffix is None:
+        return None
+    return prefix + middle + suffix
+
+
+def _read(anchor: Anchor, prompt: str) -> str | None:
+    if anchor.kind == DAYS:
+        today = today_in(prompt)
+        return (today + timedelta(anchor.size)).isoformat() if today else None
+    texts = _texts_at(prompt, anchor.kind, anchor.size, anchor.place)
+    return respell(next(iter(texts)), anchor.spelling) if len(texts) == 1 else None

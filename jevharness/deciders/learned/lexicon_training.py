@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jevharness.conversation import canonical
-from jevharness.deciders.learned.anchors import FIXED, anchors_of, holds_prompt_text
+from jevharness.deciders.learned.anchors import fixed_anchor, holds_prompt_text
 from jevharness.deciders.learned.counting import MIN_TASKS, TEMPLATE, Counts
 from jevharness.deciders.learned.lexicon import ALIAS, Lexicon, Slot, SlotName, Template
 from jevharness.deciders.learned.phrases import PhraseRanker
@@ -140,7 +140,8 @@ def _stored(text: str, prompt: str) -> str | None:
     """Fixed text as a model may hold it."""
     if not holds_prompt_text(text, prompt):
         return canonical([text])
-    return next((anchor.key for anchor in anchors_of(text, False, prompt) if anchor.kind == FIXED), None)
+    anchor = fixed_anchor(text, prompt)
+    return anchor.key if anchor else None
 
 
 def _optional(counts: Counts) -> frozenset[int]:
