@@ -269,11 +269,11 @@ def _stamp(message: Message) -> str:
         if _is_summary(message):
             kind = SUMMARY
         key = digest(message.text.strip())
-    return f"{kind}{key[: KEY_LENGTH - 1]}{zlib.crc32(rest.encode(errors='replace')):x}"
+    return f"{kind}{key[: KEY_LENGTH - 1]}{_checksum(rest)}"
 
 
 def call_mark(name: str, arguments: str) -> str:
-    return digest(name, arguments)[:8]
+    return _checksum(name + arguments)
 
 
 def has_random_id(call: Call) -> bool:
@@ -301,6 +301,10 @@ def joined_tools(first: Toolset, later: Toolset) -> Toolset:
     """An episode has every tool that one of its requests had."""
     added = [tool for name, tool in later.items() if name not in first]
     return Toolset([*first.values(), *added]) if added else first
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):x}"
 
 
 def _is_summary(message: Message) -> bool:

@@ -172,6 +172,16 @@ def test_a_name_holds_an_episode_together_when_nothing_else_is_left(tmp_path):
     assert [(len(each.steps), each.task, each.untraced) for each in exported(tmp_path)] == [(7, "ticket", False)] * 2
 
 
+def test_a_name_is_followed_through_any_summary_until_the_outcome_is_recorded(tmp_path):
+    harness = Harness(tmp_path)
+    with harness.episode("ticket") as named:
+        for messages in ([user("Renew L-1.")], [user("Renew L-1."), user("You looked it up.")], [user("Thanks.")]):
+            send(harness, exchanges([*messages, says("Ok.")]))
+        named.outcome(success=True)
+        send(harness, exchanges([user("Please renew L-1."), says("Ok.")]))
+    assert [len(each.steps) for each in exported(tmp_path)] == [3, 1]
+
+
 def test_what_cannot_be_traced_gives_no_figure_and_is_no_task(tmp_path):
     harness = Harness(tmp_path, trusting(control=0.5), decider=Always())
     for who in range(30):

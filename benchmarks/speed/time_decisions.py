@@ -13,6 +13,7 @@ from jevharness import Harness
 from tests.support import completion, episode, says
 from tests.support.deciders import DeciderServer
 from tests.support.dialects import to_items, to_responses
+from tests.support.replies import responses_reply
 
 ROUNDS = 300
 REPLY = completion(says("From the LLM."))
@@ -73,8 +74,12 @@ def chained(home, size):
     harness = Harness(home, LIVE)
 
     def continued(n):
-        *opening, _, result = (asked := request(size, n, True))["messages"]
-        reply = harness.before_llm(first := to_responses(asked | {"messages": opening})).reply
+        *history, last_word, question, _, result = (asked := request(size, n, True))["messages"]
+        # The provider holds the history, since a local response's id cannot carry that much.
+        first = to_responses(asked | {"messages": history})
+        held = responses_reply(last_word)
+        harness.after_llm(harness.before_llm(first | {"tool_choice": "none"}), held)
+        reply = harness.before_llm(first | {"input": to_items([question]), "previous_response_id": held["id"]}).reply
         answer = to_items([result | {"tool_call_id": reply["output"][0]["call_id"]}])
         return first | {"input": answer, "previous_response_id": reply["id"]}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import orjson
@@ -14,10 +15,10 @@ from jevharness.following import RANDOM_CALLS, Dialogue, Overlap, Trail, best_fi
 from jevharness.storage.database import Database, marks
 
 MAX_CANDIDATES = 200
-KEYS_AT_ONCE = 256
+MAX_SKIPPED = 32
 
 _COLUMNS = """episodes.id, episodes.name, agent, head, episodes.dialogue, episodes.mark, said, trail, tools, toolset,
-    instructions, caveats, episodes.control, live, updated"""
+    instructions, caveats, episodes.control, live, start, updated"""
 
 Fits = Iterator[tuple[Json, Overlap]]
 
@@ -113,9 +114,8 @@ class _Search:
     def skipped(self) -> Fits:
         """The last replies are not in the journal, as when another client made them."""
         messages = self.dialogue.messages
-        lengths = [n for n in range(self.dialogue.replied - 1, 0, -1) if messages[n - 1].role == "assistant"]
-        for start in range(0, len(lengths), KEYS_AT_ONCE):
-            yield from self._repeating(lengths[start : start + KEYS_AT_ONCE])
+        lengths = (n for n in range(self.dialogue.replied - 1, 0, -1) if messages[n - 1].role == "assistant")
+        return self._repeating([*islice(lengths, MAX_SKIPPED)])
 
     def compacted(self) -> Fits:
         """Nothing is left but what the user said, and a summary."""
@@ -130,8 +130,10 @@ class _Search:
         for row in self._episodes("name", {self.name: 0} if self.name and dialogue.messages else {}):
             trail = _trail(row)
             has_opening = dialogue.stamp(0) == trail.opening
+            has_summary = dialogue.is_resumed or (not dialogue.replied and len(dialogue.messages) > row["start"])
+            ended = self.database.one("SELECT 1 FROM outcomes WHERE name = ? AND at >= ?", self.name, row["updated"])
             # A task that is tried again under its name is another episode.
-            if has_opening and not dialogue.is_resumed:
+            if (has_opening or ended) and not has_summary:
                 return
             yield row, dialogue.without_overlap(trail, int(has_opening))
 
