@@ -24,6 +24,8 @@ ROOM = 0.8
 OPTIMISM = 0.6
 """A rung passes only where waste came out low, so that is the case to plan for."""
 LIKELY = 0.7
+MIN_CALLS_GAINED = 3
+"""By a threshold under that. Fewer may be luck."""
 MAX_TURNS_ADDED = 0.08
 """A local step that saves no LLM call still uses a turn of the host's limit."""
 
@@ -91,7 +93,9 @@ def pays(tally: Tally) -> bool:
 
 def _is_better(rung: Rung, tally: Tally, best: Tally) -> bool:
     """Among equals a lower threshold leaves room for new tasks, down to where a call is still likely."""
-    return _worth(tally) > _worth(best) or (_worth(tally) == _worth(best) and (rung.other or 1) >= LIKELY)
+    if (rung.other or 1) >= LIKELY:
+        return _worth(tally) >= _worth(best)
+    return _worth(tally) > _worth(best) and best.llm_calls - tally.llm_calls >= MIN_CALLS_GAINED
 
 
 def _worth(tally: Tally) -> float:
