@@ -6,7 +6,8 @@ TRACES holds an episode a line, TOOLS the agent's schemas, and each of OTHER_TOO
 gzipped. The LLM is a stand-in that wants to make the recorded calls. It can call only a tool that it was shown, and it
 searches with the conversation's messages, latest first, never with the tool's name. Shown a name alone, it spends a
 turn to get the schema. No tool is declared read-only.
-Cost prices characters: new input 1, output 4, and a prefix shared with the conversation's last request 0.1.
+Cost prices characters: new input 1, output 4, and a prefix that any conversation has sent 0.1.
+The whole catalogue is in the cache from the start, and narrowed lists are not.
 """
 
 import argparse
@@ -19,7 +20,6 @@ import sys
 import tempfile
 import zlib
 from collections import Counter
-from itertools import takewhile
 from pathlib import Path
 
 from openai import OpenAI
@@ -29,7 +29,9 @@ from jevharness import Harness, wrap
 from tests.support.dialects import call
 from tests.support.provider import Provider
 
-ADDED, MAX_TOOLS = 1000, 20
+ADDED = 1000
+BLOCK = 512
+MIN_CACHED = 4096
 
 
 def lines(path):
@@ -49,19 +51,27 @@ def catalogue(own, paths):
 
 
 class Meter:
+    """One account's bill. Its conversations share a cache, which never expires."""
+
     def __init__(self):
-        self.cost, self.last = 0, []
+        self.cost = 0
+        self.cache = set()
 
     def add(self, request, reply):
-        parts = [json.dumps(part, sort_keys=True) for part in (request["tools"], *request["messages"])]
-        same = takewhile(lambda pair: pair[0] == pair[1], zip(parts, self.last, strict=False))
-        self.cost += sum(map(len, parts)) - 0.9 * sum(len(part) for part, _ in same) + 4 * len(json.dumps(reply))
-        self.last = parts
+        text = json.dumps([request["tools"], *request["messages"]], sort_keys=True)
+        prefix = cached = 0
+        for end in range(BLOCK, len(text), BLOCK):
+            prefix = hash((prefix, text[end - BLOCK : end]))
+            if prefix in self.cache and end >= MIN_CACHED:
+                cached = end
+            self.cache.add(prefix)
+        self.cost += len(text) - 0.9 * cached + 4 * len(json.dumps(reply))
 
 
 class StandIn:
-    def __init__(self, totals):
-        self.totals, self.meter = totals, Meter()
+    def __init__(self, totals, meter):
+        self.totals = totals
+        self.meter = meter
 
     def wants(self, step, history):
         spoken = [each["content"] for each in history if each["role"] in ("user", "assistant") and each.get("content")]
@@ -76,7 +86,9 @@ class StandIn:
     def reply(self, request):
         listed = {tool["function"]["name"] for tool in request["tools"]}
         results = " ".join(
-            each["content"] for each in request["messages"] if each.get("tool_call_id", "")[:4] == "find"
+            each["content"]
+            for each in request["messages"]
+            if each["role"] == "user" or each.get("tool_call_id", "")[:4] == "find"
         )
         calls = []
         for each in self.step.get("tool_calls") or []:
@@ -104,10 +116,10 @@ class StandIn:
         return {"role": "assistant", "content": self.step.get("content")} | ({"tool_calls": calls} if calls else {})
 
 
-def play(client, provider, episode, tools, totals):
-    messages, alone = episode["messages"], Meter()
+def play(client, provider, episode, tools, totals, alone, narrowed):
+    messages = episode["messages"]
     provider.reset()
-    provider.answer = llm = StandIn(totals)
+    provider.answer = llm = StandIn(totals, narrowed)
     first_user = next(index for index, each in enumerate(messages) if each["role"] == "user")
     for index, step in enumerate(messages):
         if index > first_user and step["role"] == "assistant":
@@ -117,7 +129,6 @@ def play(client, provider, episode, tools, totals):
             reply = client.chat.completions.create(**request).choices[0].message
             wanted = [each["function"]["name"] for each in step.get("tool_calls") or []]
             totals.update(steps=1, unreached=int([each.function.name for each in reply.tool_calls or []] != wanted))
-    totals.update(cost=llm.meter.cost, cost_alone=alone.cost)
     totals["changed_lists"] += len({json.dumps(request["tools"]) for request in provider.received}) > 1
 
 
@@ -138,11 +149,16 @@ def main(arguments, home):
             command = ["-m", "jevharness", "learn", home / "logs.jsonl", "--home", home, "--read-only", ""]
             subprocess.run([sys.executable, *command], check=True, stdout=subprocess.DEVNULL)
         (home / "journal.db").unlink(missing_ok=True)
-        harness, totals = Harness(home, max_tools=MAX_TOOLS), Counter()
+        harness = Harness(home, max_tools="auto")
+        totals = Counter()
+        alone = Meter()
+        narrowed = Meter()
+        alone.add({"tools": tools, "messages": episodes[0]["messages"][:1]}, {})
+        alone.cost = 0
         client = wrap(OpenAI(base_url=provider.url, api_key="none", max_retries=0), harness=harness)
         for episode, out in zip(episodes, held_out, strict=True):
             if out:
-                play(client, provider, episode, tools, totals)
+                play(client, provider, episode, tools, totals, alone, narrowed)
         harness.flush()
         figures = {
             "learned": learned,
@@ -150,7 +166,7 @@ def main(arguments, home):
             "unreached": totals["unreached"],
             "changed_lists": totals["changed_lists"],
             "hidden_calls": round(100 * totals["llm_calls"] / totals["steps"] - 100, 1),
-            "cost_saved_with_cache": round(100 - 100 * totals["cost"] / totals["cost_alone"], 1),
+            "cost_saved_with_cache": round(100 - 100 * narrowed.cost / alone.cost, 1),
             "failures": harness.failures,
         }
         print(json.dumps(figures), flush=True)

@@ -97,7 +97,8 @@ class Meter:
         """What a part of the prompt costs in the next call."""
         if self.prompt < self._min_cached:
             return (end - start) / self._costs.characters_per_token
-        read = max(0, min(end, self.warm) - start)
+        # On average, half of the last block that matches is lost.
+        read = max(0, min(end, self.warm - BLOCK / 2) - start)
         return read * self._read + (end - start - read) * self._write
 
     def call(self, reply_size: int) -> None:
@@ -118,7 +119,7 @@ class Prefix(NamedTuple):
     @classmethod
     def of(cls, conversation: Conversation, first_step: int = 0) -> Prefix:
         tools = conversation.tools
-        key = conversation.llm, tools.digest, hash(tuple(tools))
+        key = tools.digest, hash(tuple(tools))
         return cls(key, tools.size, conversation.system, conversation.messages[:first_step])
 
 
@@ -126,6 +127,7 @@ def warm_sizes(prefixes: Sequence[Prefix], costs: CostModel) -> list[float]:
     """How much of each prefix other conversations have left in the cache, on average.
 
     The prefixes are taken as a sample of the agent's traffic. A part is warm if any neighbour began in the same way.
+    Each LLM has a cache of its own, and is taken to get traffic like the whole sample.
     """
     counts = Counter(prefixes)
     blocks = {prefix: _blocks(prefix) for prefix in counts}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from jevharness.cli.terminal import counted, say, say_table
+from jevharness.cli.terminal import say, say_table
 
 Json = dict[str, Any]
 
@@ -45,9 +45,8 @@ def say_bill(bill: Json, narrowing: Json | None) -> None:
 
 
 def _say_narrowing(found: Json) -> None:
-    lists = counted(found["recurring_lists"], "recurring list") if found["recurring_lists"] else "a list each"
     say()
-    say(f"Narrowing {found['tools']:,} tools to about {found['tools_listed']}, with {lists}:")
+    say(f"Narrowing {found['tools']:,} tools to about {found['tools_listed']}:")
     say(f"  Tools missed       {found['miss_rate']}% after `learn`, {found['miss_rate_without_learning']}% without it")
     say(f"  Hidden calls       {found['hidden_calls']}% more LLM calls, to search for those")
 

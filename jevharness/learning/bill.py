@@ -15,8 +15,9 @@ from jevharness.config import Config
 from jevharness.conversation import Episode, Json
 from jevharness.learning.caching import cache_faults
 from jevharness.learning.findings import percent
+from jevharness.learning.list_audit import held_out, unplanned
 from jevharness.learning.list_replay import Narrowed, price, whole
-from jevharness.learning.lists import MAX_EPISODES, by_catalogue, fit_lists, unplanned
+from jevharness.learning.lists import MAX_EPISODES, by_catalogue
 from jevharness.learning.served import Serve
 from jevharness.pipeline.narrowing.shortlist import cap_of
 
@@ -42,12 +43,6 @@ class _Totals(NamedTuple):
     calls: int
 
 
-class _Narrowing(NamedTuple):
-    played: list[Narrowed]
-    lists: int
-    """How many recur; 0 if each conversation has its own."""
-
-
 def audit_bill(logged: Sequence[Episode], serve: Serve, config: Config) -> Json:
     """The `bill` and `narrowing` of `audit --json`."""
     episodes = across_tasks([episode for episode in logged if llm_steps(episode)])[:MAX_EPISODES]
@@ -60,7 +55,7 @@ def audit_bill(logged: Sequence[Episode], serve: Serve, config: Config) -> Json:
     has_lookups = any(after is not before for before, after in zip(episodes, served, strict=True))
     together = _narrowed(served, config, main.metering) if has_lookups else narrowed
     now = _totals(whole(episodes), accounts)
-    plays = {"lookups": whole(served), "narrowing": narrowed.played, "together": together.played}
+    plays = {"lookups": whole(served), "narrowing": narrowed, "together": together}
     totals = {name: _totals(played, accounts) for name, played in plays.items()}
     levers = {name: _saved(now, after) for name, after in totals.items()}
     is_priced = all(account.metering.costs.price for account in accounts.values())
@@ -72,7 +67,7 @@ def audit_bill(logged: Sequence[Episode], serve: Serve, config: Config) -> Json:
         **_parts(accounts.values(), now),
         "levers": levers,
         "cache_faults": faults,
-        "recommended": _recommended(levers, config, any(one.listed for one in together.played)),
+        "recommended": _recommended(levers, config, any(one.listed for one in together)),
         "basis": _basis(main, len(accounts)),
     }
     return {"bill": bill, "narrowing": _narrowing(narrowed, now, totals["narrowing"], main.weight, config)}
@@ -92,16 +87,11 @@ def _accounts(episodes: Sequence[Episode], logged: Sequence[Episode], config: Co
     return accounts
 
 
-def _narrowed(served: Sequence[Episode], config: Config, metering: Metering) -> _Narrowing:
+def _narrowed(served: Sequence[Episode], config: Config, metering: Metering) -> list[Narrowed]:
     played = dict(zip(map(id, served), whole(served), strict=True))
-    lists = 0
     for group in by_catalogue(served, config):
-        if not (fitted := fit_lists(group, config, metering)):
-            played.update(zip(map(id, group), unplanned(group, config), strict=True))
-        elif fitted.plan.pays or cap_of(config.retrieval.max_tools):
-            played.update(zip(map(id, group), fitted.played, strict=True))
-            lists += len(fitted.plan.rule.lists)
-    return _Narrowing(list(played.values()), lists)
+        played.update(zip(map(id, group), held_out(group, config, metering), strict=True))
+    return list(played.values())
 
 
 def _totals(played: Sequence[Narrowed], accounts: dict[str, _Account]) -> _Totals:
@@ -195,8 +185,8 @@ def _basis(account: _Account, llms: int) -> Json:
     }
 
 
-def _narrowing(narrowed: _Narrowing, now: _Totals, after: _Totals, weight: float, config: Config) -> Json | None:
-    listed = [one for one in narrowed.played if one.listed]
+def _narrowing(narrowed: list[Narrowed], now: _Totals, after: _Totals, weight: float, config: Config) -> Json | None:
+    listed = [one for one in narrowed if one.listed]
     if not listed:
         return None
     needed = sum(len({call.name for call in one.episode.conversation.calls}) for one in listed)
@@ -204,7 +194,6 @@ def _narrowing(narrowed: _Narrowing, now: _Totals, after: _Totals, weight: float
     return {
         "tools": max(len(one.episode.conversation.tools) for one in listed),
         "max_tools": config.retrieval.max_tools or "auto",
-        "recurring_lists": narrowed.lists,
         "tools_listed": round(sum(len(one.listed or ()) for one in listed) / len(listed)),
         "miss_rate": percent(sum(one.missed for one in listed), needed),
         "miss_rate_without_learning": percent(sum(one.missed for one in before_learning), needed),

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from jevharness.calibration.costs import CostModel, Meter, warm_sizes
 from jevharness.calibration.metering import llm_steps, prefix_of
 from jevharness.conversation import Episode
 from jevharness.pipeline.narrowing.pair import ANNOUNCEMENT, PAIR_SIZE, found_at_once
-from jevharness.pipeline.narrowing.picker import ListPicker
-from jevharness.retrieval.arrays import Floats
 
 SEARCH_SIZE = 190
 ENCLOSURE_SIZE = 40
 """What `call_tool` adds to a call."""
+
+
+Announce = Callable[[int, Collection[str]], Sequence[str]]
+"""From a step and the tools that were shown, to those that are shown before it."""
 
 
 class Narrowed(NamedTuple):
@@ -29,10 +31,7 @@ class Narrowed(NamedTuple):
     missed: int
 
 
-def narrow(
-    episode: Episode, listed: Sequence[str] | None, picker: ListPicker | None, turns: Mapping[int, Floats]
-) -> Narrowed:
-    """`turns` has the forecast for each step that follows a user's message."""
+def narrow(episode: Episode, listed: Sequence[str] | None = None, announce: Announce | None = None) -> Narrowed:
     tools = episode.conversation.tools
     in_list = set(tools if listed is None else listed)
     shown = set(in_list)
@@ -43,7 +42,7 @@ def narrow(
         unlisted = [call.name for call in message.calls if call.name in tools and call.name not in in_list]
         reply = message.size + ENCLOSURE_SIZE * len(unlisted)
         if index in steps:
-            if listed and picker and index in turns and (announced := picker.announce(turns[index], shown)):
+            if listed and announce and (announced := announce(index, shown)):
                 size += len(ANNOUNCEMENT) + sum(tools.sizes[name] for name in announced)
                 shown.update(announced)
             if missing := set(unlisted) - shown:
@@ -63,7 +62,7 @@ def narrow(
 
 
 def whole(episodes: Sequence[Episode]) -> list[Narrowed]:
-    return [narrow(episode, None, None, {}) for episode in episodes]
+    return [narrow(episode) for episode in episodes]
 
 
 def price(played: Sequence[Narrowed], costs: CostModel) -> list[Meter]:
@@ -71,7 +70,7 @@ def price(played: Sequence[Narrowed], costs: CostModel) -> list[Meter]:
     for one in played:
         prefix = prefix_of(one.episode)
         if one.listed:
-            prefix = prefix._replace(tools=(one.episode.conversation.llm, one.listed), tools_size=one.tools_size)
+            prefix = prefix._replace(tools=one.listed, tools_size=one.tools_size)
         prefixes.append(prefix)
     meters = []
     for one, warm in zip(played, warm_sizes(prefixes, costs), strict=True):

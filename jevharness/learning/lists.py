@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -24,12 +24,9 @@ from jevharness.learning.suggestions import tools_in
 from jevharness.pipeline.narrowing.pair import found_at_once
 from jevharness.pipeline.narrowing.picker import ListPicker
 from jevharness.pipeline.narrowing.shortlist import (
-    USUAL_LIST,
     cap_of,
-    choose,
     may_narrow,
     must_pay,
-    opening,
     opening_text,
     pinned_in,
     turn_text,
@@ -52,7 +49,7 @@ MAX_EPISODES = 400
 MAX_TURNS = 1200
 LIST_COUNTS = (1, 3, 6, 12, 0)
 """0 is a list for each conversation."""
-CAUTIONS = (1, 2, 4, 8)
+CAUTIONS = (0.6, 1, 1.6, 2.5, 4, 8)
 """What the price of a miss is multiplied by, to find a rule that searches seldom enough."""
 MAX_SEARCHES = 0.06
 """Of the agent's LLM calls."""
@@ -67,17 +64,10 @@ ROUNDS = 8
 
 class Trial(NamedTuple):
     rule: ListRule
-    played: list[Narrowed]
     worth: float
     """The share of the bill saved, less the time lost, in the worst case that the logs leave open."""
     margin: float
     searches: float
-
-
-class FittedLists(NamedTuple):
-    plan: ListPlan
-    played: list[Narrowed]
-    """Each episode, with forecasts that did not see its task."""
 
 
 def learn_lists(episodes: Sequence[Episode], config: Config, serve: Serve = list) -> list[ListPlan]:
@@ -85,28 +75,9 @@ def learn_lists(episodes: Sequence[Episode], config: Config, serve: Serve = list
     plans = []
     for group in by_catalogue(episodes, config):
         sample = across_tasks(group)[:MAX_EPISODES]
-        if fitted := fit_lists(serve(sample), config, fit_costs(group, config)):
-            plans.append(fitted.plan)
+        if plan := fit_lists(serve(sample), config, fit_costs(group, config)):
+            plans.append(plan)
     return plans
-
-
-def unplanned(episodes: Sequence[Episode], config: Config, always: bool = False) -> list[Narrowed]:
-    """As they are served before `learn`; with `always`, even where `auto` would then send every tool."""
-    settings = config.retrieval
-    cap = cap_of(settings.max_tools)
-    indexes: dict[str, ToolIndex] = {}
-    played = []
-    for episode in episodes:
-        tools = episode.conversation.tools
-        listed = None
-        if may_narrow(tools, settings.max_tools or "auto") and (always or cap or must_pay(episode.conversation)):
-            if tools.digest not in indexes:
-                indexes[tools.digest] = ToolIndex(tools, embeddings=settings.embeddings)
-                indexes[tools.digest].wait()
-            start = opening(episode.conversation)
-            listed = choose(start, cap or USUAL_LIST, settings.pinned, indexes[tools.digest].shortlist)
-        played.append(narrow(episode, listed, None, {}))
-    return played
 
 
 def by_catalogue(episodes: Sequence[Episode], config: Config) -> list[list[Episode]]:
@@ -124,7 +95,7 @@ def by_catalogue(episodes: Sequence[Episode], config: Config) -> list[list[Episo
     return [group for group in groups.values() if may_narrow(group[0].conversation.tools, most)]
 
 
-def fit_lists(episodes: Sequence[Episode], config: Config, metering: Metering) -> FittedLists | None:
+def fit_lists(episodes: Sequence[Episode], config: Config, metering: Metering) -> ListPlan | None:
     if len({episode.task for episode in episodes}) < MIN_TASKS_FOR_PLAN:
         return None
     known = tools_in(episodes)
@@ -136,8 +107,7 @@ def fit_lists(episodes: Sequence[Episode], config: Config, metering: Metering) -
     best = max(trials, key=lambda trial: (-max(trial.searches, MAX_SEARCHES), trial.worth))
     is_quick = best.searches <= MAX_SEARCHES or must_pay(episodes[0].conversation)
     pays = is_quick and best.worth > max(MIN_WORTH, best.margin)
-    plan = ListPlan(catalogue=list(catalogue), opening=search.opening, turn=search.turn, rule=best.rule, pays=pays)
-    return FittedLists(plan, best.played)
+    return ListPlan(catalogue=list(catalogue), opening=search.opening, turn=search.turn, rule=best.rule, pays=pays)
 
 
 def _needed(episode: Episode, start: int = 0, end: int | None = None) -> set[str]:
@@ -152,6 +122,12 @@ def _turns(episode: Episode) -> Iterator[tuple[int, set[str]]]:
         if users_turn(episode.conversation.before(step)) is not None:
             end = next((index for index in range(step, len(messages)) if messages[index].role == "user"), None)
             yield step, _needed(episode, step, end)
+
+
+def _expected(
+    picker: ListPicker, turns: Mapping[int, Floats], columns: list[int], step: int, shown: Collection[str]
+) -> list[str]:
+    return picker.announce(_at(turns[step], columns), shown) if step in turns else []
 
 
 def _at(chances: Floats, columns: list[int]) -> Floats:
@@ -279,10 +255,10 @@ class _RuleSearch:
             listed = (
                 picker.pick(_at(chances, columns)) if may_narrow(tools, self._settings.max_tools or "auto") else None
             )
-            played.append(narrow(episode, listed, picker, {step: _at(row, columns) for step, row in turns.items()}))
+            played.append(narrow(episode, listed, partial(_expected, picker, turns, columns)))
         searches = sum(one.searches for one in played) / sum(len(one.episode.steps) for one in played)
         saved, margin = min(self._saved(played, case) for case in range(len(self._cases)))
-        return Trial(rule, played, saved - TIME_WEIGHT * searches, margin, searches)
+        return Trial(rule, saved - TIME_WEIGHT * searches, margin, searches)
 
     def _saved(self, played: list[Narrowed], case: int) -> tuple[float, float]:
         tasks: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))

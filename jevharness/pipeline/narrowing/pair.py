@@ -130,10 +130,12 @@ class ToolSearch:
         return json.dumps(result, ensure_ascii=False)
 
     def _found(self, query: str, ranked: Sequence[str], most: int) -> list[str]:
-        """Tools that the query names are all returned, even beyond `most`."""
+        """Tools that the query names are all returned, even beyond `most`. If it says nothing else, no others are."""
         spelled = f" {_spelled(query)} "
         named = [word for word in query.replace(",", " ").split() if word in self.conversation.tools]
         named += [name for name in self._unseen(ranked) if f" {_spelled(name)} " in spelled and name not in named]
+        if named and set(spelled.split()) <= set(_spelled(" ".join(named)).split()):
+            return list(dict.fromkeys(named))[:MAX_FOUND]
         matching = self._unseen(ranked)
         # An LLM can only guess at the words of a tool that it has not seen, so the conversation has a say too.
         fitting = self._unseen(self.rank(self.conversation, most + len(self.shown)))
