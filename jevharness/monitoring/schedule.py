@@ -27,8 +27,8 @@ RETRY_SECONDS = 2
 MAX_RETRY_SECONDS = 3600
 
 _STEP = "SELECT 1 FROM steps WHERE episode = episodes.id AND"
-TEACHES = f"assisted = 0 AND NOT EXISTS ({_STEP} local = 1)"
-"""The episodes that are the LLM's own."""
+TEACHES = f"assisted = 0 AND untraced = 0 AND NOT EXISTS ({_STEP} local = 1)"
+"""The episodes that are the LLM's own, and whose beginning is known."""
 _UNFAMILIAR = ", ".join(f"'{reason.value}'" for reason in UNFAMILIAR)
 _UNSERVED = f"(live = 0 OR (control = 0 AND EXISTS ({_STEP} reason IN ({_UNFAMILIAR}))))"
 
