@@ -89,7 +89,7 @@ def _unnested(node: Any, depth: int) -> Any:
     if type(node) is str:
         is_document = len(node) > 1 and (node[0] in '{[<"' or "\n" in node)
         inner = parse_document(node, depth + NESTING_COST) if is_document and depth < MAX_DEPTH else node
-        return inner if isinstance(inner, dict | list) else node
+        return inner if isinstance(inner, dict | list) or node[:1] == '"' else node
     if depth < MAX_DEPTH and isinstance(node, dict | list):
         for key in node if isinstance(node, dict) else range(len(node)):
             if isinstance(node[key], str | dict | list):

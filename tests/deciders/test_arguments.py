@@ -105,6 +105,7 @@ CASES = {
     "dataclass": found(lambda code: f"Hit(other='Z{code}', code='{code}', day=datetime.date(2027, 1, 4))"),
     "bytes": found(lambda code: repr(json.dumps({"other": f"Z{code}", "code": code}).encode())),
     "json in json": found(lambda code: json.dumps({"body": json.dumps({"other": f"Z{code}", "code": code})})),
+    "text in json in json": found(lambda code: json.dumps({"body": json.dumps(code)})),
     "fenced": found(lambda code: f'Found it:\n```json\n{{"other": "Z{code}", "code": "{code}"}}\n```'),
     "json lines": found(lambda code: f'{{"other": "Z{code}"}}\n{{"code": "{code}"}}'),
     "pydantic": found(lambda code: f"other='Z{code}' code='{code}' state=<State.OPEN: 'open'>"),
@@ -175,7 +176,7 @@ def test_a_template_takes_only_a_plain_word_from_a_result(tmp_path, template, pl
 
 
 DATA = st.recursive(
-    st.integers(-(10**9), 10**9) | st.booleans() | st.text("abé日 '\"", max_size=5),
+    st.integers(-(10**9), 10**9) | st.booleans() | st.text("abé日 '\"", max_size=5).map("a{}".format),
     lambda inner: (
         st.lists(inner, max_size=3) | st.dictionaries(st.text("ab", min_size=1, max_size=3), inner, max_size=3)
     ),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -99,7 +98,6 @@ def fit_forest(rows: Rows, made: Flags, spoke: Flags, weights: Floats, plan: Pla
         max_depth=plan.depth,
         min_samples_leaf=max(1, round(leaf_size / float(np.median(weights)))),
         max_features=plan.columns,
-        n_jobs=min(4, os.cpu_count() or 1),
         random_state=0,
     ).fit(rows, made.astype(int) + spoke, weights)
     trees = [estimator.tree_ for estimator in fitted.estimators_]
