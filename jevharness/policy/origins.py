@@ -114,10 +114,11 @@ def places_of(value: str, conversation: Conversation, trusted: Trusted) -> Place
     """A call and its result count only if they are `trusted`: a failed check vouches for nothing."""
     places = dict(_in_prompt(value, conversation.system))
     unseen = not places
+    letters = letters_of(value)
     for index, message in enumerate(conversation.messages):
         if message.role == "user" and _is_said(value, message.text):
             places[USER] = Place()
-        elif call := conversation.answers.get(index):
+        elif (call := conversation.answers.get(index)) and _may_hold(letters, call, message):
             found = _in_exchange(value, call.name, call.arguments, message._replace(call_id=""))
             unseen = unseen and not found
             if found and trusted(call, message):
@@ -128,6 +129,16 @@ def places_of(value: str, conversation: Conversation, trusted: Trusted) -> Place
 
 
 _is_said = lru_cache(maxsize=4096)(stands_in)
+
+
+def _may_hold(letters: str, call: Call, result: Message) -> bool:
+    """Rules out most exchanges at little cost."""
+    return letters in _argument_letters(call.arguments) or letters in read_result(result).letters
+
+
+@lru_cache(maxsize=4096)
+def _argument_letters(arguments: str) -> str:
+    return "".join(letters_of(passed) for _, passed in _leaves("", Call("", "", arguments).parsed, None))
 
 
 @lru_cache(maxsize=512)

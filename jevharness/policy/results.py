@@ -45,6 +45,10 @@ class ToolResult:
         return traits
 
     @cached_property
+    def letters(self) -> str:
+        return letters_of(" ".join(str(node) for _, node in self.nodes if not isinstance(node, dict | list)))
+
+    @cached_property
     def paths(self) -> dict[str, set[str]]:
         """Where each value stands, by its letters."""
         paths = defaultdict(set)

@@ -98,7 +98,7 @@ class _Tracer:
     def run(self, tools: Collection[str]) -> None:
         said: set[str] = set()
         named: set[tuple[str, str]] = set()
-        for index, passage in passages(self.conversation):
+        for index, passage in passages(self.conversation, range(len(self.conversation.messages))):
             for call in self.conversation.messages[index].calls if index >= 0 else ():
                 if call.name in tools:
                     self._trace(call, index)

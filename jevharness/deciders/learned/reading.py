@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import string
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
 from functools import lru_cache
 from itertools import islice
@@ -210,12 +210,13 @@ class Passage(NamedTuple):
     today: date | None = None
 
 
-def passages(conversation: Conversation) -> Iterator[tuple[int, Passage]]:
-    """The system prompt, at -1, then each message."""
+def passages(conversation: Conversation, indexes: Iterable[int]) -> Iterator[tuple[int, Passage]]:
+    """The system prompt, at -1, then each of these messages."""
     today = today_in(conversation.system)
     year = str(today.year) if today else ""
     yield -1, Passage(SYSTEM, conversation.system[:MAX_PROSE])
-    for index, message in enumerate(conversation.messages):
+    for index in indexes:
+        message = conversation.messages[index]
         if message.role == "tool":
             call = conversation.answers.get(index)
             readable = call and len(message.text) <= MAX_RESULT and not message.failed

@@ -189,9 +189,10 @@ def _request_terms(text: str) -> Terms:
 
 
 def _window(conversation: Conversation) -> list[tuple[int, Passage]]:
-    everything = list(passages(conversation))
-    opening = everything[:3]
-    rest = everything[3:][-WINDOW_MESSAGES:]
+    indexes = range(len(conversation.messages))
+    found = list(passages(conversation, [*indexes[:2], *indexes[2:][-WINDOW_MESSAGES:]]))
+    opening = found[:3]
+    rest = found[3:]
     budget = WINDOW_CHARACTERS
     for start in range(len(rest) - 1, -1, -1):
         budget -= len(rest[start][1].text)
