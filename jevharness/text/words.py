@@ -16,6 +16,8 @@ LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
 """A letter or digit of any other script."""
 
 _WORD = regex.compile(rf"(?V1)(?P<unspaced>[{UNSPACED}]+)|{LETTER}+")
+_SPACED_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+_HAS_UNSPACED = regex.compile(rf"[{UNSPACED}]").search
 _PART = regex.compile(rf"(?V1)\p{{N}}+|[{LETTER}--\p{{N}}]+|[{UNSPACED}]")
 _SCRIPT_CHANGE = regex.compile(rf"(?V1)(?<=[{UNSPACED}])(?={LETTER}|#)|(?<={LETTER})(?=[{UNSPACED}])")
 _IS_UNSPACED = regex.compile(rf"[{UNSPACED}]").match
@@ -46,6 +48,8 @@ def spaced(text: str) -> str:
 
 def split_words(text: str) -> list[str]:
     """In an unspaced script, each pair of characters counts as a word."""
+    if text.isascii() or not _HAS_UNSPACED(text):
+        return _SPACED_WORD.findall(text)
     words: list[str] = []
     for found in _WORD.finditer(text):
         word = found[0]

@@ -26,6 +26,7 @@ def test_calls_are_saved_safely(shared, traces, least):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     command = [sys.executable, shared / "bench/replay.py", shared / f"traces/{traces}.jsonl.gz"]
     score = json.loads(subprocess.check_output(command, env=environment))
+    print(traces, score)
     assert score["calls_saved"] >= least
     assert (score["unsafe"], score["misled"]) == (0, 0)
     assert score["cost_saved"] >= 0 and score["turns_added"] <= 10

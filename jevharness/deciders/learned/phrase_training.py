@@ -70,10 +70,10 @@ def _cases(task: int, episode: Episode, tools: Collection[str], given: Counter[S
                     taken[(call.name, parameter), source].add(value)
     given.update(slots)
     for (slot, text), arguments in taken.items():
-        phrases, terms = phrases_in(text)
-        ways = [_spellings(phrase.text, arguments) for phrase in phrases]
+        phrases = phrases_in(text)
+        ways = [_spellings(phrases.at(row).text, arguments) for row in range(len(phrases))]
         if any(ways):
-            yield PhraseExample(task, slot, terms, np.array([*map(bool, ways)]), frozenset[str]().union(*ways))
+            yield PhraseExample(task, slot, phrases.terms, np.array([*map(bool, ways)]), frozenset[str]().union(*ways))
 
 
 def _is_phrase(argument: str) -> bool:
