@@ -64,7 +64,7 @@ def audit_bill(logged: Sequence[Episode], serve: Serve, config: Config) -> Json:
         "episodes": len(episodes),
         "dollars_per_1000_episodes": round(now.cost / 1000 / len(episodes), 2) if is_priced else None,
         "seconds_per_episode": round(now.seconds / len(episodes), 1),
-        **_parts(accounts.values(), now),
+        **_parts(accounts.values()),
         "levers": levers,
         "cache_faults": faults,
         "recommended": _recommended(levers, config, any(one.listed for one in together)),
@@ -95,9 +95,10 @@ def _narrowed(served: Sequence[Episode], config: Config, metering: Metering) -> 
 
 
 def _totals(played: Sequence[Narrowed], accounts: dict[str, _Account]) -> _Totals:
+    traffic = [one.prefix for one in played]
     cost = without_cache = seconds = 0.0
     for llm, account in accounts.items():
-        own = [one for one in played if one.episode.conversation.llm == llm]
+        own = [one._replace(traffic=one.traffic or traffic) for one in played if one.episode.conversation.llm == llm]
         meters = price(own, account.metering.costs)
         cost += account.weight * sum(meter.cost for meter in meters)
         without_cache += account.weight * sum(meter.cost_without_cache for meter in meters)
@@ -130,7 +131,7 @@ def _by_part(episodes: Sequence[Episode], costs: CostModel) -> dict[str, float]:
     return parts
 
 
-def _parts(accounts: Iterable[_Account], now: _Totals) -> Json:
+def _parts(accounts: Iterable[_Account]) -> Json:
     bill: defaultdict[str, float] = defaultdict(float)
     waiting: defaultdict[str, float] = defaultdict(float)
     for account in accounts:
@@ -138,10 +139,11 @@ def _parts(accounts: Iterable[_Account], now: _Totals) -> Json:
             bill[part] += account.weight * cost
         for part, cost in _by_part(account.episodes, account.waiting.per_token).items():
             waiting[part] += account.waiting.per_token.dollars(cost) or 0
-    waiting["round_trips"] = now.seconds - sum(waiting.values())
+        calls = sum(len(llm_steps(episode)) for episode in account.episodes)
+        waiting["round_trips"] += account.waiting.per_call * calls
     return {
-        "parts": {part: percent(cost, now.cost) for part, cost in bill.items()},
-        "waiting": {part: percent(seconds, now.seconds) for part, seconds in waiting.items()},
+        "parts": {part: percent(cost, sum(bill.values())) for part, cost in bill.items()},
+        "waiting": {part: percent(seconds, sum(waiting.values())) for part, seconds in waiting.items()},
     }
 
 

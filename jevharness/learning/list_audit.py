@@ -33,10 +33,13 @@ def held_out(episodes: Sequence[Episode], config: Config, metering: Metering) ->
     fold_of = folds_of((episode.task for episode in episodes), FOLDS)
     played: dict[int, Narrowed] = {}
     for fold in range(FOLDS):
-        tested = [episode for episode in episodes if fold_of[episode.task] == fold]
         plan = fit_lists([episode for episode in episodes if fold_of[episode.task] != fold], config, metering)
-        own = _as_planned(tested, plan, config) if plan else unplanned(tested, config)
-        played.update(zip(map(id, tested), own, strict=True))
+        served = _as_planned(episodes, plan, config) if plan else unplanned(episodes, config)
+        # In life one plan serves all the traffic, so the folds' lists must not crowd each other out of the cache.
+        traffic = [one.prefix for one in served]
+        for one in served:
+            if fold_of[one.episode.task] == fold:
+                played[id(one.episode)] = one._replace(traffic=traffic)
     return [played[id(episode)] for episode in episodes]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from jevharness.calibration.costs import CostModel, Meter, warm_sizes
+from jevharness.calibration.costs import CostModel, Meter, Prefix, warm_sizes
 from jevharness.calibration.metering import llm_steps, prefix_of
 from jevharness.conversation import Episode
 from jevharness.pipeline.narrowing.pair import ANNOUNCEMENT, PAIR_SIZE, found_at_once
@@ -29,6 +29,13 @@ class Narrowed(NamedTuple):
     """The size of the messages before each LLM call, and of its reply."""
     searches: int
     missed: int
+    traffic: Sequence[Prefix] = ()
+    """What shares its cache, itself included, if that is not just the episodes that it is priced with."""
+
+    @property
+    def prefix(self) -> Prefix:
+        prefix = prefix_of(self.episode)
+        return prefix._replace(tools=self.listed, tools_size=self.tools_size) if self.listed else prefix
 
 
 def narrow(episode: Episode, listed: Sequence[str] | None = None, announce: Announce | None = None) -> Narrowed:
@@ -66,16 +73,15 @@ def whole(episodes: Sequence[Episode]) -> list[Narrowed]:
 
 
 def price(played: Sequence[Narrowed], costs: CostModel) -> list[Meter]:
-    prefixes = []
-    for one in played:
-        prefix = prefix_of(one.episode)
-        if one.listed:
-            prefix = prefix._replace(tools=one.listed, tools_size=one.tools_size)
-        prefixes.append(prefix)
+    own = [one.prefix for one in played]
+    warm: dict[int, dict[Prefix, float]] = {}
     meters = []
-    for one, warm in zip(played, warm_sizes(prefixes, costs), strict=True):
+    for one, prefix in zip(played, own, strict=True):
+        traffic = one.traffic or own
+        if id(traffic) not in warm:
+            warm[id(traffic)] = dict(zip(traffic, warm_sizes(traffic, costs), strict=True))
         fixed = one.tools_size + len(one.episode.conversation.system)
-        meter = Meter(costs, fixed, warm)
+        meter = Meter(costs, fixed, warm[id(traffic)][prefix])
         for messages, reply in one.calls:
             meter.prompt = fixed + messages
             meter.call(reply)
