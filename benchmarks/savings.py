@@ -1,6 +1,6 @@
-"""Savings on recorded episodes: by the size of the logs, by the cause of each miss, and with writes opted in.
+"""Savings on recorded episodes: by the size of the logs, with other names and with writes opted in; and waste by fold.
 
-    python benchmarks/savings.py curve|misses|writes|renamed TRACES.jsonl.gz...
+    python benchmarks/savings.py curve|renamed|writes|bound TRACES.jsonl.gz...
 
 Each file has `DOMAIN.tools.json` and `DOMAIN.effects.json` beside it. A third of the tasks is held out in turn, and the
 recording stands in for the LLM. There is no control group. Shares are in percent.
@@ -13,26 +13,28 @@ import json
 import re
 import zlib
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 from jevharness.calibration.certify import across_tasks
 from jevharness.calibration.replay import Replay
 from jevharness.config import Config
 from jevharness.conversation import Episode
-from jevharness.deciders.learned.candidates import find_candidates
 from jevharness.deciders.learned.exact import propose_exact
-from jevharness.deciders.learned.scene import Scene
 from jevharness.formats.chat import CHAT
 from jevharness.learning.findings import percent
 from jevharness.learning.learn import learn
 from jevharness.policy.evidence import Rung
-from jevharness.policy.rules import Policy, Thresholds, rule
-from jevharness.reasons import Reason
+from jevharness.policy.rules import Policy, Thresholds
 
 SIZES = (20, 50, 100, 300)
 NEVER = Rung(2, None)
 EVEN = 0.5
+
+
+def episode_of(record, tools):
+    if offered := record.get("tool_names"):
+        tools = [tool for tool in tools if tool["function"]["name"] in offered]
+    return Episode(CHAT.parse({"messages": record["messages"], "tools": tools}), task_id=str(record["task_id"]))
 
 
 class Traces:
@@ -44,10 +46,7 @@ class Traces:
         if renamed:
             tools, effects, records = rename(tools, effects, records)
         self.reads, self.writes = effects["read"], effects["write"]
-        self.episodes = [
-            Episode(CHAT.parse({"messages": each["messages"], "tools": tools}), task_id=str(each["task_id"]))
-            for each in records
-        ]
+        self.episodes = [episode_of(record, tools) for record in records]
 
     def folds(self, size=None, config=None):
         """The learned agent, its policy and the held-out episodes. A second episode of a task comes last."""
@@ -117,33 +116,9 @@ def renamed(path):
     return saved([replayed(*fold) for fold in Traces(path, renamed=True).folds()])
 
 
-def misses(path):
-    """Each recorded lookup, in the state where the agent made it, as a share of all LLM calls."""
-    traces, causes, steps = Traces(path), Counter(), 0
-    for agent, policy, held in traces.folds():
-        for state, calls in states(held):
-            steps += 1
-            if all(call.name in traces.reads for call in calls):
-                for call in calls:
-                    causes[cause(agent.decider, policy, state, call.key)] += 1 / len(calls)
-    return {name: percent(count, steps) for name, count in causes.most_common()}
-
-
-def cause(decider, policy, state, key):
-    if key in {call.key for call in state.calls}:
-        return "a repeat"
-    scene = Scene(state, decider.reader, decider.reads)
-    if key not in {each.key for each in find_candidates(scene, decider.lexicon, decider.lexicon.slots)}:
-        return "not among the candidates"
-    proposals = decider.propose(state)
-    for thresholds, verdict in ((policy.thresholds, "answered"), (Thresholds(Rung(EVEN, EVEN)), "bound too cautious")):
-        judged = {each.key: why for each, why in rule(state, proposals, replace(policy, thresholds=thresholds)).judged}
-        if judged.get(key) in (Reason.ACCEPTED, Reason.NO_ROOM):
-            return verdict
-        if judged.get(key) not in (None, Reason.TOOL_UNSURE, Reason.ARGUMENT_UNSURE, Reason.NOT_CALIBRATED):
-            return "a safety rule"
-    wrong = proposals and proposals[0].confidence >= EVEN and proposals[0].name != key[0]
-    return "another tool came first" if wrong else "too little confidence"
+def bound(path):
+    """Each fold's local calls and wasted ones, which shows how often a model that passed then misses the bound."""
+    return [(tally.local_calls, tally.wasted) for tally in (replayed(*fold) for fold in Traces(path).folds())]
 
 
 def writes(path):
@@ -167,7 +142,7 @@ def writes(path):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (curve, misses, writes, renamed)}
+    studies = {study.__name__: study for study in (curve, renamed, writes, bound)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("study", choices=studies)
     parser.add_argument("traces", nargs="+", type=Path)
