@@ -62,7 +62,7 @@ MAX_RANKING = 200
 ROUNDS = 8
 
 
-class Trial(NamedTuple):
+class ListTrial(NamedTuple):
     rule: ListRule
     worth: float
     """The share of the bill saved, less the time lost, in the worst case that the logs leave open."""
@@ -181,7 +181,7 @@ class _RuleSearch:
         for (number, step, _), row in zip(steps, chances, strict=False):
             self._turn_chances[number][step] = row
 
-    def trials(self) -> Iterator[Trial]:
+    def trials(self) -> Iterator[ListTrial]:
         for count in LIST_COUNTS:
             if count * MIN_TASKS > len({episode.task for episode in self._episodes}):
                 continue
@@ -242,7 +242,7 @@ class _RuleSearch:
         tasks = (episode.task for episode in self._episodes)
         return list(shared_by_tasks((task, [int(group)]) for task, group in zip(tasks, groups, strict=True)))
 
-    def _trial(self, rule: ListRule) -> Trial:
+    def _trial(self, rule: ListRule) -> ListTrial:
         pickers: dict[int, tuple[ListPicker, list[int]]] = {}
         played = []
         for episode, chances, turns in zip(self._episodes, self._chances, self._turn_chances, strict=True):
@@ -258,7 +258,7 @@ class _RuleSearch:
             played.append(narrow(episode, listed, partial(_expected, picker, turns, columns)))
         searches = sum(one.searches for one in played) / sum(len(one.episode.steps) for one in played)
         saved, margin = min(self._saved(played, case) for case in range(len(self._cases)))
-        return Trial(rule, saved - TIME_WEIGHT * searches, margin, searches)
+        return ListTrial(rule, saved - TIME_WEIGHT * searches, margin, searches)
 
     def _saved(self, played: list[Narrowed], case: int) -> tuple[float, float]:
         tasks: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))

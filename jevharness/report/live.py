@@ -18,6 +18,8 @@ MARGIN = 0.03
 MIN_EPISODES = 5
 MAX_UNTRACED = 0.02
 """Of episodes. Each such part leaves another episode short of its steps, so more would bias every figure."""
+MAX_WITHOUT_USAGE = 0.02
+"""Of LLM calls, which would count as free."""
 PERIODS = 24
 STEPS_A_PERIOD = 50
 MEASURES = ("llm_calls", "seconds", "cost", "cost_without_cache")
@@ -27,10 +29,12 @@ def compare(database: Database, config: Config) -> Json:
     """The draw is made at an episode's first tool call, so episodes of one step are in neither group."""
     episodes: dict[str, Json] = {}
     unpriced = set()
+    without_usage = 0
     for row in database.named(
         """SELECT episode, episodes.control, success, untraced, steps.llm, count(*) AS steps,
                   sum(1 - local + hidden_calls) AS calls, sum(decide_ms + coalesce(llm_ms, 0)) AS ms,
-                  sum(prompt_tokens) AS prompt, sum(cached_tokens) AS cached, sum(completion_tokens) AS completion
+                  sum(prompt_tokens) AS prompt, sum(cached_tokens) AS cached, sum(completion_tokens) AS completion,
+                  count(CASE WHEN local = 0 AND prompt_tokens = 0 THEN steps.reply END) AS without_usage
            FROM steps JOIN episodes ON episodes.id = episode LEFT JOIN outcomes ON outcomes.name = episodes.name
            WHERE live = 1 AND (untraced = 1 OR episode IN (SELECT episode FROM steps WHERE calls > 0))
            GROUP BY 1, 2, 3, 4, 5"""
@@ -38,6 +42,7 @@ def compare(database: Database, config: Config) -> Json:
         total = episodes.setdefault(row["episode"], dict.fromkeys(MEASURES, 0.0) | row)
         total["llm_calls"] += int(row["calls"])
         total["seconds"] += row["ms"] / 1000
+        without_usage += row["without_usage"]
         usage = TokenUsage(int(row["prompt"]), int(row["cached"]), int(row["completion"]))
         if price := price_of(row["llm"], config.prices):
             total["cost_without_cache"] += billed_dollars(usage._replace(cached=0), price)
@@ -49,7 +54,8 @@ def compare(database: Database, config: Config) -> Json:
     is_measurable = untraced <= MAX_UNTRACED * len(episodes)
     control = [episode for episode in traced if episode["control"]]
     treated = [episode for episode in traced if not episode["control"]]
-    priced = not unpriced and any(_column(control, "cost"))
+    lacks_usage = without_usage > MAX_WITHOUT_USAGE * sum(episode["llm_calls"] for episode in episodes.values())
+    priced = not unpriced and not lacks_usage and any(_column(control, "cost"))
     measures = {}
     if is_measurable and min(len(control), len(treated)) >= MIN_EPISODES:
         for name in MEASURES if priced else MEASURES[:2]:
@@ -58,6 +64,7 @@ def compare(database: Database, config: Config) -> Json:
         "episodes": len(treated),
         "control_episodes": len(control),
         "unpriced": sorted(unpriced),
+        "lacks_usage": lacks_usage,
         "untraced": untraced,
         "measurable": is_measurable,
         "measures": measures,

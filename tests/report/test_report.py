@@ -46,6 +46,14 @@ def test_money_comes_from_published_prices_or_your_own(used):
     assert 0 < cost()["cost"]["control"] < cost()["cost_without_cache"]["control"]
 
 
+def test_replies_without_token_counts_never_count_as_free(used):
+    harness = Harness(used, {"tools": {"read_only": ["get_*", "find_*"]}})
+    for n in range(900, 905):
+        play(harness, episode(n))
+    harness.flush()
+    assert list(run_json("report", "--home", used)["measured"]["comparison"]["measures"]) == ["llm_calls", "seconds"]
+
+
 def test_the_page_can_leave_conversations_out_and_never_replaces_logs(used, tmp_path):
     run("report", "--home", used, "--episodes", 0)
     assert "example.org" not in Path("jevharness-report.html").read_text()
