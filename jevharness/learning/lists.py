@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import accumulate
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -46,6 +47,9 @@ from jevharness.retrieval.lists import (
 
 MIN_TASKS_FOR_PLAN = 10
 MAX_EPISODES = 400
+MAX_STEPS = 1500
+"""Replaying the lookups is most of the time that this takes."""
+MIN_SAMPLE = 50
 MAX_TURNS = 1200
 LIST_COUNTS = (1, 3, 6, 12, 0)
 """0 is a list for each conversation."""
@@ -74,10 +78,15 @@ def learn_lists(episodes: Sequence[Episode], config: Config, serve: Serve = list
     """From the episodes as they would be served, since a tool that is called locally need not be listed."""
     plans = []
     for group in by_catalogue(episodes, config):
-        sample = across_tasks(group)[:MAX_EPISODES]
-        if plan := fit_lists(serve(sample), config, fit_costs(group, config)):
+        if plan := fit_lists(serve(_sample(group)), config, fit_costs(group, config)):
             plans.append(plan)
     return plans
+
+
+def _sample(episodes: Sequence[Episode]) -> list[Episode]:
+    sample = across_tasks(episodes)[:MAX_EPISODES]
+    steps = accumulate(len(episode.steps) for episode in sample)
+    return sample[: max(sum(total <= MAX_STEPS for total in steps), MIN_SAMPLE)]
 
 
 def by_catalogue(episodes: Sequence[Episode], config: Config) -> list[list[Episode]]:
