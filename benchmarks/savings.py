@@ -23,11 +23,11 @@ from jevharness.deciders.learned.exact import propose_exact
 from jevharness.formats.chat import CHAT
 from jevharness.learning.findings import percent
 from jevharness.learning.learn import learn
-from jevharness.policy.evidence import Rung
+from jevharness.policy.evidence import ThresholdPair
 from jevharness.policy.rules import Policy, Thresholds
 
 SIZES = (20, 50, 100, 300)
-NEVER = Rung(2, None)
+NEVER = ThresholdPair(2, None)
 EVEN = 0.5
 
 
@@ -56,9 +56,9 @@ class Traces:
             tasks = {each.task for each in held}
             train = across_tasks([each for each in self.episodes if each.task not in tasks])
             agent = learn(train[:size], self.reads, config).model.agents[0]
-            standing = agent.standings[0]
-            thresholds = Thresholds(standing.rung(config.calibration) or NEVER)
-            yield agent, Policy(frozenset(self.reads), thresholds, config.limits.local_steps, standing.habits), held
+            calibrated = agent.profiles[0]
+            thresholds = Thresholds(calibrated.threshold_pair(config.calibration) or NEVER)
+            yield agent, Policy(frozenset(self.reads), thresholds, config.limits.local_steps, calibrated.habits), held
 
 
 def rename(tools, effects, records):
@@ -128,7 +128,7 @@ def writes(path):
         tallies.append(replayed(agent, policy, held))
         for state, calls in states(held):
             counts.update(steps=1, writes=any(call.name in traces.writes for call in calls))
-            served = propose_exact(agent.exact, agent.standings[0].licences, state)
+            served = propose_exact(agent.exact, agent.profiles[0].writes, state)
             likely = next((each for each in agent.exact.propose(state) if each.confidence >= EVEN), None)
             for name, proposal in (("served", served), ("unguarded", likely)):
                 if proposal:

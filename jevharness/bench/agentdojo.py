@@ -110,10 +110,10 @@ def _run_suite(suite: Suite, client: OpenAI, plan: BenchSettings, folder: Path) 
     proven = 0
     for fold in sorted(set(fold_of.values())):
         model = learn([episode for episode in episodes if fold_of[episode.task] != fold], reads, config).model
-        standings = []
+        profiles = []
         for agent in model.agents if model else ():
-            standings.extend(agent.standings)
-        proven += any(standing.rung(config.calibration) for standing in standings)
+            profiles.extend(agent.profiles)
+        proven += any(calibrated.threshold_pair(config.calibration) for calibrated in profiles)
         for threshold in ("auto", *dict.fromkeys(plan.thresholds)):
             home = Home(folder / f"{fold} {threshold}")
             home.create()

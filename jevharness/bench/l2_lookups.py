@@ -65,11 +65,11 @@ def _look_up(
     policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps)
     start = perf_counter()
     if match := model.match(state, config.calibration) if model else None:
-        rung = match.standing.rung(config.calibration)
-        policy = replace(policy, thresholds=Thresholds(rung), habits=match.standing.habits)
+        threshold_pair = match.calibrated.threshold_pair(config.calibration)
+        policy = replace(policy, thresholds=Thresholds(threshold_pair), habits=match.calibrated.habits)
     if match:
         learned = match.agent.decider
-        tuning = match.standing.evidence.tuning
+        tuning = match.calibrated.evidence.tuning
     else:
         learned = None
         tuning = Tuning()

@@ -14,7 +14,7 @@ def score(
 ) -> dict[str, float | None]:
     """Shares are in percent. The calibration error is the expected one, over bins of equal width."""
     if not len(confidences) == len(rights) == len(delegated) == len(milliseconds):
-        raise ValueError("each answer needs a confidence, a result, a ruling and a time")
+        raise ValueError("each answer needs a confidence, a result, a decision and a time")
     if not len(rights):
         return dict.fromkeys(("accuracy", "calibration_error", "delegated", "latency_ms", "latency_p99_ms"))
     sure = np.array(confidences, dtype=float)

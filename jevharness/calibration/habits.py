@@ -24,7 +24,7 @@ MIN_OFTEN = 15
 MAX_RULES = 24
 MAX_CHANCE = 0.05
 MIN_DROP = 0.2
-"""A sentence bars a tool if calls fall to this share of those without it."""
+"""A sentence forbids a tool if calls fall to this share of those without it."""
 
 
 class LoggedStep(NamedTuple):
@@ -57,9 +57,9 @@ def learn_habits(episodes: Sequence[Episode], tools: Collection[str]) -> Habits:
                 own = [call for call in calls if call.name == name]
                 steps[name].append(LoggedStep(episode.task, state, own, latest_results(state)))
     salt = secrets.token_hex(8)
-    barred_by = _barring_sentences(episodes, steps.keys(), salt)
+    forbidden_by = _forbidding_sentences(episodes, steps.keys(), salt)
     return Habits(
-        tools={name: _tool_habits(name, steps[name], barred_by[name]) for name in sorted(steps)},
+        tools={name: _tool_habits(name, steps[name], forbidden_by[name]) for name in sorted(steps)},
         results=_usual_results(step for own in steps.values() for step in own),
         vocabulary=learn_vocabulary(episodes),
         salt=salt,
@@ -83,7 +83,7 @@ def _is_next_record(step: LoggedStep) -> bool:
     return calls_this_turn(step.calls[0].name, step.state) > 0
 
 
-def _tool_habits(name: str, steps: list[LoggedStep], barred_by: set[int]) -> ToolHabits:
+def _tool_habits(name: str, steps: list[LoggedStep], forbidden_by: set[int]) -> ToolHabits:
     firsts = [set(step.latest) for step in steps if name not in step.latest]
     before = {tool for step in steps for tool in step.latest}
     results = {tool: [step.result_of(tool) for step in steps if tool in step.latest] for tool in sorted(before)}
@@ -93,7 +93,7 @@ def _tool_habits(name: str, steps: list[LoggedStep], barred_by: set[int]) -> Too
         after={tool: form for tool, form in after.items() if form},
         origins=_origins(steps),
         max_calls=max(calls_this_turn(name, step.state) + len(step.calls) for step in steps),
-        barred_by=frozenset(barred_by),
+        forbidden_by=frozenset(forbidden_by),
     )
 
 
@@ -140,7 +140,7 @@ def _groups(histories: list[set[str]]) -> list[list[str]]:
     return groups
 
 
-def _barring_sentences(episodes: Sequence[Episode], tools: Collection[str], salt: str) -> dict[str, set[int]]:
+def _forbidding_sentences(episodes: Sequence[Episode], tools: Collection[str], salt: str) -> dict[str, set[int]]:
     tasks_with = defaultdict(set)
     tasks_calling = defaultdict(set)
     for episode in episodes:
@@ -151,7 +151,7 @@ def _barring_sentences(episodes: Sequence[Episode], tools: Collection[str], salt
         for call in episode.conversation.calls:
             tasks_calling[call.name].add(case)
     cases = len({(episode.task, episode.conversation.system) for episode in episodes})
-    barred_by: dict[str, set[int]] = {tool: set() for tool in tools}
+    forbidden_by: dict[str, set[int]] = {tool: set() for tool in tools}
     optional = {
         sentence: having
         for sentence, having in tasks_with.items()
@@ -166,5 +166,5 @@ def _barring_sentences(episodes: Sequence[Episode], tools: Collection[str], salt
             called = len(having & tasks_calling[tool])
             expected = len(having) * (len(tasks_calling[tool]) - called) / (cases - len(having))
             if called <= MIN_DROP * expected and pdtr(called, expected) < chance:
-                barred_by[tool].add(salted(words, salt))
-    return barred_by
+                forbidden_by[tool].add(salted(words, salt))
+    return forbidden_by

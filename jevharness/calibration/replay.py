@@ -16,7 +16,7 @@ from jevharness.calibration.costs import USUAL_COSTS, CostModel, Meter, warm_siz
 from jevharness.calibration.metering import llm_steps, prefix_of
 from jevharness.conversation import Call, CallKey, Episode, Message, new_local_id
 from jevharness.deciders import Decider, Proposal
-from jevharness.policy.evidence import Rung, Tally, ToolTally
+from jevharness.policy.evidence import Tally, ThresholdPair, ToolTally
 from jevharness.policy.rules import Policy, Thresholds, obstacle, rule
 
 _BY_TASK = ("local_calls", "wasted", "steps", "llm_calls", "cost_alone", "cost", "cached_cost_alone", "cached_cost")
@@ -41,27 +41,28 @@ class Replay:
             for episode, warm in zip(episodes, warm_sizes([*map(prefix_of, episodes)], costs), strict=True)
         ]
 
-    def at(self, rung: Rung, policy: Policy) -> Tally:
-        return self.at_each([rung], policy)[0]
+    def at(self, pair: ThresholdPair, policy: Policy) -> Tally:
+        return self.at_each([pair], policy)[0]
 
-    def at_each(self, rungs: Sequence[Rung], policy: Policy) -> list[Tally]:
-        """An episode is played at every rung before the next, while the decider still holds its reading of it."""
-        counters = [(replace(policy, thresholds=Thresholds(rung)), _Counter()) for rung in rungs]
+    def at_each(self, pairs: Sequence[ThresholdPair], policy: Policy) -> list[Tally]:
+        """An episode is played at every threshold before the next, while the decider still holds its reading of it."""
+        counters = [(replace(policy, thresholds=Thresholds(pair)), _Counter()) for pair in pairs]
         for recording in self._recordings:
-            for each, counter in counters:
-                counter.add(recording, each)
+            for pair, counter in counters:
+                counter.add(recording, pair)
         return [counter.total() for _, counter in counters]
 
-    def as_served(self, rung: Rung, policy: Policy) -> list[Episode]:
+    def as_served(self, pair: ThresholdPair, policy: Policy) -> list[Episode]:
         """The episodes as they would have gone, less the wasted calls whose results nobody knows."""
-        policy, served = replace(policy, thresholds=Thresholds(rung)), []
+        policy = replace(policy, thresholds=Thresholds(pair))
+        served = []
         for recording in self._recordings:
             history: list[Message] = []
             for message in recording.play(policy, Tally(), defaultdict(ToolTally)):
                 if not (message.call_id.startswith(_LOCAL_ID) and message.text.isspace()):
                     history.append(message)
                     continue
-                at = max(index for index, each in enumerate(history) if each.calls)
+                at = max(index for index, message in enumerate(history) if message.calls)
                 calls = tuple(call for call in history[at].calls if call.id != message.call_id)
                 history[at : at + 1] = [history[at]._replace(calls=calls)] if calls else []
             episode = recording.episode
@@ -85,15 +86,19 @@ class _Counter:
         self._tasks: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(_BY_TASK))
 
     def add(self, recording: _Recording, policy: Policy) -> None:
-        tally, totals = self._tally, self._tasks[recording.episode.task]
+        tally = self._tally
+        totals = self._tasks[recording.episode.task]
         before = [getattr(tally, name) for name in _BY_TASK]
         recording.play(policy, tally, self._tools)
         totals[:] = (t + getattr(tally, name) - b for t, name, b in zip(totals, _BY_TASK, before, strict=True))
         tally.outcomes.append((tally.wasted > before[1], recording.episode.success))
 
     def total(self) -> Tally:
-        tally, tasks = self._tally, self._tasks.values()
-        tally.tools, tally.tasks, tally.episodes = dict(sorted(self._tools.items())), len(tasks), len(tally.outcomes)
+        tally = self._tally
+        tasks = self._tasks.values()
+        tally.tools = dict(sorted(self._tools.items()))
+        tally.tasks = len(tasks)
+        tally.episodes = len(tally.outcomes)
         tally.clusters = sorted((int(calls), int(wasted)) for calls, wasted, *_ in tasks)
         tally.doubt = sum(1 - confidence for confidence, _ in tally.calls)
         calls, cost, cached = (ratio_margin([(row[i], row[i + 1]) for row in tasks]) for i in (2, 4, 6))
@@ -111,7 +116,10 @@ class _Recording:
         costs: CostModel,
         warm: float,
     ) -> None:
-        self.episode, self._decider, self._reads, self._known = episode, decider, reads, known
+        self.episode = episode
+        self._decider = decider
+        self._reads = reads
+        self._known = known
         self._whole = whole = episode.conversation
         self._new_meter = partial(Meter, costs, len(whole.system) + whole.tools.size, warm)
         self._proposals: dict[int, Sequence[Proposal]] = {}
@@ -133,7 +141,8 @@ class _Recording:
         return any(call.name not in self._reads for call in message.calls)
 
     def _result_ahead(self, step: int, key: CallKey) -> int | None:
-        messages, answers = self._whole.messages, self._whole.answers
+        messages = self._whole.messages
+        answers = self._whole.answers
         for index in range(step, len(messages)):
             if self._writes(messages[index]):
                 break
@@ -163,7 +172,8 @@ class _Recording:
         return step == len(messages) - 1 and any(call.key == key for call in messages[step].calls)
 
     def play(self, policy: Policy, tally: Tally, tools: defaultdict[str, ToolTally]) -> list[Message]:
-        messages, answers = self._whole.messages, self._whole.answers
+        messages = self._whole.messages
+        answers = self._whole.answers
         history: list[Message] = []
         fetched: set[CallKey] = set()
         skipped: set[Call] = set()
@@ -177,7 +187,7 @@ class _Recording:
                     fetched.update(proposal.key for proposal in accepted)
                     if any(self._ends_turn(index, proposal.key) for proposal in accepted):
                         break
-                meter.prompt += sum(each.size for each in history[added:])
+                meter.prompt += sum(message.size for message in history[added:])
                 added = len(history)
                 if self._writes(message):
                     fetched.clear()
@@ -197,7 +207,7 @@ class _Recording:
                     self._credit(index, tools)
             elif answers.get(index) not in skipped:
                 history.append(message)
-            meter.prompt += sum(each.size for each in history[added:])
+            meter.prompt += sum(message.size for message in history[added:])
         tally.steps += len(self._prices)
         tally.cost += meter.cost_without_cache
         tally.cached_cost += meter.cost

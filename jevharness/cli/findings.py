@@ -48,11 +48,9 @@ def say_profile(profile: Json, detail: bool) -> None:
     say(f"{profile['agent']} on {llm}: {sizes}, each replayed by a model that never saw its task")
     if profile["differs"]:
         say(f"  It differs from the first above in its {' and '.join(profile['differs'])}.")
-    for name, licence in profile["writes"].items():
-        verdict = "may be made locally" if licence["threshold"] else "left to the LLM"
-        say(
-            f"  {name}: {verdict}; at most {licence['error_bound']:.1%} wrong, from {counted(licence['tasks'], 'task')}"
-        )
+    for name, write in profile["writes"].items():
+        verdict = "may be made locally" if write["threshold"] else "left to the LLM"
+        say(f"  {name}: {verdict}; at most {write['error_bound']:.1%} wrong, from {counted(write['tasks'], 'task')}")
     if profile["migrated"]:
         say("  An earlier release learned this. It goes live again on new episodes, or run `jevharness learn`.")
         return
@@ -112,19 +110,21 @@ def say_points(points: Json) -> None:
     rows = [
         [
             name,
-            each["examples"],
-            f"{each['accuracy']:.1%}",
-            f"{each['delegated']:.1%}",
-            gate(each["guard"]),
-            gate(each["trigger"]),
+            point["examples"],
+            f"{point['accuracy']:.1%}",
+            f"{point['delegated']:.1%}",
+            gate(point["guard"]),
+            gate(point["trigger"]),
         ]
-        for name, each in points.items()
+        for name, point in points.items()
     ]
     if rows:
         say()
-        say_table(["point", "labels", "held-out accuracy", "taken in cascade", "J as guard", "J as trigger"], rows)
-    for name, each in points.items():
-        _say_dropped(f" at {name}", each["tuning"])
+        say_table(
+            ["point", "labels", "held-out accuracy", "taken in cascade", "guard TPR - FPR", "trigger TPR - FPR"], rows
+        )
+    for name, point in points.items():
+        _say_dropped(f" at {name}", point["tuning"])
 
 
 def _say_dropped(where: str, tuning: Json) -> None:

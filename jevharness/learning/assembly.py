@@ -27,7 +27,8 @@ def learn_the_rest(
     serve: Serve = list,
 ) -> Model:
     """The points that have labels, and narrowing. After an alarm, a point learns only from what came since."""
-    since, installed = {alarm["scope"]: alarm["since"] for alarm in reversed(alarms)}, current.points if current else {}
+    since = {alarm["scope"]: alarm["since"] for alarm in reversed(alarms)}
+    installed = current.points if current else {}
     starts = {name: since.get(point.id, 0) for name, point in installed.items()}
     with home.open_journal() as database:
         recorded = (

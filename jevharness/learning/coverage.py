@@ -9,11 +9,11 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from jevharness.calibration.certify import across_tasks
-from jevharness.calibration.threshold import LADDER
+from jevharness.calibration.threshold import THRESHOLD_PAIRS
 from jevharness.conversation import Call, CallKey, Conversation, Episode, Json
 from jevharness.deciders import Decider
 from jevharness.learning.findings import percent
-from jevharness.policy.evidence import Rung
+from jevharness.policy.evidence import ThresholdPair
 from jevharness.policy.habits import Habits
 from jevharness.policy.origins import COMPUTED, placed_values
 from jevharness.policy.rules import Policy, Thresholds, rule
@@ -40,7 +40,7 @@ class HeldOut(NamedTuple):
 
     decider: Decider
     habits: Habits
-    rung: Rung | None
+    threshold_pair: ThresholdPair | None
     """None if its lookups are left to the LLM."""
 
 
@@ -54,28 +54,28 @@ def coverage(episodes: Sequence[Episode], reads: Collection[str], held_out: Mapp
             calls = episode.conversation.messages[step].calls
             if calls and all(call.name in reads for call in calls):
                 state = episode.conversation.before(step)
-                rulings = _rulings(state, reads, held_out.get(id(episode)))
-                own = (_outcome(call, state, rulings.get(call.key)) for call in calls)
+                reasons = _reasons(state, reads, held_out.get(id(episode)))
+                own = (_outcome(call, state, reasons.get(call.key)) for call in calls)
                 outcomes[max(own, key=list(LookupOutcome).index)] += 1
     shares = {outcome.value: percent(outcomes[outcome], steps) for outcome in LookupOutcome}
     return {"lookups": percent(outcomes.total(), steps), **shares}
 
 
-def _rulings(state: Conversation, reads: Collection[str], judge: HeldOut | None) -> dict[CallKey, Reason]:
+def _reasons(state: Conversation, reads: Collection[str], judge: HeldOut | None) -> dict[CallKey, Reason]:
     if judge is None:
         return {}
-    policy = Policy(frozenset(reads), Thresholds(LADDER[-1]), max_local_steps=1)
-    ruling = rule(state, judge.decider.propose(state), replace(policy, habits=judge.habits))
-    return {proposal.key: reason for proposal, reason in ruling.judged}
+    policy = Policy(frozenset(reads), Thresholds(THRESHOLD_PAIRS[-1]), max_local_steps=1)
+    result = rule(state, judge.decider.propose(state), replace(policy, habits=judge.habits))
+    return {proposal.key: reason for proposal, reason in result.judged}
 
 
-def _outcome(call: Call, state: Conversation, ruling: Reason | None) -> LookupOutcome:
+def _outcome(call: Call, state: Conversation, reason: Reason | None) -> LookupOutcome:
     if any(call.key == earlier.key for earlier in state.calls):
         return LookupOutcome.REPEAT
-    if ruling in _SURE:
+    if reason in _SURE:
         return LookupOutcome.REACHED
-    if ruling is not None:
-        return LookupOutcome.UNSURE if ruling in _UNSURE else LookupOutcome.HELD_BACK
+    if reason is not None:
+        return LookupOutcome.UNSURE if reason in _UNSURE else LookupOutcome.HELD_BACK
     values = placed_values(call.name, call.parsed, state, lambda *_: True)
     is_written = any(COMPUTED in places for _, _, places in values)
     return LookupOutcome.WRITTEN if is_written else LookupOutcome.UNREAD

@@ -12,7 +12,7 @@ from jevharness.calibration.points import Trial, bounded_threshold, clusters
 from jevharness.config import Calibration
 from jevharness.conversation import Call, Episode, Message, canonical
 from jevharness.deciders import FINISH, Proposal
-from jevharness.deciders.learned.exact import MIN_CONFIDENCE, Licence, next_call, traits
+from jevharness.deciders.learned.exact import MIN_CONFIDENCE, WriteCalibration, next_call, traits
 from jevharness.deciders.learned.training import Trained, train
 from jevharness.policy.forms import MIN_TASKS
 
@@ -39,9 +39,9 @@ class _Attempt(NamedTuple):
     traits: set[int]
 
 
-def license_tools(
+def calibrate_writes(
     logged: Sequence[Episode], served: Sequence[Episode], trained: Trained, wanted: Calibration
-) -> dict[str, Licence]:
+) -> dict[str, WriteCalibration]:
     """The bound must hold in the episodes as they were logged, and again as local lookups would have left them."""
     seen: defaultdict[str, defaultdict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     attempts: tuple[list[_Attempt], list[_Attempt]] = [], []
@@ -63,7 +63,7 @@ def license_tools(
                     calls = _past_lookups(episode, step, decider.reads) if rearranged else calls
                     hit = [call.key for call in calls] == [best.key] and episode.success is not False
                     found.append(_Attempt(best.name, Trial(task, best.confidence, hit), traits(state)))
-    return {tool: _licence(tool, seen[tool], attempts, wanted) for tool in trained.decider.tools}
+    return {tool: _calibrate_write(tool, seen[tool], attempts, wanted) for tool in trained.decider.tools}
 
 
 def _past_lookups(episode: Episode, step: int, reads: Collection[str]) -> tuple[Call, ...]:
@@ -72,7 +72,9 @@ def _past_lookups(episode: Episode, step: int, reads: Collection[str]) -> tuple[
     return next((calls for calls in ahead if not calls or any(call.name not in reads for call in calls)), ())
 
 
-def _licence(tool: str, seen: dict[str, set[int]], attempts: Sequence[list[_Attempt]], wanted: Calibration) -> Licence:
+def _calibrate_write(
+    tool: str, seen: dict[str, set[int]], attempts: Sequence[list[_Attempt]], wanted: Calibration
+) -> WriteCalibration:
     counts = Counter(trait for found in seen.values() for trait in found)
 
     def is_familiar(attempt: _Attempt) -> bool:
@@ -86,7 +88,7 @@ def _licence(tool: str, seen: dict[str, set[int]], attempts: Sequence[list[_Atte
     thresholds = [bounded_threshold(group, wanted.max_write_error, wanted.risk) for group in trials]
     threshold = max(MIN_CONFIDENCE, *filter(None, thresholds)) if all(thresholds) else None
     tested = [clusters(trial for trial in group if trial.score >= (threshold or 0)) for group in trials]
-    return Licence(
+    return WriteCalibration(
         threshold=threshold,
         tasks=min(map(len, tested)),
         error_bound=max(waste_bound(group, wanted.risk) for group in tested),

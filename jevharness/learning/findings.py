@@ -8,7 +8,7 @@ from statistics import fmean
 from jevharness.calibration.prospects import Prospect, with_more_tasks, with_more_waste
 from jevharness.config import Config
 from jevharness.conversation import Json
-from jevharness.model.stored import Agent, Model, Standing
+from jevharness.model.stored import Agent, CalibratedProfile, Model
 from jevharness.policy.evidence import Tally
 
 
@@ -25,19 +25,19 @@ def profiles(model: Model | None, config: Config) -> list[Json]:
     if model is None:
         return []
     return [
-        {"agent": model.label(agent), "differs": _differences(model, agent, standing), **_profile(standing, config)}
+        {"agent": model.label(agent), "differs": _differences(model, agent, calibrated), **_profile(calibrated, config)}
         for agent in model.agents
-        for standing in agent.standings
+        for calibrated in agent.profiles
     ]
 
 
-def _differences(model: Model, agent: Agent, standing: Standing) -> list[str]:
+def _differences(model: Model, agent: Agent, calibrated: CalibratedProfile) -> list[str]:
     """From the agent's first profile, or for that one, from the first agent's."""
-    first = (model.agents[0] if standing is agent.standings[0] else agent).standings[0].profile
-    profile = standing.profile
+    first = (model.agents[0] if calibrated is agent.profiles[0] else agent).profiles[0].profile
+    profile = calibrated.profile
     alike = {
         "LLM": profile.llm == first.llm,
-        "tools": profile.definitions == first.definitions or agent.standings[0] is not standing,
+        "tools": profile.definitions == first.definitions or agent.profiles[0] is not calibrated,
         "system prompt": profile.prompt.outline == first.prompt.outline,
         "output format": profile.output == first.output,
     }
@@ -53,15 +53,21 @@ def points(model: Model | None) -> Json:
 
 def overall(model: Model | None, config: Config) -> Json:
     """Profiles that do not meet the bound save nothing."""
-    standings = [standing for agent in (model.agents if model else ()) for standing in agent.standings]
+    profiles = [calibrated for agent in (model.agents if model else ()) for calibrated in agent.profiles]
     return _figures(
-        [(each.evidence.tally, _served(each, config) if each.rung(config.calibration) else 0) for each in standings]
+        [
+            (
+                calibrated.evidence.tally,
+                _served(calibrated, config) if calibrated.threshold_pair(config.calibration) else 0,
+            )
+            for calibrated in profiles
+        ]
     )
 
 
-def _served(standing: Standing, config: Config) -> float:
+def _served(calibrated: CalibratedProfile, config: Config) -> float:
     """The share of its episodes that the rules of serving let have local steps."""
-    return max(0, round(1 - sum(standing.profile.blockers(config.providers).values()), 6))
+    return max(0, round(1 - sum(calibrated.profile.blockers(config.providers).values()), 6))
 
 
 def _figures(tallies: Sequence[tuple[Tally, float]]) -> Json:
@@ -91,35 +97,35 @@ def _prospects(setting: str, prospects: list[Prospect]) -> list[Json]:
     return [{setting: prospect.setting, "calls_saved": percent(prospect.calls_saved, 1)} for prospect in prospects]
 
 
-def _profile(standing: Standing, config: Config) -> Json:
-    evidence = standing.evidence
+def _profile(calibrated: CalibratedProfile, config: Config) -> Json:
+    evidence = calibrated.evidence
     tally = evidence.tally
-    rung = standing.rung(config.calibration)
-    served = _served(standing, config)
-    blockers = standing.profile.blockers(config.providers)
+    threshold_pair = calibrated.threshold_pair(config.calibration)
+    served = _served(calibrated, config)
+    blockers = calibrated.profile.blockers(config.providers)
     return {
-        "llm": standing.profile.llm or None,
+        "llm": calibrated.profile.llm or None,
         "episodes": tally.episodes,
         "tasks": tally.tasks,
-        "calibrated": rung is not None,
+        "calibrated": threshold_pair is not None,
         "blocked": not served,
         "blockers": [
             {"name": blocker.name, "share": percent(share, 1), "cure": blocker.cure}
             for blocker, share in blockers.items()
         ],
         "calls_saved_without_blockers": percent(tally.calls_saved, 1),
-        "threshold": rung and rung._asdict(),
+        "threshold": threshold_pair and threshold_pair._asdict(),
         "tuning": evidence.tuning.model_dump(),
         "waste_bound": percent(evidence.bound, 1),
         "max_waste": percent(config.calibration.max_waste, 1),
         "confidence": percent(1 - evidence.risk, 1),
         "more_tasks_needed": evidence.more_tasks,
-        "with_more_tasks": _prospects("tasks", with_more_tasks(standing, config.calibration)),
-        "with_more_waste": _prospects("max_waste", with_more_waste(standing, config.calibration)),
-        "writes": {name: each.model_dump(exclude={"familiar"}) for name, each in standing.licences.items()},
-        "has_schemas": bool(standing.profile.definitions or not standing.profile.tools),
-        "has_system_prompt": bool(standing.profile.prompt.fixed or standing.profile.prompt.gaps),
-        "migrated": standing.migrated,
+        "with_more_tasks": _prospects("tasks", with_more_tasks(calibrated, config.calibration)),
+        "with_more_waste": _prospects("max_waste", with_more_waste(calibrated, config.calibration)),
+        "writes": {name: write.model_dump(exclude={"familiar"}) for name, write in calibrated.writes.items()},
+        "has_schemas": bool(calibrated.profile.definitions or not calibrated.profile.tools),
+        "has_system_prompt": bool(calibrated.profile.prompt.fixed or calibrated.profile.prompt.gaps),
+        "migrated": calibrated.migrated,
         **_figures([(tally, served)]),
         "tools": {
             name: {

@@ -17,9 +17,9 @@ from jevharness.deciders.learned.training import Trained, idle_decider, train
 from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import JevharnessError
 from jevharness.learning.coverage import HeldOut
-from jevharness.learning.exact import license_tools, train_exact
+from jevharness.learning.exact import calibrate_writes, train_exact
 from jevharness.model.grouping import Cohort, sort_by_agent
-from jevharness.model.stored import Agent, Model, Standing, task_mark
+from jevharness.model.stored import Agent, CalibratedProfile, Model, task_mark
 from jevharness.policy.rules import Policy, Thresholds, opted_in
 
 TRAINING_SHARE = 0.6
@@ -78,27 +78,27 @@ class _Learner:
             return None
         # An agent with nothing but writes to learn still needs a profile and habits.
         trained = lookups or Trained(idle_decider(self.reads), defaultdict(lambda: idle_decider(self.reads)))
-        standings = []
+        profiles = []
         for cohort in cohorts:
-            standings.append(self._calibrate(cohort, cohorts, trained))
+            profiles.append(self._calibrate(cohort, cohorts, trained))
             self.advance((1 - TRAINING_SHARE) * weight * len(cohort.episodes))
-        exact = self._learn_writes(cohorts, standings, trained) if has_writes else None
+        exact = self._learn_writes(cohorts, profiles, trained) if has_writes else None
         if lookups is None and exact is None:
             return None
-        for cohort, standing in zip(cohorts, standings, strict=True):
-            is_blocked = sum(standing.profile.blockers(self.config.providers).values()) > 0.5
-            rung = None if is_blocked else standing.rung(self.config.calibration)
+        for cohort, calibrated in zip(cohorts, profiles, strict=True):
+            is_blocked = sum(calibrated.profile.blockers(self.config.providers).values()) > 0.5
+            threshold_pair = None if is_blocked else calibrated.threshold_pair(self.config.calibration)
             for episode in cohort.episodes:
-                self.held_out[id(episode)] = HeldOut(trained.held_out[episode.task], standing.habits, rung)
+                self.held_out[id(episode)] = HeldOut(trained.held_out[episode.task], calibrated.habits, threshold_pair)
         return Agent(
             name=episodes[0].conversation.agent,
             decider=trained.decider,
-            standings=standings,
+            profiles=profiles,
             exact=exact,
             trained_on={task_mark(episode.task) for episode in episodes},
         )
 
-    def _calibrate(self, cohort: Cohort, cohorts: list[Cohort], trained: Trained) -> Standing:
+    def _calibrate(self, cohort: Cohort, cohorts: list[Cohort], trained: Trained) -> CalibratedProfile:
         def held_out(episode: Episode) -> LearnedDecider:
             return trained.held_out[episode.task]
 
@@ -112,13 +112,13 @@ class _Learner:
             raise JevharnessError(f"A decider failed while it was being calibrated: {error}") from None
 
     def _learn_writes(
-        self, cohorts: list[Cohort], standings: list[Standing], lookups: Trained
+        self, cohorts: list[Cohort], profiles: list[CalibratedProfile], lookups: Trained
     ) -> LearnedDecider | None:
         """Also gives each profile its evidence for them."""
         logged = [episode for cohort in cohorts for episode in cohort.episodes]
         served = [
-            self._as_served(cohort.episodes, lookups, standing)
-            for cohort, standing in zip(cohorts, standings, strict=True)
+            self._as_served(cohort.episodes, lookups, calibrated)
+            for cohort, calibrated in zip(cohorts, profiles, strict=True)
         ]
         rearranged = [after for before, after in zip(logged, chain(*served), strict=True) if after is not before]
         tools = opted_in(self.config)
@@ -127,17 +127,17 @@ class _Learner:
         )
         if exact is None:
             return None
-        for cohort, episodes, standing in zip(cohorts, served, standings, strict=True):
-            standing.licences = license_tools(cohort.episodes, episodes, exact, self.config.calibration)
+        for cohort, episodes, calibrated in zip(cohorts, served, profiles, strict=True):
+            calibrated.writes = calibrate_writes(cohort.episodes, episodes, exact, self.config.calibration)
         return exact.decider
 
-    def _as_served(self, episodes: list[Episode], lookups: Trained, standing: Standing) -> list[Episode]:
+    def _as_served(self, episodes: list[Episode], lookups: Trained, calibrated: CalibratedProfile) -> list[Episode]:
         """Local lookups run ahead of the agent, so a write is learned and proved in the states that they leave."""
         reads = frozenset(self.reads)
-        if (rung := standing.rung(self.config.calibration)) is None:
+        if (threshold_pair := calibrated.threshold_pair(self.config.calibration)) is None:
             return episodes
-        policy = Policy(reads, Thresholds(), self.config.limits.local_steps, standing.habits)
-        return Replay(episodes, lambda episode: lookups.held_out[episode.task], reads).as_served(rung, policy)
+        policy = Policy(reads, Thresholds(), self.config.limits.local_steps, calibrated.habits)
+        return Replay(episodes, lambda episode: lookups.held_out[episode.task], reads).as_served(threshold_pair, policy)
 
 
 def _differs_by_llm(first: Cohort, second: Cohort) -> bool:

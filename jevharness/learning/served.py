@@ -26,8 +26,8 @@ def as_served(
     served: dict[int, Episode] = {}
     for members in by_profile.values():
         judge = held_out[id(members[0])]
-        if judge.rung:
+        if judge.threshold_pair:
             policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps, judge.habits)
             replay = Replay(members, lambda episode: held_out[id(episode)].decider, reads)
-            served.update(zip(map(id, members), replay.as_served(judge.rung, policy), strict=True))
+            served.update(zip(map(id, members), replay.as_served(judge.threshold_pair, policy), strict=True))
     return [served.get(id(episode), episode) for episode in episodes]

@@ -68,13 +68,13 @@ def learn_unattended(home: Home, read_only: list[str], lease: Lease) -> str:
 def _ask_for_evidence(agents: Model | None, config: Config) -> None:
     """A profile that goes live on few episodes gets the larger control group, while that could prove much more."""
     for agent in agents.agents if agents else ():
-        for standing in agent.standings:
-            if standing.rung(config.calibration):
-                standing.recovering = True
-                standing.fresh_episodes = standing.evidence.tally.episodes
-                if not standing.needs_evidence:
-                    standing.recovering = False
-                    standing.fresh_episodes = 0
+        for calibrated in agent.profiles:
+            if calibrated.threshold_pair(config.calibration):
+                calibrated.recovering = True
+                calibrated.fresh_episodes = calibrated.evidence.tally.episodes
+                if not calibrated.needs_evidence:
+                    calibrated.recovering = False
+                    calibrated.fresh_episodes = 0
 
 
 def _served(model: Model | None, episodes: Sequence[Episode], config: Config, demoted: Collection[str]) -> int:
@@ -82,7 +82,10 @@ def _served(model: Model | None, episodes: Sequence[Episode], config: Config, de
     count = 0
     for episode in episodes if model else ():
         match = model and model.match(episode.conversation, config.calibration)
-        if not match or match.differences or match.agent.scope(match.standing) in demoted:
+        if not match or match.differences or match.agent.scope(match.calibrated) in demoted:
             continue
-        count += bool(match.standing.rung(config.calibration) and not match.standing.profile.blockers(config.providers))
+        count += bool(
+            match.calibrated.threshold_pair(config.calibration)
+            and not match.calibrated.profile.blockers(config.providers)
+        )
     return count

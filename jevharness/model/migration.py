@@ -22,20 +22,30 @@ FORMAT_2_FEATURES = """after_user after_itself after_failure user_turns messages
 def from_format_2(stored: Json) -> Json:
     """It does not know which results, requests and sources were usual, so it proves itself again in shadow."""
     for agent in stored["agents"]:
+        agent["profiles"] = agent.pop("standings")
         for decider in filter(None, (agent["decider"], agent["exact"])):
             _hide_prompt_cues(decider)
+            decider["text_models"] = decider.pop("readings")
             decider["columns"] = [*tool_columns(decider["tools"]), *FORMAT_2_FEATURES]
-        for standing in agent["standings"]:
-            old = standing["profile"]
+        for calibrated in agent["profiles"]:
+            old = calibrated["profile"]
             prompt = learn_prompt({" ".join(old["prompt"]["runs"]): {""}})
             tools = agent["decider"]["tools"]
-            standing["profile"] = {"llm": old["llm"], "output": old["output"], "prompt": prompt, "tools": tools}
-            standing["habits"]["tools"] = {}
-            standing["evidence"]["rung"] = None
-            standing["migrated"] = True
+            calibrated["profile"] = {"llm": old["llm"], "output": old["output"], "prompt": prompt, "tools": tools}
+            calibrated["habits"]["tools"] = {}
+            _rename_evidence(calibrated)
+            calibrated["migrated"] = True
     if stored.get("usage"):
         stored["usage"] = Usage.model_validate(stored["usage"]).without_rare(MIN_TASKS)
     return stored | {"format": 3}
+
+
+def _rename_evidence(calibrated: Json) -> None:
+    """The chosen thresholds are dropped, which leaves the profile in shadow."""
+    calibrated["writes"] = calibrated.pop("licences")
+    del calibrated["evidence"]["rung"]
+    for point in calibrated["evidence"]["curve"]:
+        point["threshold_pair"] = point.pop("rung")
 
 
 def _hide_prompt_cues(decider: Json) -> None:

@@ -12,9 +12,9 @@ from jevharness.config import LEARNED, Calibration
 from jevharness.conversation import Conversation, digest
 from jevharness.deciders.learned.chooser import Chooser
 from jevharness.deciders.learned.decider import LearnedDecider
-from jevharness.deciders.learned.exact import Licence
+from jevharness.deciders.learned.exact import WriteCalibration
 from jevharness.model.profile import Fit, Profile
-from jevharness.policy.evidence import Evidence, PointEvidence, Rung, Tally
+from jevharness.policy.evidence import Evidence, PointEvidence, Tally, ThresholdPair
 from jevharness.policy.habits import Habits
 from jevharness.retrieval.lists import ListPlan
 from jevharness.retrieval.usage import Usage
@@ -31,14 +31,14 @@ def task_mark(task: str) -> str:
     return digest(task)[:8]
 
 
-class Standing(BaseModel):
+class CalibratedProfile(BaseModel):
     profile: Profile
     habits: Habits
     evidence: Evidence
     deciders: str = f"{LEARNED} {LEARNED}"
     """The signatures of the tool's and the argument's deciders, for which the evidence holds."""
-    licences: dict[str, Licence] = {}
-    logged: list[tuple[Rung, Tally]] = []
+    writes: dict[str, WriteCalibration] = {}
+    logged: list[tuple[ThresholdPair, Tally]] = []
     """The replays of the logs, to which fresh episodes are added."""
     fresh_episodes: int = 0
     """How many it was last tested on."""
@@ -57,17 +57,17 @@ class Standing(BaseModel):
         within = (point.calls_saved for point in evidence.curve if point.waste < evidence.max_waste)
         return max(within, default=0) > evidence.tally.calls_saved + WORTH_PROVING
 
-    def rung(self, wanted: Calibration) -> Rung | None:
+    def threshold_pair(self, wanted: Calibration) -> ThresholdPair | None:
         """None unless the evidence meets the bound as it is configured now."""
         holds = self.evidence.bound <= wanted.max_waste and self.evidence.risk <= wanted.risk
-        return self.evidence.rung if holds or self.evidence.rule == wanted.rule == "cost_benefit" else None
+        return self.evidence.threshold_pair if holds or self.evidence.rule == wanted.rule == "cost_benefit" else None
 
 
 class Agent(BaseModel):
     name: str = ""
     """The user's. Empty for an agent that is known by its prompt and tools."""
     decider: LearnedDecider
-    standings: list[Standing]
+    profiles: list[CalibratedProfile]
     exact: LearnedDecider | None = None
     """For the opted-in writes and the end of a task."""
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
@@ -81,12 +81,12 @@ class Agent(BaseModel):
         offered = sum(tool in conversation.tools for tool in self.decider.tools)
         if 2 * offered < len(self.decider.tools):
             return False
-        prompts = (standing.profile.prompt for standing in self.standings)
+        prompts = (calibrated.profile.prompt for calibrated in self.profiles)
         return any(not prompt.fixed or prompt.compare(conversation.system).overlap >= SAME_AGENT for prompt in prompts)
 
-    def scope(self, standing: Standing) -> str:
+    def scope(self, calibrated: CalibratedProfile) -> str:
         """What an alarm demotes. It stays the same through promotions and rollbacks."""
-        return f"{self.id} {standing.id}"
+        return f"{self.id} {calibrated.id}"
 
 
 class PointModel(BaseModel):
@@ -100,7 +100,7 @@ class PointModel(BaseModel):
 
 class Match(NamedTuple):
     agent: Agent
-    standing: Standing
+    calibrated: CalibratedProfile
     fit: Fit
 
     @property
@@ -111,7 +111,7 @@ class Match(NamedTuple):
     def suspended(self) -> frozenset[str]:
         """The tools that changed or are spoken of, and those that a changed one is the gate to."""
         redefined = self.fit.redefined
-        habits = self.standing.habits.tools or {}
+        habits = self.calibrated.habits.tools or {}
         gated = (name for name, tool in habits.items() if any(redefined.intersection(gate) for gate in tool.gates))
         return self.fit.mentioned.union(redefined, gated) if redefined else self.fit.mentioned
 
@@ -148,10 +148,10 @@ class Model(BaseModel):
                 continue
             offered = sum(tool in conversation.tools for tool in agent.decider.tools)
             is_near = 2 * offered >= len(agent.decider.tools) or bool(agent.name and conversation.agent)
-            for standing in agent.standings:
-                fit = standing.profile.compare(conversation)
+            for calibrated in agent.profiles:
+                fit = calibrated.profile.compare(conversation)
                 if is_near or not fit.differences:
-                    matches.append(Match(agent, standing, fit))
+                    matches.append(Match(agent, calibrated, fit))
 
         return min(matches, key=lambda match: _distance(match, conversation, wanted), default=None)
 
@@ -161,9 +161,9 @@ def _distance(match: Match, conversation: Conversation, wanted: Calibration) -> 
         bool(conversation.agent) and match.agent.name != conversation.agent,
         match.fit.overlap < SAME_AGENT,
         len(match.differences),
-        sum(tool not in conversation.tools for tool in match.standing.profile.tools) > 0,
+        sum(tool not in conversation.tools for tool in match.calibrated.profile.tools) > 0,
         len(match.fit.data),
-        match.standing.rung(wanted) is None,
+        match.calibrated.threshold_pair(wanted) is None,
         len(match.suspended),
         -match.fit.overlap,
     )

@@ -24,14 +24,15 @@ from jevharness.storage.state import note, set_note
 from jevharness.storage.steps import StepRecord
 
 if TYPE_CHECKING:
-    from jevharness.model.stored import Model, Standing
+    from jevharness.model.stored import CalibratedProfile, Model
 
 ALARM = {"waste": 1e3, "wrong answers": 1e4, "tool errors": 1e5, "accept rate": 1e5}
 """The control group is small, and each of its episodes stands for many."""
 MARGIN = 0.15
 """Allowed over what calibration measured on a sample."""
 MAX_STAKE = 4
-MIN_IDLE_SECONDS, MAX_IDLE_SECONDS = 0.25, 1800
+MIN_IDLE_SECONDS = 0.25
+MAX_IDLE_SECONDS = 1800
 BATCH = 50
 WHOLE = ""
 
@@ -47,7 +48,7 @@ class Observation(NamedTuple):
 
 def facts_of(step: StepRecord, scope: str, conversation: Conversation, cut: bool) -> Json:
     """Names and digests only. `cut` says that fewer tools may be called than were calibrated."""
-    proposed = [each for each in (step.answer or {}).get("proposals", ()) if each["ruling"] == "accepted"]
+    proposed = [proposal for proposal in (step.answer or {}).get("proposals", ()) if proposal["ruling"] == "accepted"]
     message = step.reply.message if step.reply else None
     made = [(call.name, call.parsed) for call in message.calls] or [(FINISH, {"text": message.text})] if message else []
     latest = conversation.with_messages(conversation.messages[_last_reply(conversation) :])
@@ -55,7 +56,7 @@ def facts_of(step: StepRecord, scope: str, conversation: Conversation, cut: bool
     return {
         "scope": scope,
         "cut": cut,
-        "would": [_brief(each["name"], each["arguments"]) for each in proposed],
+        "would": [_brief(proposal["name"], proposal["arguments"]) for proposal in proposed],
         "made": [_brief(*call) for call in made],
         "results": [[call.name, result.failed] for call, result in results if is_local_id(call.id)],
     }
@@ -76,7 +77,9 @@ def watch(database: Database, model: Model, wanted: Calibration) -> bool:
     while True:
         with database.transaction():
             episodes = _ended(database)
-            found = [each for steps, control in episodes for each in _observe(steps, control, model, wanted)]
+            found = [
+                observation for steps, control in episodes for observation in _observe(steps, control, model, wanted)
+            ]
             labelled = [*_observe_labels(database, model)]
             alarmed |= _bet(database, [*found, *labelled])
         if len(episodes) < BATCH:
@@ -104,22 +107,23 @@ def _ended(database: Database) -> list[tuple[list[Json], bool]]:
 
 
 def _observe(steps: list[Json], control: bool, model: Model, wanted: Calibration) -> Iterator[Observation]:
-    scopes = {agent.scope(standing): (agent, standing) for agent in model.agents for standing in agent.standings}
+    scopes = {agent.scope(calibrated): (agent, calibrated) for agent in model.agents for calibrated in agent.profiles}
     if not steps or (scope := steps[-1]["scope"]) not in scopes:
         return
-    (agent, standing), at = scopes[scope], steps[0]["at"]
+    (agent, calibrated) = scopes[scope]
+    at = steps[0]["at"]
     if control:
         for tool, wasted in _waste(steps, agent.decider.reads).items():
-            yield Observation(scope, tool, "waste", fmean(wasted), _waste_limit(standing, tool, wanted), at)
+            yield Observation(scope, tool, "waste", fmean(wasted), _waste_limit(calibrated, tool, wanted), at)
         return
     failures = defaultdict(list)
     for tool, failed in (result for step in steps for result in step["results"]):
         failures[tool].append(failed)
     for tool, failed in failures.items():
-        usual = standing.habits.error_rates.get(tool, 0)
+        usual = calibrated.habits.error_rates.get(tool, 0)
         yield Observation(scope, tool, "tool errors", fmean(failed), min(0.95, usual + MARGIN), at)
     # A decider that is seldom sure any more is seeing states unlike those that it was calibrated on.
-    if (usual := standing.evidence.tally.accept_rate) >= 0.1 and len(steps) > 1 and not steps[-1]["cut"]:
+    if (usual := calibrated.evidence.tally.accept_rate) >= 0.1 and len(steps) > 1 and not steps[-1]["cut"]:
         offered = fmean(bool(step["would"]) for step in steps)
         yield Observation(scope, WHOLE, "accept rate", 1 - min(1, offered / usual), 0.7, at)
 
@@ -138,10 +142,10 @@ def _waste(steps: Sequence[Json], reads: Collection[str]) -> dict[str, list[bool
     return {name: list(calls.values()) for name, calls in found.items()}
 
 
-def _waste_limit(standing: Standing, tool: str, wanted: Calibration) -> float:
-    if tool in standing.licences:
+def _waste_limit(calibrated: CalibratedProfile, tool: str, wanted: Calibration) -> float:
+    if tool in calibrated.writes:
         return wanted.max_write_error
-    measured = standing.evidence.tally.tools.get(tool)
+    measured = calibrated.evidence.tally.tools.get(tool)
     return min(0.95, max(wanted.max_waste, measured.wasted / max(measured.local_calls, 1) + MARGIN if measured else 0))
 
 
@@ -176,7 +180,8 @@ def _bet(database: Database, observations: Sequence[Observation]) -> bool:
             state["wealth"] *= 1 + min(MAX_STAKE, 0.7 / seen.limit) * (seen.share - seen.limit)
             state |= {"seen": state["seen"] + 1, "total": state["total"] + float(seen.share), "expected": seen.limit}
             if state["wealth"] >= ALARM[seen.signal]:
-                state["alarm"], alarmed = time.time(), True
+                state["alarm"] = time.time()
+                alarmed = True
     for state in watches.values():
         database.insert("watches", state, replacing="scope, subject, signal")
     return alarmed
@@ -187,15 +192,16 @@ def alarms(database: Database, model: Model | None) -> list[Json]:
     if model is None:
         return []
     names = {
-        agent.scope(each): f"the lookups of {each.profile.llm or 'the agent'}"
+        agent.scope(calibrated): f"the lookups of {calibrated.profile.llm or 'the agent'}"
         for agent in model.agents
-        for each in agent.standings
+        for calibrated in agent.profiles
     }
     names |= {point.id: f"the point {name}" for name, point in model.points.items()}
     found = []
     for row in database.named("SELECT * FROM watches WHERE alarm IS NOT NULL ORDER BY alarm"):
         if row["scope"] in names:
-            share, expected = row["total"] / row["seen"], row["expected"]
+            share = row["total"] / row["seen"]
+            expected = row["expected"]
             evidence = f"{share:.0%} over the last {row['seen']}, against a limit of {expected:.0%}"
             if row["signal"] == "accept rate":
                 evidence = f"{1 - share:.0%} of the calibrated one over the last {row['seen']} episodes"

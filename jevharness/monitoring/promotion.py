@@ -17,7 +17,7 @@ from functools import partial
 
 from jevharness.conversation import Episode
 from jevharness.model.grouping import Cohort, sort_by_agent
-from jevharness.model.stored import Agent, Match, Model, Standing, task_mark
+from jevharness.model.stored import Agent, CalibratedProfile, Match, Model, task_mark
 from jevharness.monitoring.installing import install_successor
 from jevharness.points.proposing import signature_of
 from jevharness.reasons import UNFAMILIAR
@@ -99,7 +99,7 @@ def _held_back(database: Database, model: Model) -> set[str]:
 
 
 def _promote(home: Home, installed: Installation, model: Model, fresh: Fresh) -> None:
-    agents = [agent.model_copy(update={"standings": list(agent.standings)}) for agent in model.agents]
+    agents = [agent.model_copy(update={"profiles": list(agent.profiles)}) for agent in model.agents]
     draft = model.model_copy(update={"agents": agents})
     proved = [_prove(installed, *found) for found in _cohorts(draft, installed, fresh.left_to_llm)]
     widened = [_widen(installed, *found, fresh.held_back) for found in _cohorts(draft, installed, fresh.latest)]
@@ -115,8 +115,8 @@ def _cohorts(model: Model, installed: Installation, episodes: Sequence[Episode])
     groups: dict[tuple[str, str, frozenset[str]], list[Episode]] = {}
     for episode in episodes:
         if match := model.match(episode.conversation, wanted):
-            standing = "" if match.differences else match.standing.id
-            groups.setdefault((match.agent.id, standing, match.fit.redefined), []).append(episode)
+            calibrated = "" if match.differences else match.calibrated.id
+            groups.setdefault((match.agent.id, calibrated, match.fit.redefined), []).append(episode)
     found = []
     for (agent_id, _, _), members in groups.items():
         agent = next(agent for agent in model.agents if agent.id == agent_id)
@@ -143,7 +143,7 @@ def _prove(installed: Installation, match: Match, cohort: Cohort) -> bool:
 
     config = installed.config
     agent = match.agent
-    current = match.standing
+    current = match.calibrated
     is_same = not match.differences and not match.suspended
     is_same = is_same and current.deciders == signature_of(config.points, installed.deciders)
     usable = [episode for episode in cohort.episodes if not episode.has_local_steps]
@@ -157,34 +157,37 @@ def _prove(installed: Installation, match: Match, cohort: Cohort) -> bool:
         return False
     decider = agent.decider
     tested = Cohort(current.profile if from_logs else cohort.profile, episodes)
-    standing = certify(tested, lambda _: decider, decider.reads, config, installed.deciders, risk, from_logs)
-    standing.fresh_episodes = len(episodes)
-    standing.recovering = from_logs is None
-    is_live = is_same and current.rung(config.calibration) is not None
-    if is_live and not _saves_more(standing, current):
+    calibrated = certify(tested, lambda _: decider, decider.reads, config, installed.deciders, risk, from_logs)
+    calibrated.fresh_episodes = len(episodes)
+    calibrated.recovering = from_logs is None
+    is_live = is_same and current.threshold_pair(config.calibration) is not None
+    if is_live and not _saves_more(calibrated, current):
         # The look is noted all the same, since the larger control group ends after the last one.
-        standing = current.model_copy(update={"fresh_episodes": len(episodes)})
+        calibrated = current.model_copy(update={"fresh_episodes": len(episodes)})
         if not current.needs_evidence:
             return False
-    elif not standing.evidence.rung:
+    elif not calibrated.evidence.threshold_pair:
         return False
     if is_same:
-        standing.id = current.id
-        standing.licences = current.licences
+        calibrated.id = current.id
+        calibrated.writes = current.writes
     # An earlier version that is live stays, for replicas that still send it.
-    others = [other for other in agent.standings if other.id != standing.id and not _is_outdated(other, standing)]
-    agent.standings = [standing, *others]
+    others = [other for other in agent.profiles if other.id != calibrated.id and not _is_outdated(other, calibrated)]
+    agent.profiles = [calibrated, *others]
     return True
 
 
-def _is_outdated(old: Standing, new: Standing) -> bool:
+def _is_outdated(old: CalibratedProfile, new: CalibratedProfile) -> bool:
     return old.migrated and old.profile.llm == new.profile.llm
 
 
-def _saves_more(new: Standing, current: Standing) -> bool:
+def _saves_more(new: CalibratedProfile, current: CalibratedProfile) -> bool:
     """On the new one's episodes."""
-    before = next((point.calls_saved for point in new.evidence.curve if point.rung == current.evidence.rung), 1)
-    return new.evidence.rung is not None and new.evidence.tally.calls_saved > before + MIN_GAIN
+    before = next(
+        (point.calls_saved for point in new.evidence.curve if point.threshold_pair == current.evidence.threshold_pair),
+        1,
+    )
+    return new.evidence.threshold_pair is not None and new.evidence.tally.calls_saved > before + MIN_GAIN
 
 
 def _widen(installed: Installation, match: Match, cohort: Cohort, held_back: set[str]) -> bool:
@@ -193,13 +196,13 @@ def _widen(installed: Installation, match: Match, cohort: Cohort, held_back: set
     config = installed.config
     first = next((index for index, episode in enumerate(cohort.episodes) if episode.id in held_back), None)
     since_change = cohort.episodes[first:] if first is not None else []
-    if match.differences or not match.standing.rung(config.calibration) or len(since_change) < LOOKS[0]:
+    if match.differences or not match.calibrated.threshold_pair(config.calibration) or len(since_change) < LOOKS[0]:
         return False
     episodes, risk = _look(since_change, config.calibration.risk)
     habits = certify_widening(episodes, match, config, installed.deciders, risk)
     if habits is None:
         return False
-    current = match.standing
+    current = match.calibrated
     wider = current.model_copy(update={"profile": current.profile.widened(cohort.profile), "habits": habits})
-    match.agent.standings = [wider, *(other for other in match.agent.standings if other.id != current.id)]
+    match.agent.profiles = [wider, *(other for other in match.agent.profiles if other.id != current.id)]
     return True

@@ -86,7 +86,7 @@ def find_stoppages(database: Database, model: Model, version: int, config: Confi
 
 
 def _is_proven(agent: Agent, config: Config) -> bool:
-    return any(standing.rung(config.calibration) for standing in agent.standings)
+    return any(calibrated.threshold_pair(config.calibration) for calibrated in agent.profiles)
 
 
 def _latest(database: Database, model: Model, config: Config, version: int | None) -> list[_Seen]:
@@ -140,7 +140,7 @@ def _enough(latest: _Seen) -> int:
         return MIN_UNCERTAIN
     if latest.detail or latest.reason in (*_CURES, Reason.UNPROVEN, Reason.SUSPENDED):
         return MIN_CERTAIN
-    tally = latest.match.standing.evidence.tally
+    tally = latest.match.calibrated.evidence.tally
     idle = 1 - sum(calls > 0 for calls, _ in tally.clusters) / (tally.tasks + 1)
     if not 0 < idle < 1:
         return MAX_EPISODES

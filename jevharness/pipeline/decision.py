@@ -19,7 +19,7 @@ class StepDecision:
     """The same, as the provider would have sent it."""
     confidence: float = 0
     answer: Json | None = None
-    """What the decider proposed, and the ruling on each proposal."""
+    """What the decider proposed, and why each proposal was accepted or not."""
     answer_later: Callable[[], Json] | None = None
     """Asks a slow decider that is in shadow, off the request path."""
     error: str | None = None

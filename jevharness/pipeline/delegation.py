@@ -23,15 +23,15 @@ from jevharness.points.calls import tool_options
 from jevharness.points.modes import Decision
 from jevharness.points.proposing import CheckedProposer
 from jevharness.points.questions import ask
-from jevharness.policy.rules import Ruling, Thresholds, obstacle, opted_in, rule
+from jevharness.policy.rules import PolicyResult, Thresholds, obstacle, opted_in, rule
 from jevharness.reasons import Reason
 from jevharness.runtime.deadline import Deadline
 from jevharness.runtime.failures import Failures
-from jevharness.storage.installation import Brief, Installation
+from jevharness.storage.installation import Installation, ResolvedPolicy
 from jevharness.storage.journal import Journal
 
 if TYPE_CHECKING:
-    from jevharness.deciders.learned.exact import Licence
+    from jevharness.deciders.learned.exact import WriteCalibration
 
 IsAuthorised = Callable[[], bool]
 
@@ -42,20 +42,20 @@ class Assessment:
 
     incoming: Incoming
     conversation: Conversation
-    brief: Brief
-    licences: dict[str, Licence]
+    resolved: ResolvedPolicy
+    writes: dict[str, WriteCalibration]
     shadow_reason: Reason | None
-    """Why no answer may be given, whatever the decider's standing."""
+    """Why no answer may be given, however good the decider's evidence."""
     decision: StepDecision
     """As it stands if the decider fails."""
 
     @property
     def withheld(self) -> Reason | None:
-        return self.shadow_reason or self.brief.withheld
+        return self.shadow_reason or self.resolved.withheld
 
 
 class Proposed(NamedTuple):
-    ruling: Ruling
+    policy_result: PolicyResult
     withheld: Reason | None
 
 
@@ -91,10 +91,10 @@ class Delegation:
             return StepDecision(incoming.unreadable, error=incoming.error)
         decision = StepDecision(Reason.FAILURE)
         try:
-            brief = self._brief(incoming.installed, incoming.conversation)
-            if isinstance(brief, Reason):
-                return StepDecision(brief)
-            assessment = self._assess(incoming, incoming.conversation, brief)
+            resolved = self._resolve(incoming.installed, incoming.conversation)
+            if isinstance(resolved, Reason):
+                return StepDecision(resolved)
+            assessment = self._assess(incoming, incoming.conversation, resolved)
             decision = assessment.decision
             decision = self._ask(assessment)
             return self._with_reply(incoming, decision, is_authorised)
@@ -102,40 +102,40 @@ class Delegation:
             self._failures.note("decision", error)
             return replace(_passed_on(decision, Reason.FAILURE), error=type(error).__name__)
 
-    def _brief(self, installed: Installation, conversation: Conversation) -> Brief | Reason:
+    def _resolve(self, installed: Installation, conversation: Conversation) -> ResolvedPolicy | Reason:
         if self._decider is None:
-            return installed.brief(conversation, self._failures)
+            return installed.resolve(conversation, self._failures)
         self._deadline.seconds = installed.config.limits.deadline_ms / 1000
         policy = installed.policy(installed.config.tools.permitted(conversation.tools))
-        return Brief(CheckedProposer(self._decider, self._deadline), policy, None)
+        return ResolvedPolicy(CheckedProposer(self._decider, self._deadline), policy, None)
 
-    def _assess(self, incoming: Incoming, conversation: Conversation, brief: Brief) -> Assessment:
+    def _assess(self, incoming: Incoming, conversation: Conversation, resolved: ResolvedPolicy) -> Assessment:
         config = incoming.installed.config
-        match = brief.match
+        match = resolved.match
         changed = " and ".join(match.differences) if match else ""
-        scope = match.agent.scope(match.standing) if match and not changed else ""
+        scope = match.agent.scope(match.calibrated) if match and not changed else ""
         demoted = self._oversight.demoted(scope)
         if demoted:
-            brief = brief._replace(policy=replace(brief.policy, demoted=demoted))
-        licences = {name: licence for name, licence in _licences(brief, config).items() if name not in demoted}
-        blocker = blocker_of(conversation, config.providers, usual_caveats(brief))
+            resolved = resolved._replace(policy=replace(resolved.policy, demoted=demoted))
+        writes = {name: write for name, write in _proven_writes(resolved, config).items() if name not in demoted}
+        blocker = blocker_of(conversation, config.providers, usual_caveats(resolved))
         own_reason = self._shadow_reason(incoming, conversation, blocker)
-        is_able = own_reason is None and bool(licences or not brief.withheld)
+        is_able = own_reason is None and bool(writes or not resolved.withheld)
         # Only a step that could be local counts towards the control group.
-        control_share = brief.control_share(config) if is_able else 0
+        control_share = resolved.control_share(config) if is_able else 0
         reason = self._oversight.shadow_reason(scope, control_share, conversation) or own_reason
         decision = StepDecision(
             Reason.FAILURE,
             blocked_by=blocker.name if blocker else None,
             changed=changed,
-            is_unproven=brief.unproven,
+            is_unproven=resolved.unproven,
             is_live=is_able and reason is not Reason.DEMOTED,
             is_control=reason is Reason.CONTROL,
             scope=scope,
-            has_fewer_tools=brief.has_fewer_tools,
-            habits=brief.policy.habits,
+            has_fewer_tools=resolved.has_fewer_tools,
+            habits=resolved.policy.habits,
         )
-        return Assessment(incoming, conversation, brief, licences, reason, decision)
+        return Assessment(incoming, conversation, resolved, writes, reason, decision)
 
     def _shadow_reason(self, incoming: Incoming, conversation: Conversation, blocker: Blocker | None) -> Reason | None:
         """From the settings, the request and the provider."""
@@ -153,25 +153,27 @@ class Delegation:
     def _ask(self, assessment: Assessment) -> StepDecision:
         decision = assessment.decision
         installed = assessment.incoming.installed
-        if reason := obstacle(assessment.conversation, assessment.brief.policy):
+        if reason := obstacle(assessment.conversation, assessment.resolved.policy):
             return replace(decision, reason=assessment.withheld or reason)
-        if assessment.withheld and not assessment.licences and installed.asks_others:
+        if assessment.withheld and not assessment.writes and installed.asks_others:
             return replace(decision, reason=assessment.withheld, answer_later=lambda: describe(_rule(assessment)))
         proposed, is_vetoed = self._oversight.between_hooks(
             partial(_question, assessment), partial(_propose, assessment), partial(_for_hooks, installed.config)
         )
         if proposed is None:
             return replace(decision, reason=Reason.VETOED)
-        ruling = proposed.ruling
-        reason = Reason.VETOED if is_vetoed else proposed.withheld or ruling.reason
+        policy_result = proposed.policy_result
+        reason = Reason.VETOED if is_vetoed else proposed.withheld or policy_result.reason
         if reason is Reason.ACCEPTED:
-            limit = assessment.brief.policy.max_local_steps
-            reason = objection_out_of_sight(assessment.conversation, ruling.accepted, limit, self._journal) or reason
-        decision = replace(decision, reason=reason, answer=describe(ruling))
+            limit = assessment.resolved.policy.max_local_steps
+            reason = (
+                objection_out_of_sight(assessment.conversation, policy_result.accepted, limit, self._journal) or reason
+            )
+        decision = replace(decision, reason=reason, answer=describe(policy_result))
         if reason is not Reason.ACCEPTED:
             return decision
-        confidence = min(proposal.confidence for proposal in ruling.accepted)
-        return replace(decision, message=_message(ruling.accepted), confidence=confidence)
+        confidence = min(proposal.confidence for proposal in policy_result.accepted)
+        return replace(decision, message=_message(policy_result.accepted), confidence=confidence)
 
     def _with_reply(
         self, incoming: Incoming, decision: StepDecision, is_authorised: IsAuthorised | None
@@ -192,48 +194,50 @@ def _passed_on(decision: StepDecision, reason: Reason) -> StepDecision:
     return replace(decision, reason=reason, message=None, confidence=0)
 
 
-def _rule(assessment: Assessment) -> Ruling:
+def _rule(assessment: Assessment) -> PolicyResult:
     conversation = assessment.conversation
-    return rule(conversation, assessment.brief.decider.propose(conversation), assessment.brief.policy)
+    return rule(conversation, assessment.resolved.decider.propose(conversation), assessment.resolved.policy)
 
 
 def _propose(assessment: Assessment) -> Proposed:
-    ruling = _rule(assessment)
-    is_unanswered = assessment.brief.withheld or not ruling.accepted
-    if assessment.licences and is_unanswered:
-        exact = _exact(assessment.conversation, assessment.brief, assessment.licences)
+    policy_result = _rule(assessment)
+    is_unanswered = assessment.resolved.withheld or not policy_result.accepted
+    if assessment.writes and is_unanswered:
+        exact = _exact(assessment.conversation, assessment.resolved, assessment.writes)
         if exact:
             return Proposed(exact, assessment.shadow_reason)
-    return Proposed(ruling, assessment.withheld)
+    return Proposed(policy_result, assessment.withheld)
 
 
-def usual_caveats(brief: Brief) -> Collection[str]:
-    return brief.match.standing.profile.usual_caveats if brief.match else ()
+def usual_caveats(resolved: ResolvedPolicy) -> Collection[str]:
+    return resolved.match.calibrated.profile.usual_caveats if resolved.match else ()
 
 
-def _licences(brief: Brief, config: Config) -> dict[str, Licence]:
+def _proven_writes(resolved: ResolvedPolicy, config: Config) -> dict[str, WriteCalibration]:
     """The writes, and the ending, that are opted in and meet the bound as it is configured now."""
-    if not brief.match or brief.match.differences:
+    if not resolved.match or resolved.match.differences:
         return {}
     opted = opted_in(config)
     return {
-        name: licence
-        for name, licence in brief.match.standing.licences.items()
-        if name in opted and licence.threshold and licence.error_bound <= config.calibration.max_write_error
+        name: write
+        for name, write in resolved.match.calibrated.writes.items()
+        if name in opted and write.threshold and write.error_bound <= config.calibration.max_write_error
     }
 
 
-def _exact(conversation: Conversation, brief: Brief, licences: dict[str, Licence]) -> Ruling | None:
+def _exact(
+    conversation: Conversation, resolved: ResolvedPolicy, writes: dict[str, WriteCalibration]
+) -> PolicyResult | None:
     from jevharness.deciders.learned.exact import propose_exact  # Recording alone should not import NumPy.
 
-    decider = brief.match.agent.exact if brief.match else None
-    if not decider or not (proposal := propose_exact(decider, licences, conversation)):
+    decider = resolved.match.agent.exact if resolved.match else None
+    if not decider or not (proposal := propose_exact(decider, writes, conversation)):
         return None
     if proposal.name == FINISH:
-        return Ruling(Reason.ACCEPTED, (proposal,), ((proposal, Reason.ACCEPTED),))
-    policy = replace(brief.policy, permitted=frozenset(licences), thresholds=Thresholds(None, 0, 0))
-    ruling = rule(conversation, [proposal], policy)
-    return ruling if ruling.accepted else None
+        return PolicyResult(Reason.ACCEPTED, (proposal,), ((proposal, Reason.ACCEPTED),))
+    policy = replace(resolved.policy, permitted=frozenset(writes), thresholds=Thresholds(None, 0, 0))
+    policy_result = rule(conversation, [proposal], policy)
+    return policy_result if policy_result.accepted else None
 
 
 def _message(accepted: Sequence[Proposal]) -> Message:
@@ -250,21 +254,21 @@ def _question(assessment: Assessment) -> Question:
 
 def _for_hooks(config: Config, question: Question, proposed: Proposed) -> Decision:
     """Its answer is the list of accepted proposals."""
-    ruling = proposed.ruling
-    is_decided = bool(ruling.accepted) and not proposed.withheld
+    policy_result = proposed.policy_result
+    is_decided = bool(policy_result.accepted) and not proposed.withheld
     return Decision(
         id="",
         question=question,
         mode=config.points.tool.mode,
-        reason=proposed.withheld or ruling.reason,
+        reason=proposed.withheld or policy_result.reason,
         options=list(question.options),
         decided=is_decided,
-        answer=list(ruling.accepted) if is_decided else None,
-        probabilities={proposal.name: proposal.tool_confidence for proposal, _ in ruling.judged},
+        answer=list(policy_result.accepted) if is_decided else None,
+        probabilities={proposal.name: proposal.tool_confidence for proposal, _ in policy_result.judged},
     )
 
 
-def describe(ruling: Ruling) -> Json:
+def describe(policy_result: PolicyResult) -> Json:
     proposals = [
         {
             "name": proposal.name,
@@ -274,6 +278,6 @@ def describe(ruling: Ruling) -> Json:
             "sources": dict(proposal.sources),
             "ruling": reason.value,
         }
-        for proposal, reason in ruling.judged
+        for proposal, reason in policy_result.judged
     ]
-    return {"ruling": ruling.reason.value, "proposals": proposals}
+    return {"ruling": policy_result.reason.value, "proposals": proposals}

@@ -11,7 +11,7 @@ from jevharness.deciders.chain import Tuning
 Counts = TypeVar("Counts", bound=BaseModel)
 
 
-class Rung(NamedTuple):
+class ThresholdPair(NamedTuple):
     """The confidence that a whole call needs: if it is routine, and if not. None admits no call."""
 
     routine: float
@@ -85,7 +85,7 @@ def _added(first: Counts, second: Counts) -> Counts:
 
 
 class CurvePoint(BaseModel):
-    rung: Rung
+    threshold_pair: ThresholdPair
     calls_saved: float
     waste: float
 
@@ -99,9 +99,9 @@ class Bin(BaseModel):
 
 
 class Evidence(BaseModel):
-    """Without a rung, `tally` is the replay that was tested first."""
+    """Without thresholds, `tally` is the replay that was tested first."""
 
-    rung: Rung | None = None
+    threshold_pair: ThresholdPair | None = None
     tally: Tally
     bound: float
     max_waste: float

@@ -25,7 +25,7 @@ class ToolHabits(BaseModel, frozen=True):
     """By the hash of the parameter."""
     max_calls: int = 1
     """The most that the agent made between two of the user's messages."""
-    barred_by: frozenset[int] = frozenset()
+    forbidden_by: frozenset[int] = frozenset()
     """The optional sentences of the prompt under which the agent does not call it."""
 
     def objection_to_state(self, name: str, conversation: Conversation, usual: Mapping[str, Form]) -> Reason | None:
@@ -83,7 +83,7 @@ class Habits(BaseModel):
             return Reason.OUT_OF_ORDER
         if self.vocabulary and not self.vocabulary.covers(conversation):
             return Reason.UNFAMILIAR_REQUEST
-        if tool.barred_by and not tool.barred_by.isdisjoint(sentence_hashes(conversation.system, self.salt)):
+        if tool.forbidden_by and not tool.forbidden_by.isdisjoint(sentence_hashes(conversation.system, self.salt)):
             return Reason.SUSPENDED
         return tool.objection_to_state(name, conversation, self.results)
 

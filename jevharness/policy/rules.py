@@ -10,7 +10,7 @@ from jevharness.config import Config
 from jevharness.conversation import Conversation
 from jevharness.deciders import FINISH, Proposal
 from jevharness.policy.arguments import fits_schema, is_untrusted
-from jevharness.policy.evidence import Rung
+from jevharness.policy.evidence import ThresholdPair
 from jevharness.policy.habits import Habits
 from jevharness.reasons import UNFAMILIAR, Reason
 
@@ -20,7 +20,7 @@ MAX_ASKS_FIRST = 0.6
 
 
 class Thresholds(NamedTuple):
-    calibrated: Rung | None = None
+    calibrated: ThresholdPair | None = None
     tool: float | None = None
     argument: float | None = None
     """The user's own numbers. With neither, the calibrated threshold applies to the confidence of the whole call."""
@@ -49,7 +49,7 @@ class Policy:
     """The tools that a change in this request may bear on."""
 
 
-class Ruling(NamedTuple):
+class PolicyResult(NamedTuple):
     reason: Reason
     accepted: tuple[Proposal, ...] = ()
     judged: tuple[tuple[Proposal, Reason], ...] = ()
@@ -79,9 +79,9 @@ def obstacle(conversation: Conversation, policy: Policy) -> Reason | None:
     return Reason.STEP_LIMIT if local_steps >= policy.max_local_steps else None
 
 
-def rule(conversation: Conversation, proposals: Sequence[Proposal], policy: Policy) -> Ruling:
+def rule(conversation: Conversation, proposals: Sequence[Proposal], policy: Policy) -> PolicyResult:
     if not proposals:
-        return Ruling(Reason.NO_CANDIDATE)
+        return PolicyResult(Reason.NO_CANDIDATE)
     room = MAX_PARALLEL_CALLS if policy.habits.parallel and conversation.parallel else 1
     accepted: list[Proposal] = []
     judged = []
@@ -95,7 +95,7 @@ def rule(conversation: Conversation, proposals: Sequence[Proposal], policy: Poli
         judged = [(call, Reason.PART_OF_A_STEP if reason is Reason.ACCEPTED else reason) for call, reason in judged]
         accepted = []
     first = next((reason for _, reason in judged if reason in UNFAMILIAR), judged[0][1])
-    return Ruling(Reason.ACCEPTED if accepted else first, tuple(accepted), tuple(judged))
+    return PolicyResult(Reason.ACCEPTED if accepted else first, tuple(accepted), tuple(judged))
 
 
 def _is_part_of_a_step(judged: Sequence[tuple[Proposal, Reason]], habits: Habits) -> bool:

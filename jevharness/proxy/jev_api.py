@@ -28,7 +28,8 @@ from jevharness.storage import Home
 from jevharness.storage.installation import Installation, Installed
 from jevharness.storage.journal import Journal
 
-ASK, MODELS = "/v1/systemone", "/v1/models"
+ASK = "/v1/systemone"
+MODELS = "/v1/models"
 MAX_QUESTIONS = 64
 MAX_BYTES = 2**20
 

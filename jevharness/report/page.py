@@ -10,7 +10,7 @@ from jevharness.calibration.prices import price_of
 from jevharness.config import Config
 from jevharness.conversation import Json
 from jevharness.learning import findings
-from jevharness.model.stored import Model, Standing
+from jevharness.model.stored import CalibratedProfile, Model
 from jevharness.report import charts
 from jevharness.report.charts import Axis, Chart
 from jevharness.report.rendering import render
@@ -29,12 +29,12 @@ def write_page(
     bill: Json | None = None,
 ) -> None:
     """`live` is what the journal measured; an audit has none."""
-    standings = []
+    calibrated_profiles = []
     for agent in model.agents if model else ():
-        standings.extend(agent.standings)
+        calibrated_profiles.extend(agent.profiles)
     profiles = [
-        described | _drawn(standing, config)
-        for described, standing in zip(findings.profiles(model, config), standings, strict=True)
+        described | _drawn(calibrated, config)
+        for described, calibrated in zip(findings.profiles(model, config), calibrated_profiles, strict=True)
     ]
     render(
         path,
@@ -51,22 +51,24 @@ def write_page(
     )
 
 
-def _drawn(standing: Standing, config: Config) -> Json:
-    evidence = standing.evidence
-    tally = standing.evidence.tally
+def _drawn(calibrated: CalibratedProfile, config: Config) -> Json:
+    evidence = calibrated.evidence
+    tally = calibrated.evidence.tally
     limit = config.calibration.max_waste
     curve = []
     for point in evidence.curve:
-        other = point.rung.other or "routine calls only"
-        label = f"Threshold {point.rung.routine}, {other}: {point.calls_saved:.1%} saved"
+        other = point.threshold_pair.other or "routine calls only"
+        label = f"Threshold {point.threshold_pair.routine}, {other}: {point.calls_saved:.1%} saved"
         curve.append((point.waste, point.calls_saved, label))
     saved = Axis.covering("LLM calls saved", [point.calls_saved for point in evidence.curve])
-    chosen = next((i for i, point in enumerate(evidence.curve) if point.rung == evidence.rung), None)
+    chosen = next(
+        (i for i, point in enumerate(evidence.curve) if point.threshold_pair == evidence.threshold_pair), None
+    )
     wasted = Axis.covering("Local calls wasted", [limit, *(point.waste for point in evidence.curve)])
     bins = []
     for bucket in evidence.reliability:
         bins.append((bucket.confidence, bucket.useful, f"{bucket.calls:,} calls: {bucket.useful:.0%} useful"))
-    price = price_of(standing.profile.llm, config.prices)
+    price = price_of(calibrated.profile.llm, config.prices)
     per_thousand = 1000 / max(tally.episodes, 1)
     dollars = price and price.input / 1e6 * per_thousand
     return {

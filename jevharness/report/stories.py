@@ -13,7 +13,7 @@ from jevharness.policy.rules import Policy, Thresholds, obstacle, rule
 from jevharness.reasons import MEANINGS, Reason
 from jevharness.storage.database import Database
 from jevharness.storage.episodes import each_episode
-from jevharness.storage.installation import SHADOW_RUNG
+from jevharness.storage.installation import SHADOW_THRESHOLDS
 from jevharness.storage.texts import load_digests
 
 MAX_TEXT = 600
@@ -64,9 +64,9 @@ def imagined(episodes: Sequence[Episode], model: Model, config: Config) -> list[
         whole = episode.conversation
         if not (match := model.match(whole, config.calibration)):
             continue
-        thresholds = Thresholds(match.standing.rung(config.calibration) or SHADOW_RUNG)
+        thresholds = Thresholds(match.calibrated.threshold_pair(config.calibration) or SHADOW_THRESHOLDS)
         policy = Policy(
-            frozenset(match.agent.decider.reads), thresholds, config.limits.local_steps, match.standing.habits
+            frozenset(match.agent.decider.reads), thresholds, config.limits.local_steps, match.calibrated.habits
         )
         steps = {}
         for index in episode.steps[:MAX_MESSAGES]:
@@ -74,8 +74,8 @@ def imagined(episodes: Sequence[Episode], model: Model, config: Config) -> list[
             if reason := obstacle(state, policy):
                 steps[index] = _step(reason, None, False)
             else:
-                ruling = rule(state, match.agent.decider.propose(state), policy)
-                steps[index] = _step(ruling.reason, describe(ruling), bool(ruling.accepted))
+                policy_result = rule(state, match.agent.decider.propose(state), policy)
+                steps[index] = _step(policy_result.reason, describe(policy_result), bool(policy_result.accepted))
         stories.append(_story(episode, steps))
     return stories
 

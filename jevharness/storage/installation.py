@@ -18,7 +18,7 @@ from jevharness.deciders.question import Answerer
 from jevharness.deciders.registry import Named, chain_signature, make_deciders
 from jevharness.errors import ConfigError, HomeError
 from jevharness.points.proposing import proposer, signature_of, tuned
-from jevharness.policy.evidence import Rung
+from jevharness.policy.evidence import ThresholdPair
 from jevharness.policy.rules import Policy, Thresholds
 from jevharness.reasons import Reason
 from jevharness.runtime.failures import Failures
@@ -28,14 +28,14 @@ from jevharness.storage.journal import CONNECT_SECONDS, FRESH_SECONDS, Journal
 from jevharness.storage.versions import Chosen, find_chosen, load_version, version_in_use
 
 if TYPE_CHECKING:
-    from jevharness.model.stored import Match, Model, Standing
+    from jevharness.model.stored import CalibratedProfile, Match, Model
 
 RECOVERY_CONTROL = 0.5
-SHADOW_RUNG = Rung(0.7, 0.7)
+SHADOW_THRESHOLDS = ThresholdPair(0.7, 0.7)
 """Stands in for a calibrated one, to record what would have been done."""
 
 
-class Brief(NamedTuple):
+class ResolvedPolicy(NamedTuple):
     decider: Decider
     policy: Policy
     withheld: Reason | None
@@ -52,7 +52,7 @@ class Brief(NamedTuple):
 
     def control_share(self, config: Config) -> float:
         """More episodes are left to the LLM for a while, if that is what it takes to win savings back."""
-        needs_evidence = self.match is not None and self.match.standing.needs_evidence
+        needs_evidence = self.match is not None and self.match.calibrated.needs_evidence
         return max(config.control, RECOVERY_CONTROL) if needs_evidence else config.control
 
 
@@ -85,25 +85,28 @@ class Installation:
     def answerer(self, name: str, point: Point) -> tuple[Answerer | None, str, float | None]:
         """A point's decider or chain, the mark to record with its answers, and the threshold of the point's mode."""
         learned = self.model.points.get(name) if self.model else None
-        signature, wanted = chain_signature(point.decider, self.deciders), self.config.calibration
+        signature = chain_signature(point.decider, self.deciders)
+        wanted = self.config.calibration
         evidence = learned.evidence if learned and learned.decider == signature else None
         tuning = evidence.tuning if evidence else Tuning()
         most = wanted.max_write_error if name == "terminate" else wanted.max_error
         if not evidence or point.threshold is not None or evidence.max_error > most or evidence.rule != wanted.rule:
             evidence = None
         threshold = evidence.threshold_for(point.mode) if evidence else point.threshold
-        chooser, names = learned and learned.chooser, chain_of(point.decider)
-        named = [tuned(self.deciders, each, name, tuning) for each in names]
-        members: list[Answerer] = [member for each in named if (member := each or chooser)]
+        chooser = learned and learned.chooser
+        names = chain_of(point.decider)
+        named = [tuned(self.deciders, member_name, name, tuning) for member_name in names]
+        members: list[Answerer] = [member for decider in named if (member := decider or chooser)]
         if len(names) == 1 or not members:
             return next(iter(members), None), named[0].mark if named[0] else signature, threshold
         if point.mode not in ("cascade", "shadow") or threshold is None:
             return Chain(members, SURE), signature, threshold
         return Chain(members[: tuning.depth if evidence else None], threshold), signature, threshold
 
-    def proposer(self, policy: Policy, learned: Decider | None, standing: Standing | None) -> Decider:
-        """`standing` is one whose evidence is for the configured deciders."""
-        points, tuning = self.config.points, standing.evidence.tuning if standing else Tuning()
+    def proposer(self, policy: Policy, learned: Decider | None, calibrated: CalibratedProfile | None) -> Decider:
+        """`calibrated` is a profile whose evidence is for the configured deciders."""
+        points = self.config.points
+        tuning = calibrated.evidence.tuning if calibrated else Tuning()
         if points.overrides != (None, None):
             tuning = tuning.cut(None)
         return proposer(points, self.deciders, policy.permitted, learned, tuning, policy.thresholds.doubt)
@@ -113,12 +116,12 @@ class Installation:
         """The tool or the argument point has another decider than the learned one."""
         return (self.config.points.tool.decider, self.config.points.argument.decider) != (LEARNED, LEARNED)
 
-    def policy(self, permitted: frozenset[str], rung: Rung | None = None) -> Policy:
+    def policy(self, permitted: frozenset[str], threshold_pair: ThresholdPair | None = None) -> Policy:
         points = self.config.points
-        thresholds = Thresholds(rung, *points.overrides)
+        thresholds = Thresholds(threshold_pair, *points.overrides)
         return Policy(permitted, thresholds, self.config.limits.local_steps)
 
-    def brief(self, conversation: Conversation, failures: Failures) -> Brief | Reason:
+    def resolve(self, conversation: Conversation, failures: Failures) -> ResolvedPolicy | Reason:
         if self.model is None or not self.model.agents:
             return self._unlearned(conversation) if self.asks_others and conversation.tools else Reason.NO_MODEL
         match = self.model.match(conversation, self.config.calibration) if conversation.tools else None
@@ -134,23 +137,25 @@ class Installation:
         elif suspended := match.suspended:
             names = ", ".join(sorted(suspended))
             failures.warn_once(names, f"a change since `learn` bears on {names}. The LLM makes those calls for now.")
-        match.standing.profile.recurrence.observe(match.fit.data)
-        learned, points = match.agent.decider, self.config.points
-        current = match.standing.deciders == signature_of(points, self.deciders)
-        rung = match.standing.rung(self.config.calibration) if current else None
-        unproven = bool(match.differences) or not (rung or None not in points.overrides)
+        match.calibrated.profile.recurrence.observe(match.fit.data)
+        learned = match.agent.decider
+        points = self.config.points
+        current = match.calibrated.deciders == signature_of(points, self.deciders)
+        threshold_pair = match.calibrated.threshold_pair(self.config.calibration) if current else None
+        unproven = bool(match.differences) or not (threshold_pair or None not in points.overrides)
         permitted = self.config.tools.permitted(learned.reads)
         withheld = Reason.NOT_READ_ONLY if not permitted else Reason.UNPROVEN if unproven else None
-        policy = self.policy(permitted or frozenset(learned.reads), rung or SHADOW_RUNG)
-        policy = replace(policy, habits=match.standing.habits, suspended=match.suspended)
-        decider = self.proposer(policy, learned, match.standing if current else None)
-        return Brief(decider, policy, withheld, unproven, match)
+        policy = self.policy(permitted or frozenset(learned.reads), threshold_pair or SHADOW_THRESHOLDS)
+        policy = replace(policy, habits=match.calibrated.habits, suspended=match.suspended)
+        decider = self.proposer(policy, learned, match.calibrated if current else None)
+        return ResolvedPolicy(decider, policy, withheld, unproven, match)
 
-    def _unlearned(self, conversation: Conversation) -> Brief:
-        points, permitted = self.config.points, self.config.tools.permitted(conversation.tools)
+    def _unlearned(self, conversation: Conversation) -> ResolvedPolicy:
+        points = self.config.points
+        permitted = self.config.tools.permitted(conversation.tools)
         withheld = Reason.UNPROVEN if None in points.overrides else None
-        policy = self.policy(permitted, SHADOW_RUNG)
-        return Brief(self.proposer(policy, None, None), policy, withheld)
+        policy = self.policy(permitted, SHADOW_THRESHOLDS)
+        return ResolvedPolicy(self.proposer(policy, None, None), policy, withheld)
 
 
 class Installed:

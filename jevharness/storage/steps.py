@@ -28,7 +28,7 @@ class StepRecord:
     llm: str | None = None
     model: int | None = None
     answer: Json | None = None
-    """What the decider proposed, and the ruling on each proposal."""
+    """What the decider proposed, and why each proposal was accepted or not."""
     reply: Reply | None = None
     error: str | None = None
     decide_ms: float = 0

@@ -56,8 +56,8 @@ def _element(element: ElementTree.Element, depth: int) -> Any:
 def parse_table(text: str) -> Any:
     """With bars, tabs or commas. The lines round a table are kept as its text."""
     lines = text.splitlines()
-    barred = [line for line in lines if "|" in line and not _RULE.fullmatch(line)]
-    if rows := _records([line.strip().strip("|").split("|") for line in barred]):
+    piped = [line for line in lines if "|" in line and not _RULE.fullmatch(line)]
+    if rows := _records([line.strip().strip("|").split("|") for line in piped]):
         others = [line for line in lines if "|" not in line and not _RULE.fullmatch(line)]
         return {"text": "\n".join(others), "rows": rows} if others else rows
     delimiter = "\t" if "\t" in lines[0] else ","

@@ -1,5 +1,5 @@
 """The default decider: a small model learned from an agent's own episodes.
 
-`reading` finds the values in a message, `lexicon` knows which of them become which argument, `values` and `candidates`
-combine them into whole calls and describe each, and `decider` scores those. Only `training` needs scikit-learn.
+`reading`, `phrases` and `anchors` find the values in a message, and `lexicon` knows which become which argument.
+`values` and `candidates` combine them into whole calls, and `decider` scores those. Only training needs scikit-learn.
 """

@@ -1,4 +1,4 @@
-"""Whole calls that a scene allows, each described by a row of numbers. Training and serving share this."""
+"""Whole calls that a conversation allows, each described by a row of numbers. Training and serving share this."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from typing import NamedTuple
 import orjson
 
 from jevharness.conversation import CallKey, Json, canonical
+from jevharness.deciders.learned.conversation_features import ConversationFeatures
 from jevharness.deciders.learned.descriptions import descriptions_of
 from jevharness.deciders.learned.features import CallFeatures, ToolFeatures, ValueFeatures
 from jevharness.deciders.learned.lexicon import CONSTANT, Lexicon
 from jevharness.deciders.learned.reading import USER
-from jevharness.deciders.learned.scene import Scene
 from jevharness.deciders.learned.spellings import PATH_MARK, nested
 from jevharness.deciders.learned.values import Choices, Value
 
@@ -51,11 +51,11 @@ class CandidateCall(NamedTuple):
         }
 
 
-def find_candidates(scene: Scene, lexicon: Lexicon, among: Iterable[str]) -> list[CandidateCall]:
+def find_candidates(context: ConversationFeatures, lexicon: Lexicon, among: Iterable[str]) -> list[CandidateCall]:
     found: list[CandidateCall] = []
     for tool in among:
-        if calls := _calls(scene, lexicon, tool):
-            found += _described(calls, _tool_features(scene, lexicon, tool))
+        if calls := _calls(context, lexicon, tool):
+            found += _described(calls, _tool_features(context, lexicon, tool))
     return found
 
 
@@ -96,23 +96,23 @@ def _score(values: Iterable[Value]) -> float:
     return math.prod([value.features.score for value in values])
 
 
-def _calls(scene: Scene, lexicon: Lexicon, tool: str) -> dict[CallKey, dict[str, Value]]:
+def _calls(context: ConversationFeatures, lexicon: Lexicon, tool: str) -> dict[CallKey, dict[str, Value]]:
     calls: dict[CallKey, dict[str, Value]] = {}
     slots = lexicon.slots[tool]
     choices = dict[str, Choices]()
     for parameters in lexicon.signatures[tool]:
         if len(parameters) > MAX_PARAMETERS or not all(
-            slots[name].constants or (tool, name) in scene.offers for name in parameters
+            slots[name].constants or (tool, name) in context.offers for name in parameters
         ):
             continue
-        choices |= {name: Choices(scene, (tool, name), slots[name]) for name in parameters if name not in choices}
+        choices |= {name: Choices(context, (tool, name), slots[name]) for name in parameters if name not in choices}
         for values in _combinations([choices[name] for name in parameters]):
             named = dict(zip(parameters, values, strict=True))
             key = (
                 tool,
                 canonical(orjson.dumps(nested({name: value.argument for name, value in named.items()})).decode()),
             )
-            if key not in scene.done:
+            if key not in context.done:
                 calls.setdefault(key, named)
     return calls
 
@@ -162,29 +162,29 @@ def _cohesion(values: dict[str, Value]) -> dict[str, float]:
     return counts
 
 
-def _tool_features(scene: Scene, lexicon: Lexicon, tool: str) -> ToolFeatures:
-    own = scene.results_of.get(tool, [])
-    results = [scene.result(index) for index in own[-8:]]
+def _tool_features(context: ConversationFeatures, lexicon: Lexicon, tool: str) -> ToolFeatures:
+    own = context.results_of.get(tool, [])
+    results = [context.result(index) for index in own[-8:]]
     relevance = [result.relevance for result in results]
     echoes = [result.echoes for result in results]
-    sought = scene.said.terms & lexicon.finds.get(tool, frozenset())
-    not_found = sought.difference(*(scene.notes[index].name_terms for index in own))
-    found_nowhere = not_found.difference(*(note.name_terms for note in scene.notes.values())) if not_found else ()
-    descriptions = descriptions_of(scene.tools, list(lexicon.signatures))
-    fits = descriptions.fits(scene.request)
+    sought = context.said.terms & lexicon.finds.get(tool, frozenset())
+    not_found = sought.difference(*(context.notes[index].name_terms for index in own))
+    found_nowhere = not_found.difference(*(note.name_terms for note in context.notes.values())) if not_found else ()
+    descriptions = descriptions_of(context.tools, list(lexicon.signatures))
+    fits = descriptions.fits(context.request)
     return ToolFeatures(
-        after_user=scene.last_event == USER,
-        after_itself=scene.last_event == tool,
-        after_failure=scene.failed,
-        user_turns=len(scene.user_turns),
-        messages_since_user=len(scene.messages) - 1 - scene.last_user,
-        calls=scene.counts.total(),
-        tools_called=len(scene.counts),
-        own_calls=scene.counts[tool],
-        writes=scene.writes,
-        wrote_this_turn=scene.last_write > scene.last_user,
-        own_calls_this_turn=sum(index > scene.last_user for index in own),
-        own_last_failed=scene.messages[own[-1]].failed if own else -1,
+        after_user=context.last_event == USER,
+        after_itself=context.last_event == tool,
+        after_failure=context.failed,
+        user_turns=len(context.user_turns),
+        messages_since_user=len(context.messages) - 1 - context.last_user,
+        calls=context.counts.total(),
+        tools_called=len(context.counts),
+        own_calls=context.counts[tool],
+        writes=context.writes,
+        wrote_this_turn=context.last_write > context.last_user,
+        own_calls_this_turn=sum(index > context.last_user for index in own),
+        own_last_failed=context.messages[own[-1]].failed if own else -1,
         last_relevance=relevance[-1] - min(relevance) if own else -1,
         best_relevance=max(relevance, default=-1),
         last_echoes=echoes[-1] - min(echoes) if own else -1,
@@ -192,9 +192,9 @@ def _tool_features(scene: Scene, lexicon: Lexicon, tool: str) -> ToolFeatures:
         names_sought=len(sought),
         names_not_found=len(not_found),
         names_found_nowhere=len(found_nowhere),
-        agent_asked="?" in scene.speech,
+        agent_asked="?" in context.speech,
         description_fit=fits.get(tool, 0),
         description_fit_gap=fits.get(tool, 0) - max(fits.values(), default=0),
-        description_fit_earlier=descriptions.fits(scene.said.text).get(tool, 0),
-        request_words=len(scene.said.last_words),
+        description_fit_earlier=descriptions.fits(context.said.text).get(tool, 0),
+        request_words=len(context.said.last_words),
     )

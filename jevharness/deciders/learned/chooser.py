@@ -50,14 +50,16 @@ def features(question: Question) -> list[Features]:
     for option, description in question.options.items():
         words = _words(option)
         handles = [hashed(handle) | 1 for handle in dict.fromkeys([option, *words[:1], *words[-1:]])]
-        own = [hashed(trait) for trait in _standing(option, description, words, places["all"], said)]
+        own = [hashed(trait) for trait in _option_traits(option, description, words, places["all"], said)]
         crossed = np.concatenate([(terms >> 3) * (handle >> 1 | 1) >> 7 for handle in handles])
         weights = np.concatenate([np.tile(values, len(handles)) / len(handles) ** 0.5, np.ones(len(own))])
         found.append((np.concatenate([crossed, np.array(own, dtype=np.int64)]) % BUCKETS, weights))
     return found
 
 
-def _standing(option: str, description: str, words: list[str], state: str, said: dict[str, set[str]]) -> Iterator[str]:
+def _option_traits(
+    option: str, description: str, words: list[str], state: str, said: dict[str, set[str]]
+) -> Iterator[str]:
     kind = words[0] if words else ""
     yield from (f"word {word}" for word in words[:8])
     own = set(re.findall(r"\w+", f"{option} {description[:300]}".lower()))

@@ -12,12 +12,12 @@ from pydantic import BaseModel
 from jevharness.conversation import Conversation
 from jevharness.deciders import Proposal
 from jevharness.deciders.learned.candidates import CandidateCall, find_candidates
+from jevharness.deciders.learned.conversation_features import ConversationFeatures, Reader
 from jevharness.deciders.learned.features import NAMES, tool_columns, whole_rows
 from jevharness.deciders.learned.forest import Forest, Rows
 from jevharness.deciders.learned.lexicon import Lexicon
 from jevharness.deciders.learned.linear import Linear, Stack
-from jevharness.deciders.learned.scene import Reader, Scene
-from jevharness.deciders.learned.wording import Wording
+from jevharness.deciders.learned.text_features import TextFeatures
 
 MAX_PROPOSALS = 12
 MIN_CONFIDENCE = 0.05
@@ -28,7 +28,7 @@ MIN_LOG_ODDS = -3.5
 SOON = "soon "
 
 
-class Readings(BaseModel):
+class TextModels(BaseModel):
     """Logistic models on the words. Their log-odds are the last columns of a candidate's row."""
 
     wanted: dict[str, Linear] = {}
@@ -52,7 +52,7 @@ class LearnedDecider(BaseModel):
     exact: bool = False
     """It was trained on the agent's very next call."""
     lexicon: Lexicon
-    readings: Readings
+    text_models: TextModels
     columns: list[str] = [NAMES[0]]
     """The names of the features that the trees read."""
     forest: Forest
@@ -72,16 +72,16 @@ class LearnedDecider(BaseModel):
         return np.array([places[name] for name in self.columns], np.intp)
 
     def propose(self, conversation: Conversation) -> list[Proposal]:
-        scene = Scene(conversation, self.reader, self.reads)
-        wording = Wording(scene, self.exact)
-        odds = self.readings.stacks[0].all_of(wording.state)
+        context = ConversationFeatures(conversation, self.reader, self.reads)
+        text_features = TextFeatures(context, self.exact)
+        odds = self.text_models.stacks[0].all_of(text_features.state)
         tools = [tool for tool in self.lexicon.signatures if odds.get(tool, MIN_LOG_ODDS) > MIN_LOG_ODDS]
-        listed = find_candidates(scene, self.lexicon, tools)
+        listed = find_candidates(context, self.lexicon, tools)
         # A call whose constants have no model of their own goes by its tool's.
         candidates = [call for call in listed if odds.setdefault(call.head, odds[call.key[0]]) > MIN_LOG_ODDS]
         if not candidates:
             return []
-        at_once, after_speaking = self.forest.chances(self._rows(scene, wording, candidates, odds))
+        at_once, after_speaking = self.forest.chances(self._rows(context, text_features, candidates, odds))
         made = (at_once + after_speaking).clip(max=MAX_CONFIDENCE).tolist()
         sure_of = {tool: min(0.5 + 0.5 * math.tanh(odds[tool] / 2), MAX_CONFIDENCE) for tool in tools}
         proposals = []
@@ -106,9 +106,15 @@ class LearnedDecider(BaseModel):
             proposals.append(proposal)
         return proposals
 
-    def _rows(self, scene: Scene, wording: Wording, candidates: list[CandidateCall], odds: dict[str, float]) -> Rows:
+    def _rows(
+        self,
+        context: ConversationFeatures,
+        text_features: TextFeatures,
+        candidates: list[CandidateCall],
+        odds: dict[str, float],
+    ) -> Rows:
         tools = [candidate.key[0] for candidate in candidates]
-        about = self.readings.stacks[1].each_of(tools, [*map(wording.about, candidates)])
+        about = self.text_models.stacks[1].each_of(tools, [*map(text_features.about, candidates)])
         scores = [
             (odds[candidate.head], odds[SOON + tool], about_odds, odds[tool])
             for candidate, tool, about_odds in zip(candidates, tools, about, strict=True)
@@ -117,7 +123,7 @@ class LearnedDecider(BaseModel):
             np.array([candidate.row for candidate in candidates], np.float32),
             np.array(scores),
             [self._tool_numbers[tool] for tool in tools],
-            self._tool_numbers.get(scene.last_event, -1),
+            self._tool_numbers.get(context.last_event, -1),
             len(self.tools),
         )
         return rows.take(self._used_columns, axis=1)

@@ -49,7 +49,7 @@ def _traits_of(tool: str, text: str, failed: bool) -> frozenset[int]:
     return frozenset(map(hashed, found))
 
 
-class Licence(BaseModel):
+class WriteCalibration(BaseModel):
     """The evidence for one tool. Without a threshold it is left to the LLM."""
 
     threshold: float | None
@@ -71,11 +71,13 @@ def next_call(decider: LearnedDecider, conversation: Conversation) -> Proposal |
     return best if best.confidence >= MIN_CONFIDENCE else None
 
 
-def propose_exact(decider: LearnedDecider, licences: dict[str, Licence], conversation: Conversation) -> Proposal | None:
+def propose_exact(
+    decider: LearnedDecider, writes: dict[str, WriteCalibration], conversation: Conversation
+) -> Proposal | None:
     best = next_call(decider, conversation)
-    licence = best and licences.get(best.name)
-    if not best or not licence or licence.threshold is None or best.confidence < licence.threshold:
+    write = best and writes.get(best.name)
+    if not best or not write or write.threshold is None or best.confidence < write.threshold:
         return None
     if best.name == FINISH and (conversation.must_call or conversation.output):
         return None
-    return best if traits(conversation) <= licence.familiar else None
+    return best if traits(conversation) <= write.familiar else None

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from jevharness.conversation import CallKey, Episode
 from jevharness.deciders.learned.candidates import find_candidates
+from jevharness.deciders.learned.conversation_features import ConversationFeatures, Reader
 from jevharness.deciders.learned.linear import Bag
-from jevharness.deciders.learned.scene import Reader, Scene
-from jevharness.deciders.learned.wording import Wording
+from jevharness.deciders.learned.text_features import TextFeatures
 
 Ahead = dict[CallKey, bool]
 """The calls that count as right in a state, and whether the agent speaks before each."""
@@ -39,21 +39,21 @@ def examples_in(episode: Episode, reader: Reader, reads: Collection[str], exact:
     for step, ahead in sorted(_calls_ahead(episode, reads).items()):
         if exact:
             ahead = dict.fromkeys((call.key for call in whole.messages[step].calls), False)
-        scene = Scene(whole.before(step), reader, reads)
-        if not (candidates := find_candidates(scene, reader.lexicon, reader.lexicon.signatures)):
+        context = ConversationFeatures(whole.before(step), reader, reads)
+        if not (candidates := find_candidates(context, reader.lexicon, reader.lexicon.signatures)):
             continue
-        wording = Wording(scene, exact)
-        left = ahead.keys() - scene.done
+        text_features = TextFeatures(context, exact)
+        left = ahead.keys() - context.done
         yield StateExample(
-            state=Bag.of(wording.state),
+            state=Bag.of(text_features.state),
             wanted={name for name, _ in left} | {candidate.head for candidate in candidates if candidate.key in ahead},
             soon={key[0] for key in left if not ahead[key]},
             rows=np.array([candidate.row for candidate in candidates], dtype=np.float32),
             tools=[candidate.key[0] for candidate in candidates],
             heads=[candidate.head for candidate in candidates],
-            abouts=[Bag.of(wording.about(candidate)) for candidate in candidates],
+            abouts=[Bag.of(text_features.about(candidate)) for candidate in candidates],
             made=[candidate.key in ahead for candidate in candidates],
-            last_event=scene.last_event,
+            last_event=context.last_event,
             spoke=[ahead.get(candidate.key, False) for candidate in candidates],
         )
 

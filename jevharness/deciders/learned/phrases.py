@@ -152,7 +152,7 @@ def _terms(
         [(words[tokens] * is_inside) @ _MIXERS % BUCKETS],
     ]
     columns = [_MIXERS[: len(part)] @ np.array(part) + 65_537 * number for number, part in enumerate(parts)]
-    return (np.array(columns).T % _LARGEST_PRIME).astype(np.int32)
+    return np.asarray(np.array(columns).T % _LARGEST_PRIME, dtype=np.int32)
 
 
 class PhraseRanker(BaseModel):

@@ -10,8 +10,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from jevharness.conversation import Episode, digest
+from jevharness.deciders.learned.conversation_features import Reader
 from jevharness.deciders.learned.counting import Counts, count_task
-from jevharness.deciders.learned.decider import MIN_LOG_ODDS, LearnedDecider, Readings
+from jevharness.deciders.learned.decider import MIN_LOG_ODDS, LearnedDecider, TextModels
 from jevharness.deciders.learned.examples import StateExample, examples_in
 from jevharness.deciders.learned.features import NAMES, TEXT_SCORES, tool_columns, whole_rows
 from jevharness.deciders.learned.fitting import EXACT, LOOKUPS, Flags, Numbers, Plan, Sample, TermTable, fit_forest
@@ -19,7 +20,6 @@ from jevharness.deciders.learned.forest import Floats, Forest, Rows
 from jevharness.deciders.learned.lexicon import Lexicon
 from jevharness.deciders.learned.lexicon_training import build_lexicon
 from jevharness.deciders.learned.phrase_training import train_phrase_rankers
-from jevharness.deciders.learned.scene import Reader
 
 MIN_TASKS = 5
 MIN_HEAD_TASKS = 3
@@ -73,14 +73,14 @@ def train(
     # Threads slow these small fits down, and badly so on a busy machine.
     with threadpool_limits(1):
         fitted = _fit(examples, sample, parts, EXACT if exact else LOOKUPS, tools)
-        for reader, (readings, forest) in zip(readers, fitted, strict=True):
+        for reader, (text_models, forest) in zip(readers, fitted, strict=True):
             deciders.append(
                 LearnedDecider(
                     tools=tools,
                     reads=sorted(reads),
                     exact=bool(exact),
                     lexicon=reader.lexicon,
-                    readings=readings,
+                    text_models=text_models,
                     columns=[*NAMES, *tool_columns(tools)],
                     forest=forest,
                 )
@@ -99,20 +99,20 @@ def _fold_count(tasks: int, episodes: int) -> int:
 
 def idle_decider(reads: Collection[str]) -> LearnedDecider:
     """One that proposes nothing."""
-    return LearnedDecider(tools=[], reads=sorted(reads), lexicon=Lexicon(), readings=Readings(), forest=Forest())
+    return LearnedDecider(tools=[], reads=sorted(reads), lexicon=Lexicon(), text_models=TextModels(), forest=Forest())
 
 
 def _fit(
     examples: list[StateExample], sample: Sample, parts: int, plan: Plan, tools: list[str]
-) -> Iterator[tuple[Readings, Forest]]:
+) -> Iterator[tuple[TextModels, Forest]]:
     """Without each fold, then with all."""
     states = np.repeat(np.arange(len(examples)), [len(example.made) for example in examples])
     made = np.concatenate([example.made for example in examples])
     spoke = np.concatenate([example.spoke for example in examples])
-    readings, scores = _fit_readings(examples, sample, states, made, parts, plan.C)
+    text_models, scores = _fit_text_models(examples, sample, states, made, parts, plan.C)
     rows = _whole_rows(examples, scores, tools)
     _, weights, folds = sample.at(states)
-    for fold, models in enumerate(readings):
+    for fold, models in enumerate(text_models):
         used = (scores[:, 0] > MIN_LOG_ODDS) & (folds != fold)
         yield (
             models,
@@ -138,20 +138,20 @@ def _whole_rows(examples: list[StateExample], scores: Floats, tools: list[str]) 
     return np.concatenate(rows)
 
 
-def _fit_readings(
+def _fit_text_models(
     examples: list[StateExample], sample: Sample, states: Numbers, made: Flags, parts: int, C: float
-) -> tuple[list[Readings], Floats]:
+) -> tuple[list[TextModels], Floats]:
     """Also each candidate's scores, by the models that did not see its task."""
     tools = np.array([tool for example in examples for tool in example.tools], dtype=object)
     heads = np.array([head for example in examples for head in example.heads], dtype=object)
     abouts = [bag for example in examples for bag in example.abouts]
-    readings = [Readings() for _ in range(parts + 1)]
+    text_models = [TextModels() for _ in range(parts + 1)]
     scores = np.zeros((len(made), len(TEXT_SCORES)))
     table = TermTable([example.state for example in examples], sample)
 
     def fit(kind: str, name: str, table: TermTable, labels: Flags, among: Flags) -> Floats:
         models, held_out = table.fit(labels, among, parts, C)
-        for fold_models, model in zip(readings, models, strict=True):
+        for fold_models, model in zip(text_models, models, strict=True):
             getattr(fold_models, kind)[name] = model
         return held_out
 
@@ -173,4 +173,4 @@ def _fit_readings(
         scores[own, 1] = fit("soon", tool, table, labels, offering(own))[states[own]]
         about = TermTable([abouts[row] for row in np.flatnonzero(own)], sample.at(states[own]))
         scores[own, 2] = fit("about", tool, about, made[own], np.ones(own.sum(), dtype=bool))
-    return readings, scores
+    return text_models, scores

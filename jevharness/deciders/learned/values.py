@@ -1,4 +1,4 @@
-"""The values that a scene offers for one parameter, and what speaks for each."""
+"""The values that a conversation offers for one parameter, and what speaks for each."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import orjson
 
 from jevharness.conversation import canonical
 from jevharness.deciders.learned import anchors
+from jevharness.deciders.learned.conversation_features import ConversationFeatures, Offers
 from jevharness.deciders.learned.features import ValueFeatures
 from jevharness.deciders.learned.lexicon import CONSTANT, Slot, SlotName, Template, enum_of
 from jevharness.deciders.learned.reading import USER, pattern
 from jevharness.deciders.learned.said import overlap
-from jevharness.deciders.learned.scene import Offers, Scene
 from jevharness.deciders.learned.terms import stems
 
 MIN_SHARE = 0.01
@@ -59,11 +59,11 @@ def _share_said(value: str, text: str) -> float:
     return len(own & stems(text)) / len(own) if own else -1
 
 
-def _members_said(scene: Scene, name: SlotName, slot: Slot) -> dict[str, float]:
+def _members_said(context: ConversationFeatures, name: SlotName, slot: Slot) -> dict[str, float]:
     """An enum's members that the user's words bring forward, whether or not the logs had them."""
     ranks = {}
-    for member in enum_of(scene.tools, name):
-        if isinstance(member, str) and (share := _share_said(member, scene.said.text)) > 0:
+    for member in enum_of(context.tools, name):
+        if isinstance(member, str) and (share := _share_said(member, context.said.text)) > 0:
             stored = canonical([member])
             ranks[CONSTANT + stored] = slot.constants.get(stored, 0) + share
     return ranks
@@ -72,25 +72,25 @@ def _members_said(scene: Scene, name: SlotName, slot: Slot) -> dict[str, float]:
 class Choices:
     """A parameter's values. Describing one takes time, so that waits until it is part of a call."""
 
-    def __init__(self, scene: Scene, name: SlotName, slot: Slot) -> None:
-        self._scene = scene
+    def __init__(self, context: ConversationFeatures, name: SlotName, slot: Slot) -> None:
+        self._context = context
         self._slot = slot
-        self.offered = scene.offers.get(name, {})
-        self._templates = {source: _resolved(own, scene.prompt) for source, own in slot.templates.items()}
-        self.used = scene.used.get(name, set())
+        self.offered = context.offers.get(name, {})
+        self._templates = {source: _resolved(own, context.prompt) for source, own in slot.templates.items()}
+        self.used = context.used.get(name, set())
         for _, before, after in chain.from_iterable(self._templates.values()):
             self.used = self.used | {value.removeprefix(before).removesuffix(after) for value in self.used}
-        self._used_said = sum(map(scene.said.holds, self.used))
+        self._used_said = sum(map(context.said.holds, self.used))
         self._described: dict[str, Value | None] = {}
         self._ranks = {CONSTANT + value: share for value, share in slot.constants.items()}
         """A constant's key starts with CONSTANT, and an offered value's with a space."""
-        self._ranks |= _members_said(scene, name, slot)
+        self._ranks |= _members_said(context, name, slot)
         for value, offers in self.offered.items():
             latest, offer = offers[-1]
             score = offer.score if len(offers) == 1 else max(offer.score for _, offer in offers)
-            named = overlap(offer.mention.beside, scene.said.words)
+            named = overlap(offer.mention.beside, context.said.words)
             if named < 0 and len(self.offered) > 1 and value[:1].isalpha():
-                named += _share_said(value, scene.said.text)
+                named += _share_said(value, context.said.text)
             self._ranks[" " + value] = score * (1.5 + named) + 1e-4 * latest
 
     def best(self, count: int, unused: bool) -> list[Value]:
@@ -132,11 +132,11 @@ class Choices:
 
     def _constant(self, key: str) -> Value | None:
         stored = key.removeprefix(CONSTANT)
-        argument = _stored_value(stored, self._scene.prompt)
+        argument = _stored_value(stored, self._context.prompt)
         is_anchored = stored.startswith(anchors.MARK)
         if is_anchored and argument is None:
             return None
-        scene = self._scene
+        context = self._context
         text = str(argument)
         share = self._slot.constants.get(stored, MIN_SHARE)
         features = ValueFeatures(
@@ -144,25 +144,25 @@ class Choices:
             rate=share,
             used_here=text in self.used,
             values_used=len(self.used),
-            value_said=_share_said(text, scene.said.text),
-            value_just_said=_share_said(text, scene.request),
+            value_said=_share_said(text, context.said.text),
+            value_just_said=_share_said(text, context.request),
             is_constant=1,
         )
         return Value(argument, CONSTANT, features, label=stored if is_anchored else argument)
 
     def _offered(self, value: str) -> Value:
-        scene = self._scene
+        context = self._context
         offers = self.offered[value]
         used = self.used
-        said = scene.said
-        turns = scene.user_turns
+        said = context.said
+        turns = context.user_turns
         index, offer = offers[0] if len(offers) == 1 else max(offers, key=lambda pair: (pair[1].score, pair[0]))
         argument = self._slot.argument(value)
-        results: Offers = [pair for pair in offers if pair[0] in scene.answers]
+        results: Offers = [pair for pair in offers if pair[0] in context.answers]
         if len(results) > 1:
-            results.sort(key=lambda pair: scene.result(pair[0]).relevance)
+            results.sort(key=lambda pair: context.result(pair[0]).relevance)
         origin, listed = results[-1] if results else (None, offer)
-        result = None if origin is None else scene.result(origin)
+        result = None if origin is None else context.result(origin)
         siblings = listed.siblings[:50]
         beside = listed.mention.beside
         latest = offers[-1][0]
@@ -175,13 +175,13 @@ class Choices:
             from_user=from_user,
             from_result=len(results),
             said_by_user=from_user or said.holds(value),
-            said_by_agent=value in scene.speech,
-            age=len(scene.messages) - 1 - latest,
+            said_by_agent=value in context.speech,
+            age=len(context.messages) - 1 - latest,
             turns_since=len(turns) - bisect_right(turns, latest),
             first_turns_since=len(turns) - bisect_right(turns, offers[0][0]),
-            since_write=index > scene.last_write,
+            since_write=index > context.last_write,
             used_here=value in used,
-            used_elsewhere=scene.passed.get(value, 0),
+            used_elsewhere=context.passed.get(value, 0),
             position=listed.position,
             siblings=len(siblings),
             siblings_used=len(used.intersection(siblings)),
@@ -189,16 +189,16 @@ class Choices:
             siblings_said=said.count(siblings[:12]) if results else 0,
             name_said=overlap(beside, said.words),
             name_just_said=overlap(beside, said.last_words),
-            name_spoken=overlap(beside, scene.speech_words),
+            name_spoken=overlap(beside, context.speech_words),
             sentences=len(about.sentences),
             values_used=len(used),
             values_used_said=self._used_said,
             origin_said=result.arguments_said if result else -1,
             origin_relevance=result.relevance if result else -1,
             origin_echoes=result.echoes if result else -1,
-            origin_calls=-1 if origin is None else scene.counts[scene.answers[origin].name],
+            origin_calls=-1 if origin is None else context.counts[context.answers[origin].name],
             value_said=_share_said(value, said.text),
-            value_just_said=_share_said(value, scene.request),
+            value_just_said=_share_said(value, context.request),
             value_words=len(stems(value)),
         )
         places = [(at, offer.mention.place) for at, offer in offers]

@@ -67,16 +67,16 @@ class Transformer:
         read = iter(self._engine.read(list(chain.from_iterable(written)), self._seconds))
         answers = []
         for rotated in written:
-            readings = [dict(zip(prompt.options, next(read), strict=True)) for prompt in rotated]
-            answers.append(_pooled(readings))
+            text_models = [dict(zip(prompt.options, next(read), strict=True)) for prompt in rotated]
+            answers.append(_pooled(text_models))
         return answers
 
 
-def _pooled(readings: list[dict[str, float]]) -> dict[str, float]:
+def _pooled(text_models: list[dict[str, float]]) -> dict[str, float]:
     """A liking for a place or a code adds to the log-probability, so the mean of those is where it cancels."""
     means = {}
-    for option in readings[0]:
-        means[option] = sum(reading[option] for reading in readings) / len(readings)
+    for option in text_models[0]:
+        means[option] = sum(reading[option] for reading in text_models) / len(text_models)
     top = max(means.values())
     powers = {option: math.exp(mean - top) for option, mean in means.items()}
     total = sum(powers.values())

@@ -100,7 +100,7 @@ def _short_values(text: str) -> tuple[str, ...]:
     return tuple(value for _, value in _arguments(text))
 
 
-class Scene:
+class ConversationFeatures:
     def __init__(self, conversation: Conversation, reader: Reader, reads: Collection[str]) -> None:
         self.instructions = instruction_terms(conversation) & reader.lexicon.optional
         if conversation.notes:
