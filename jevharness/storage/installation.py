@@ -208,8 +208,8 @@ class Installed:
         current = models.current() if self._base else None
         if current is not None:
             yield models.key(current)
-        if self._chosen.secret:
-            yield bytes.fromhex(self._chosen.secret)
+        if self._chosen.sealing_key:
+            yield bytes.fromhex(self._chosen.sealing_key)
         yield from map(models.key, reversed(models.versions()))
 
     def _ask_journal(self, seconds: float | None = None) -> None:

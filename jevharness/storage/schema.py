@@ -75,7 +75,7 @@ MIGRATIONS = (
         # `base` is the fingerprint of the model in a home's `models/` that these succeed.
         """CREATE TABLE models (
             base TEXT NOT NULL, version INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (base, version))""",
-        "CREATE TABLE chosen_models (base TEXT PRIMARY KEY, version INTEGER NOT NULL, secret TEXT NOT NULL)",
+        "CREATE TABLE chosen_models (base TEXT PRIMARY KEY, version INTEGER NOT NULL, sealing_key TEXT NOT NULL)",
         "CREATE TABLE leases (name TEXT PRIMARY KEY, holder TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL)",
     ),
     ("ALTER TABLE episodes ADD COLUMN agent TEXT NOT NULL DEFAULT ''",),

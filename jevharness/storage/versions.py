@@ -25,7 +25,7 @@ class Chosen(NamedTuple):
     """The journal's choice for a base."""
 
     version: int | None = None
-    secret: str = ""
+    sealing_key: str = ""
     """Known to all that share the choice."""
     content: bytes | None = None
     """None for a model in `models/`."""
@@ -33,10 +33,10 @@ class Chosen(NamedTuple):
 
 def find_chosen(database: Database, base: str, known: Chosen) -> Chosen:
     """`known` spares fetching a model again."""
-    for version, secret in database.all("SELECT version, secret FROM chosen_models WHERE base = ?", base):
-        if (version, secret) == (known.version, known.secret):
+    for version, sealing_key in database.all("SELECT version, sealing_key FROM chosen_models WHERE base = ?", base):
+        if (version, sealing_key) == (known.version, known.sealing_key):
             return known
-        return Chosen(version, secret, _content(database, base, version))
+        return Chosen(version, sealing_key, _content(database, base, version))
     return Chosen()
 
 
@@ -128,7 +128,7 @@ class Versions:
 
     def _point_at(self, database: Database, version: int) -> None:
         base = self._folder.fingerprint()
-        database.insert("chosen_models", {"base": base, "version": version, "secret": secrets.token_hex(32)})
+        database.insert("chosen_models", {"base": base, "version": version, "sealing_key": secrets.token_hex(32)})
         database.run("UPDATE chosen_models SET version = ? WHERE base = ?", version, base)
 
     def _highest(self) -> int:
