@@ -21,7 +21,8 @@ SDK_TESTS = ["test_openai_client", "test_clients", "test_chains", "test_provider
 def test_the_clients_work(tmp_path, versions, selection):
     uv("venv", "venv")
     uv("pip", "install", "--python", "venv", ROOT, "pytest", "hypothesis", *versions)
-    tests = [ROOT / f"{name}.py" for name in SDK_TESTS]
+    tests = [path for name in SDK_TESTS for path in (ROOT / "tests").rglob(f"{name}.py")]
+    assert len(tests) == len(SDK_TESTS)
     subprocess.run(
         ["venv/bin/pytest", "-q", "-p", "no:cacheprovider", "--tb=short", *tests, "-k", selection], check=True
     )

@@ -136,6 +136,9 @@ def test_a_client_whose_write_has_failed_still_finds_the_chain(home):
     assert "previous_response_id" not in sent and len(sent["input"]) == 3
 
 
+@pytest.mark.skipif(
+    not hasattr(openai.OpenAI(api_key="k").responses, "compact"), reason="this SDK lacks those endpoints"
+)
 @pytest.mark.parametrize("proxied", [False, True])
 def test_the_other_endpoints_know_local_ids(provider, home, proxied):
     with serving(provider.url, home) if proxied else nullcontext(provider.origin) as origin:
