@@ -59,7 +59,9 @@ except FormatError:
 """,
     "postgres": """
 harness = jevharness.Harness()
-harness.after_llm(harness.before_llm({"model": "m", "messages": messages}), OSError())
+reply = {"choices": [{"message": {"role": "assistant", "content": "Hello"}, "finish_reason": "stop"}]}
+harness.after_llm(harness.before_llm({"model": "m", "messages": messages}), reply)
+harness.flush()
 assert not harness.failures
 command("explain last")
 """,
