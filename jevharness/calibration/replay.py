@@ -66,15 +66,11 @@ class Replay:
                 calls = tuple(call for call in history[at].calls if call.id != message.call_id)
                 history[at : at + 1] = [history[at]._replace(calls=calls)] if calls else []
             episode = recording.episode
-            if _order(history) != _order(episode.conversation.messages):
+            if any(message.local for message in history):
                 conversation = episode.conversation.with_messages(history)
                 episode = replace(episode, conversation=conversation, task_id=episode.task, views={})
             served.append(episode)
         return served
-
-
-def _order(messages: Sequence[Message]) -> list[list[CallKey]]:
-    return [[call.key for call in message.calls] for message in messages]
 
 
 class _Counter:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from jevharness.calibration.certify import certify
 from jevharness.calibration.replay import Replay
 from jevharness.config import Config
-from jevharness.conversation import Episode
+from jevharness.conversation import CallKey, Episode
 from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.training import Trained, idle_decider, train
 from jevharness.deciders.registry import Named, make_deciders
@@ -137,7 +137,13 @@ class _Learner:
         if (threshold_pair := calibrated.threshold_pair(self.config.calibration)) is None:
             return episodes
         policy = Policy(reads, Thresholds(), self.config.limits.local_steps, calibrated.habits)
-        return Replay(episodes, lambda episode: lookups.held_out[episode.task], reads).as_served(threshold_pair, policy)
+        replay = Replay(episodes, lambda episode: lookups.held_out[episode.task], reads)
+        pairs = zip(episodes, replay.as_served(threshold_pair, policy), strict=True)
+        return [served if _order(served) != _order(logged) else logged for logged, served in pairs]
+
+
+def _order(episode: Episode) -> list[list[CallKey]]:
+    return [[call.key for call in message.calls] for message in episode.conversation.messages]
 
 
 def _differs_by_llm(first: Cohort, second: Cohort) -> bool:

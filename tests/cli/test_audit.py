@@ -40,3 +40,15 @@ def test_what_more_logs_or_more_waste_would_bring_is_what_they_do_bring(tmp_path
     assert abs(run_json("audit", larger)["calls_saved"] - more["calls_saved"]) < 5
     (tmp_path / "jevharness.yaml").write_text(f"calibration: {{max_waste: {looser['max_waste']}}}")
     assert abs(run_json("audit", logs, "--home", tmp_path)["calls_saved"] - looser["calls_saved"]) < 1
+
+
+def test_the_bill_counts_lookups_that_are_made_in_the_agents_own_order(tmp_path):
+    def whole(n):
+        return [user(f"Where is O{n}?"), *step("get_order", {"order": f"O{n}"}, order=f"O{n}"), says("Here.")]
+
+    logs = write_logs(tmp_path / "logs.jsonl", map(whole, range(100, 140)), tools=[tool("get_order", order=STRING)])
+    found = run_json("audit", logs)
+    assert found["calls_saved"] == 50
+    # Two of the 40 episodes are the control group.
+    assert found["bill"]["levers"]["lookups"]["calls_saved"] == 47.5
+    assert found["bill"]["recommended"] == "jevharness.wrap(client)"
