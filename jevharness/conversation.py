@@ -164,7 +164,7 @@ def _essence(schema: Any, names: bool = False) -> Any:
 class Toolset(Mapping[str, Tool]):
     """The function tools of a request, by name."""
 
-    def __init__(self, tools: Iterable[Tool] = (), inferred: bool = False) -> None:
+    def __init__(self, tools: Iterable[Tool] = (), inferred: bool = False, unlogged: int | None = None) -> None:
         self._tools: dict[str, Tool] = {}
         self.ambiguous: set[str] = set()
         """Names that several different tools have."""
@@ -174,6 +174,8 @@ class Toolset(Mapping[str, Tool]):
             self._tools[tool.name] = tool
         self.inferred = inferred
         """Worked out from calls, because the logs held no schemas."""
+        self.unlogged = unlogged
+        """By the logs' token counts, the size of the definitions and the prompt that they leave out."""
 
     def __getitem__(self, name: str) -> Tool:
         return self._tools[name]
@@ -199,7 +201,7 @@ class Toolset(Mapping[str, Tool]):
 
     @cached_property
     def size(self) -> int:
-        return sum(self.sizes.values())
+        return sum(self.sizes.values()) + (self.unlogged or 0)
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -362,6 +364,15 @@ class BilledCall(NamedTuple):
     seconds: float | None = None
 
 
+class Compaction(NamedTuple):
+    """A summary, given as the user's message, took the place of the history."""
+
+    turn: int
+    """So many of the user's messages came before it. Unlike a position, that holds when lookups are moved."""
+    kept: int
+    """The size of the messages that stayed."""
+
+
 @dataclass(frozen=True)
 class Episode:
     """A conversation from start to end."""
@@ -379,6 +390,7 @@ class Episode:
     untraced: bool = False
     """It is the later part of a conversation, and it cannot be told of which."""
     billed: tuple[BilledCall, ...] = field(default=(), compare=False)
+    compactions: tuple[Compaction, ...] = ()
 
     @cached_property
     def task(self) -> str:

@@ -57,6 +57,11 @@ try:
 except FormatError:
     print("The provider answered, without a command.")
 """,
+    "parquet": """
+import pyarrow.json, pyarrow.parquet
+pyarrow.parquet.write_table(pyarrow.json.read_json("logs.jsonl"), "logs.parquet")
+command("audit logs.parquet")
+""",
     "postgres": """
 harness = jevharness.Harness()
 reply = {"choices": [{"message": {"role": "assistant", "content": "Hello"}, "finish_reason": "stop"}]}

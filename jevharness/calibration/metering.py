@@ -65,13 +65,26 @@ def llm_steps(episode: Episode) -> set[int]:
     return {step for step in episode.steps if not episode.conversation.messages[step].local}
 
 
+def compacted_at(episode: Episode) -> dict[int, int]:
+    """By the position of each summary, the size of the messages that stay in the prompt before it."""
+    if not episode.compactions:
+        return {}
+    turns = [index for index, message in enumerate(episode.conversation.messages) if message.role == "user"]
+    return {turns[turn]: kept for turn, kept in episode.compactions if turn < len(turns)}
+
+
 def each_call(episodes: Sequence[Episode], costs: CostModel) -> Iterator[tuple[Episode, int, Meter]]:
     """Each logged LLM call's step, with its conversation's meter as it stood just before."""
     for episode, warm in zip(episodes, warm_sizes([*map(prefix_of, episodes)], costs), strict=True):
         conversation = episode.conversation
-        meter = Meter(costs, len(conversation.system) + conversation.tools.size, warm)
+        fixed = len(conversation.system) + conversation.tools.size
+        meter = Meter(costs, fixed, warm)
         steps = llm_steps(episode)
+        compacted = compacted_at(episode)
         for index, message in enumerate(conversation.messages):
+            if index in compacted:
+                meter.prompt = fixed + compacted[index]
+                meter.warm = min(meter.warm, fixed)
             if index in steps:
                 yield episode, index, meter
                 meter.call(message.size)
@@ -92,7 +105,8 @@ def _billed(episodes: Sequence[Episode], costs: CostModel) -> Iterator[_Compared
         return
     for episode, step, meter in each_call(episodes, costs):
         # Without the real schemas, or with a trimmed history, the logged text is not what was billed.
-        if episode.conversation.tools.inferred or step in episode.views:
+        tools = episode.conversation.tools
+        if (tools.inferred and tools.unlogged is None) or (step in episode.views and not episode.compactions):
             continue
         for call in episode.billed:
             if call.step == step and call.usage.prompt:

@@ -1,4 +1,4 @@
-"""An LLM call in a span's attributes, by the GenAI, OpenLLMetry or OpenInference conventions."""
+"""An LLM call in a span's attributes, by the GenAI, OpenLLMetry, OpenInference or Vercel AI SDK conventions."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ def is_llm_call(attributes: Json) -> bool:
     """Spans of agents and chains repeat the messages of the calls inside them."""
     if kind := attributes.get("openinference.span.kind"):
         return bool(kind == "LLM")
+    if operation := attributes.get("ai.operationId"):
+        return str(operation).endswith((".doGenerate", ".doStream"))
     return first_of(attributes, "gen_ai.operation.name", "llm.request.type") in _CHATS
 
 
@@ -26,6 +28,7 @@ def request_in(attributes: Json) -> Any:
         return raw
     return (
         decoded(attributes.get("gen_ai.input.messages"))
+        or decoded(attributes.get("ai.prompt.messages"))
         or [*map(_openinference, _under(attributes, "llm.input_messages"))]
         or [*map(_openllmetry, _under(attributes, "gen_ai.prompt") or _under(attributes, "llm.prompts"))]
         or decoded(attributes.get("gen_ai.prompt"))
@@ -39,6 +42,10 @@ def reply_in(attributes: Json) -> Any:
     completions = _under(attributes, "gen_ai.completion") or _under(attributes, "llm.completions")
     if messages := decoded(attributes.get("gen_ai.output.messages")):
         return messages
+    said = first_of(attributes, "ai.response.text", "ai.response.object")
+    calls = decoded(attributes.get("ai.response.toolCalls"))
+    if said is not None or calls:
+        return {"role": "assistant", "content": said, "tool_calls": calls}
     if logged := _under(attributes, "llm.output_messages"):
         return list(map(_openinference, logged))
     replies = []
@@ -57,7 +64,7 @@ def settings_in(attributes: Json) -> Json:
     stated = {
         "model": attributes.get("gen_ai.request.model")
         or first_of(invocation, "model", "model_name")
-        or first_of(attributes, "llm.model_name", "gen_ai.response.model"),
+        or first_of(attributes, "llm.model_name", "gen_ai.response.model", "ai.model.id"),
         "instructions": system,
         "tools": invocation.get("tools") or _tools(attributes),
         "response_format": schema and {"schema": schema.get("schema", schema)},
@@ -66,7 +73,7 @@ def settings_in(attributes: Json) -> Json:
 
 
 def _tools(attributes: Json) -> list[Any]:
-    if defined := decoded(attributes.get("gen_ai.tool.definitions")):
+    if defined := decoded(first_of(attributes, "gen_ai.tool.definitions", "ai.prompt.tools")):
         return [*map(decoded, defined)]
     if listed := _under(attributes, "llm.tools"):
         return [decoded(entry["tool"]["json_schema"]) for entry in listed]

@@ -6,18 +6,31 @@ from collections.abc import Iterator
 from typing import Any
 
 from jevharness.conversation import Json
+from jevharness.errors import WireError
 from jevharness.importers.attributes import is_llm_call, reply_in, request_in, settings_in
 from jevharness.importers.bodies import parse_exchange
 from jevharness.importers.source import Context, LogFormat, LoggedCall, decoded, fields_of, first_of, id_of
 from jevharness.importers.spending import with_spending
 
+_MODEL = ("model", "provided_model_name", "providedModelName")
+
 
 def _claims(record: Json, context: Context) -> bool:
     kind = record.get("type")
-    return kind == "GENERATION" or (str(kind).isupper() and bool(id_of(record, "traceId", "trace_id")))
+    return (
+        _is_trace(record)
+        or kind == "GENERATION"
+        or (str(kind).isupper() and bool(id_of(record, "traceId", "trace_id")))
+    )
+
+
+def _is_trace(record: Json) -> bool:
+    return "type" not in record and "bookmarked" in record and "public" in record
 
 
 def _read(observation: Json, context: Context) -> Iterator[LoggedCall]:
+    if _is_trace(observation):
+        raise WireError("this is a trace without its LLM calls. Export the table of observations instead")
     metadata = fields_of(observation.get("metadata"))
     attributes = fields_of(metadata.get("attributes"))
     if observation["type"] != "GENERATION" or not is_llm_call(attributes):
@@ -26,7 +39,7 @@ def _read(observation: Json, context: Context) -> Iterator[LoggedCall]:
     if not request:
         return
     settings: Json = {
-        "model": metadata.get("ls_model_name") or first_of(observation, "model", "provided_model_name"),
+        "model": metadata.get("ls_model_name") or first_of(observation, *_MODEL),
         **{key: metadata[key] for key in ("tools", "response_format") if key in metadata},
         **fields_of(first_of(observation, "modelParameters", "model_parameters")),
         **settings_in(attributes),

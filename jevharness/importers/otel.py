@@ -13,7 +13,7 @@ from jevharness.importers.spending import with_spending
 
 _SPAN_ID = ("spanId", "span_id", "spanID", "context.span_id")
 _CHOICE = "gen_ai.choice"
-_NAMESPACES = ("gen_ai", "llm", "input", "output", "openinference")
+_NAMESPACES = ("gen_ai", "llm", "input", "output", "openinference", "ai")
 
 
 def _claims(record: Json, context: Context) -> bool:
@@ -53,7 +53,7 @@ def _event_message(name: str, fields: Json) -> Json:
 
 
 def _attributes(span: Json) -> Json:
-    given = decoded(first_of(span, "attributes", "tags"))
+    given = decoded(first_of(span, "attributes", "span_attributes", "tags"))
     if isinstance(given, list):
         return {attribute["key"]: _value(attribute.get("value")) for attribute in given}
     columns = {key.removeprefix("attributes."): value for key, value in span.items() if key.startswith("attributes.")}
@@ -89,4 +89,4 @@ def _value(value: Any) -> Any:
     return inner
 
 
-OTEL = LogFormat("OpenTelemetry (GenAI, OpenLLMetry, OpenInference)", _claims, _read)
+OTEL = LogFormat("OpenTelemetry (GenAI, OpenLLMetry, OpenInference, Vercel AI SDK)", _claims, _read)

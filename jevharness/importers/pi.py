@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jevharness.conversation import Json, Message
-from jevharness.formats.format import text_of
+from jevharness.conversation import BilledCall, Json, Message
+from jevharness.formats.format import parse_tools, text_of
 from jevharness.importers.bodies import parse_conversation
 from jevharness.importers.sessions import Entry, episodes_of
-from jevharness.importers.source import Context, LogFormat, Part, first_of, id_of
+from jevharness.importers.source import Context, LogFormat, Part, fields_of, first_of, id_of
+from jevharness.importers.spending import billed_in
 
 _NAME = "pi"
+_USAGE = {
+    "input": "input_tokens",
+    "output": "output_tokens",
+    "cacheRead": "cache_read_input_tokens",
+    "cacheWrite": "cache_creation_input_tokens",
+}
 
 
 def _claims(record: Json, context: Context) -> bool:
@@ -27,10 +34,29 @@ def _read(record: Json, context: Context) -> Iterator[Part]:
         context.position = 0
         return
     parent = id_of(record, "parentId") if "parentId" in record else None
-    llm = id_of(record.get("message") or {}, "model")
+    message = record.get("message") or {}
     name = id_of(record, "id") or f"@{context.position}"
-    entry = Entry(name, parent, _messages(record), llm, compacted=record["type"] == "compaction")
+    entry = Entry(name, parent, _messages(record), id_of(message, "model"))
+    if record["type"] == "compaction":
+        first_kept = id_of(record, "firstKeptEntryId") or f"@{id_of(record, 'firstKeptEntryIndex')}"
+        entry = entry._replace(compacted=True, first_kept=first_kept)
+    elif message.get("role") == "system":
+        entry = entry._replace(system=_prompt(message), tools=parse_tools(message.get("toolsAdded")))
+    elif message.get("role") == "assistant" and entry.messages:
+        entry = entry._replace(billed=_billed(message, record))
     yield Part(context.session or context.path, entry)
+
+
+def _prompt(message: Json) -> str:
+    parts = (text_of(message.get("content")), *fields_of(message.get("sections")).values())
+    return "\n\n".join(filter(None, parts))
+
+
+def _billed(message: Json, record: Json) -> BilledCall:
+    """pi counts tokens as Anthropic does. A reply has the time of its request, and its entry that of its end."""
+    usage = fields_of(message.get("usage"))
+    counts = {theirs: usage.get(own) for own, theirs in _USAGE.items()}
+    return billed_in({"usage": counts, "start_time": message.get("timestamp"), "end_time": record.get("timestamp")})
 
 
 def _messages(record: Json) -> tuple[Message, ...]:

@@ -6,12 +6,15 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 from jevharness.conversation import Episode
 from jevharness.errors import LogError, WireError
+from jevharness.importers.agents_sdk import AGENTS_SDK
 from jevharness.importers.claude_code import CLAUDE_CODE
+from jevharness.importers.codex import CODEX
+from jevharness.importers.containers import records_in
 from jevharness.importers.folding import EpisodeBuilder
 from jevharness.importers.langfuse import LANGFUSE
 from jevharness.importers.langsmith import LANGSMITH
@@ -22,19 +25,34 @@ from jevharness.importers.otel import OTEL
 from jevharness.importers.pi import PI
 from jevharness.importers.sample import EpisodeSample
 from jevharness.importers.scratch import Parts
-from jevharness.importers.source import Context, Found, LogFormat, LoggedCall, LogOrigin, Part
+from jevharness.importers.source import Context, Found, LogFormat, LoggedCall, LogOrigin, Part, UnreadableFile
 from jevharness.importers.swe_agent import MINI_SWE_AGENT, SWE_AGENT
 from jevharness.importers.tau_bench import TAU_BENCH
 from jevharness.importers.traffic import TRAFFIC
 from jevharness.runtime.json_files import MAX_RECORD, STDIN, BrokenRecord, Record, read_records
 
 # The first to claim a record reads it, so the formats with the plainest marks come last.
-_ORDER = (LITELLM, MINI_SWE_AGENT, SWE_AGENT, TAU_BENCH, LANGFUSE, LANGSMITH, OTEL, PI, CLAUDE_CODE, TRAFFIC, NATIVE)
+_ORDER = (
+    LITELLM,
+    MINI_SWE_AGENT,
+    SWE_AGENT,
+    TAU_BENCH,
+    AGENTS_SDK,
+    LANGFUSE,
+    LANGSMITH,
+    OTEL,
+    CODEX,
+    PI,
+    CLAUDE_CODE,
+    TRAFFIC,
+    NATIVE,
+)
 SOURCES = {source.name: source for source in _ORDER}
-KNOWN = f"Known formats, as UTF-8 JSON or JSON Lines: {'; '.join(reversed(SOURCES))}."
+KNOWN = f"Known formats, as JSON, JSON Lines, CSV or Parquet: {'; '.join(reversed(SOURCES))}."
 MAX_UNKNOWN = 10_000
 """A file that opens with this many records of no known format is not a log."""
 _MAX_HELD = 100
+_MAX_FIELDS = 12
 _MISSHAPEN = (WireError, LookupError, TypeError, AttributeError, ValueError, RecursionError, OverflowError)
 
 
@@ -46,6 +64,7 @@ class _File:
     usable: bool = False
     has_parts: bool = False
     broken: int = 0
+    unreadable: str = ""
     held: list[str] = field(default_factory=list)
     """Its problems wait until it proves to be a log: one that is not gets a single message."""
 
@@ -68,7 +87,7 @@ class LogReader:
         self._files.append(file)
         context = Context(file.name)
         try:
-            with closing(read_records(path, LogLayout())) as records:
+            with closing(read_records(path, LogLayout(), records_in)) as records:
                 for record in records:
                     if isinstance(record, BrokenRecord):
                         self._problem(file, *record)
@@ -76,10 +95,11 @@ class LogReader:
                         self._read_record(record, file, context)
                     if not file.source and file.broken >= MAX_UNKNOWN:
                         break
-        except OSError as error:
+        except (OSError, UnreadableFile) as error:
+            file.unreadable = str(getattr(error, "strerror", None) or error)
             if named:
-                raise LogError(f"{file.name} cannot be read: {error.strerror or error}.") from None
-            self._problem(file, "", str(error.strerror or error))
+                raise LogError(_unusable(file)) from None
+            self._problem(file, "", file.unreadable)
         if named and not file.usable and not file.has_parts:
             raise LogError(_unusable(file))
 
@@ -89,7 +109,7 @@ class LogReader:
         with self._skipping(file, record.where):
             source = _format_of(value, context)
             if not source:
-                raise WireError("the record is in no known format")
+                raise WireError(_unknown(value))
             file.source = context.source = source.name
             context.position += 1
             origin = LogOrigin(source.name, len(self._files) - 1, record.where, next(self._order))
@@ -138,12 +158,12 @@ class LogReader:
         episodes = self.sample.take()
         unusable = [file for file in self._files if not file.usable]
         if refused := [file for file in unusable if file.named or not episodes]:
-            telling = max(refused, key=lambda file: (file.named, bool(file.source)))
+            telling = max(refused, key=lambda file: (file.named, bool(file.source or file.unreadable)))
             raise LogError(("" if telling.named else "No episode was found. ") + _unusable(telling))
         if not episodes:
             raise LogError(f"{self._files[0].name} holds no episode: no request in it has a reply.")
         for file in unusable:
-            self._report(f"{file.name}: {'it holds no LLM call' if file.source else 'it is not a log'}")
+            self._report(f"{file.name}: {_why_skipped(file)}")
         return episodes
 
 
@@ -157,7 +177,21 @@ def _cause(error: Exception) -> str:
     return f"a field has the wrong shape ({error})"
 
 
+def _unknown(value: object) -> str:
+    if not isinstance(value, dict) or not value:
+        return "the record is in no known format"
+    return f"the record is in no known format. Its fields are {', '.join(map(ascii, islice(value, _MAX_FIELDS)))}"
+
+
+def _why_skipped(file: _File) -> str:
+    if file.unreadable or not file.source:
+        return file.unreadable or "it is not a log"
+    return f"it holds no LLM call. {file.held[0]}" if file.held else "it holds no LLM call"
+
+
 def _unusable(file: _File) -> str:
+    if file.unreadable:
+        return f"{file.name} cannot be read: {file.unreadable}."
     cause = f" {file.held[0]}." if file.held else ""
     if file.source:
         cure = cause or " Export the LLM calls, with their inputs and outputs."

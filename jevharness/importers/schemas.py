@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import median_low
 from typing import Any
 
+from jevharness.calibration.prices import CHARACTERS_PER_TOKEN
 from jevharness.conversation import Episode, Json, Tool, Toolset
 from jevharness.importers.source import LogOrigin
 from jevharness.model.prompt_learning import group_prompts
@@ -17,7 +20,7 @@ def infer_toolsets(found: Sequence[tuple[Episode, LogOrigin]]) -> list[Toolset]:
     """A toolset for each episode, shared by the episodes of one agent."""
     toolsets = [Toolset()] * len(found)
     for agent in (*_by_prompt(found), *_by_calls(found)):
-        if toolset := _toolset(found[index][0] for index in agent):
+        if toolset := _toolset([found[index][0] for index in agent]):
             for index in agent:
                 toolsets[index] = toolset
     return toolsets
@@ -62,7 +65,7 @@ def _by_calls(found: Sequence[tuple[Episode, LogOrigin]]) -> Iterator[list[int]]
         yield from (largest + slight, *others)
 
 
-def _toolset(episodes: Iterable[Episode]) -> Toolset:
+def _toolset(episodes: Sequence[Episode]) -> Toolset:
     calls: defaultdict[str, list[Json]] = defaultdict(list)
     distinct = {}
     for episode in episodes:
@@ -70,7 +73,19 @@ def _toolset(episodes: Iterable[Episode]) -> Toolset:
             distinct[call.key] = call
     for call in distinct.values():
         calls[call.name].append(call.parsed)
-    return Toolset((Tool(name, "", _parameters(calls[name])) for name in sorted(calls)), inferred=True)
+    tools = [Tool(name, "", _parameters(calls[name])) for name in sorted(calls)]
+    return Toolset(tools, inferred=True, unlogged=_unlogged(episodes, Toolset(tools).size))
+
+
+def _unlogged(episodes: Sequence[Episode], tools_size: int) -> int | None:
+    """From each episode's first call, whose prompt is mostly what the logs leave out."""
+    gaps = []
+    for episode in episodes:
+        first = next((call for call in episode.billed if call.usage.prompt), None)
+        if first and first.step not in episode.views:
+            logged = replace(episode.conversation.before(first.step), tools=Toolset()).size + tools_size
+            gaps.append(first.usage.prompt * CHARACTERS_PER_TOKEN - logged)
+    return max(0, median_low(gaps)) if gaps else None
 
 
 def _parameters(calls: list[Json]) -> Json:

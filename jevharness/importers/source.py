@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 from jevharness.conversation import Conversation, Episode, Json, TokenUsage, View
 
 
+class UnreadableFile(Exception):
+    """Says what kind of file it is, and what to do."""
+
+
 class LoggedCall(NamedTuple):
     """One request and its reply, to be folded into an episode."""
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from jevharness.conversation import Json, TokenUsage
+from jevharness.conversation import BilledCall, Conversation, Json, TokenUsage
 from jevharness.importers.source import LoggedCall, fields_of, first_of
 
 _USAGE = ("usage", "usage_metadata", "usageDetails", "usage_details")
@@ -18,13 +18,24 @@ _DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_detail
 _CACHED = (
     "cached_tokens",
     "cache_read",
+    "cached_input_tokens",
+    "ai.usage.cachedInputTokens",
     "cache_read_input_tokens",
     "gen_ai.usage.cache_read.input_tokens",
     "gen_ai.usage.cache_read_input_tokens",
     "llm.token_count.prompt_details.cache_read",
 )
-_START = ("startTime", "start_time", "startTimeUnixNano", "start_time_unix_nano", "timestamp", "created", "created_at")
-_END = ("endTime", "end_time", "endTimeUnixNano", "end_time_unix_nano")
+_START = (
+    "started_at",
+    "startTime",
+    "start_time",
+    "startTimeUnixNano",
+    "start_time_unix_nano",
+    "timestamp",
+    "created",
+    "created_at",
+)
+_END = ("ended_at", "endTime", "end_time", "endTimeUnixNano", "end_time_unix_nano")
 FIRST_TIME = 1e9
 """In 2001. An earlier time is a placeholder."""
 
@@ -39,6 +50,12 @@ def with_spending(call: LoggedCall, *records: Json) -> LoggedCall:
             return call._replace(usage=usage, at=start, seconds=end - start)
         call = call._replace(at=call.at or start)
     return call._replace(usage=usage)
+
+
+def billed_in(*records: Json, step: int = 0) -> BilledCall:
+    """For a log of messages, in which a reply has its own usage."""
+    call = with_spending(LoggedCall(Conversation(())), *records)
+    return BilledCall(step, call.usage, call.at, call.seconds)
 
 
 def _usages(records: tuple[Json, ...]) -> Iterator[TokenUsage | None]:

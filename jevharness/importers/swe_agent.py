@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from itertools import dropwhile
 from pathlib import PurePath
 
-from jevharness.conversation import Episode, Json
+from jevharness.conversation import BilledCall, Conversation, Episode, Json
 from jevharness.formats.format import text_of
 from jevharness.importers.bodies import parse_conversation
 from jevharness.importers.source import Context, LogFormat, fields_of, id_of
+from jevharness.importers.spending import billed_in
 
 _FENCE = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n(.*?)\n```", re.DOTALL)
 
@@ -45,7 +46,18 @@ def _read_mini(record: Json, context: Context) -> Iterator[Episode]:
     messages = _with_calls([message for message in logged if message.get("role") != "exit"], _mini_action)
     model = fields_of(fields_of(fields_of(record.get("info")).get("config")).get("model")).get("model_name")
     task = id_of(record, "instance_id")
-    yield Episode(parse_conversation({"messages": messages, "model": model}), task, task)
+    conversation = parse_conversation({"messages": messages, "model": model})
+    yield Episode(conversation, task, task, billed=_billed(record["messages"], conversation))
+
+
+def _billed(logged: list[Json], conversation: Conversation) -> tuple[BilledCall, ...]:
+    replies = [message for message in logged if message.get("role") == "assistant" or "object" in message]
+    steps = [index for index, message in enumerate(conversation.messages) if message.role == "assistant"]
+    if len(replies) != len(steps):
+        return ()
+    responses = (fields_of(fields_of(reply.get("extra")).get("response")) or reply for reply in replies)
+    calls = (billed_in(response, step=step) for step, response in zip(steps, responses, strict=True))
+    return tuple(call for call in calls if call.usage.prompt or call.at)
 
 
 def _read(record: Json, context: Context) -> Iterator[Episode]:

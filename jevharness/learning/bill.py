@@ -26,7 +26,7 @@ WORTH_SAYING = 2
 """Percent of the bill."""
 
 
-class _Account(NamedTuple):
+class Account(NamedTuple):
     """One LLM's share of the logs."""
 
     episodes: list[Episode]
@@ -48,7 +48,7 @@ def audit_bill(logged: Sequence[Episode], serve: Serve, config: Config) -> Json:
     episodes = across_tasks([episode for episode in logged if llm_steps(episode)])[:MAX_EPISODES]
     if not episodes:
         return {"bill": None, "narrowing": None}
-    accounts = _accounts(episodes, logged, config)
+    accounts = accounts_of(episodes, logged, config)
     main = max(accounts.values(), key=lambda account: len(account.episodes))
     served = serve(episodes)
     narrowed = _narrowed(episodes, config, main.metering)
@@ -73,7 +73,7 @@ def audit_bill(logged: Sequence[Episode], serve: Serve, config: Config) -> Json:
     return {"bill": bill, "narrowing": _narrowing(narrowed, now, totals["narrowing"], main.weight, config)}
 
 
-def _accounts(episodes: Sequence[Episode], logged: Sequence[Episode], config: Config) -> dict[str, _Account]:
+def accounts_of(episodes: Sequence[Episode], logged: Sequence[Episode], config: Config) -> dict[str, Account]:
     """Traffic is judged from all the logs, since a sample of them looks quieter."""
     meterings = {}
     for llm in {episode.conversation.llm for episode in episodes}:
@@ -83,7 +83,7 @@ def _accounts(episodes: Sequence[Episode], logged: Sequence[Episode], config: Co
     for llm, metering in sorted(meterings.items()):
         own = [episode for episode in episodes if episode.conversation.llm == llm]
         known = prices[llm] if all(prices.values()) else None
-        accounts[llm] = _Account(own, metering, fit_waiting(own, metering.costs), known.input if known else 1)
+        accounts[llm] = Account(own, metering, fit_waiting(own, metering.costs), known.input if known else 1)
     return accounts
 
 
@@ -94,7 +94,7 @@ def _narrowed(served: Sequence[Episode], config: Config, metering: Metering) -> 
     return list(played.values())
 
 
-def _totals(played: Sequence[Narrowed], accounts: dict[str, _Account]) -> _Totals:
+def _totals(played: Sequence[Narrowed], accounts: dict[str, Account]) -> _Totals:
     traffic = [one.prefix for one in played]
     cost = without_cache = seconds = 0.0
     for llm, account in accounts.items():
@@ -120,18 +120,22 @@ def _by_part(episodes: Sequence[Episode], costs: CostModel) -> dict[str, float]:
     parts = dict.fromkeys(PARTS, 0.0)
     for episode, step, meter in each_call(episodes, costs):
         conversation = episode.conversation
-        spans = [("tools", conversation.tools.size), ("prompt", len(conversation.system))]
-        for message in conversation.messages[:step]:
-            spans.append(("results" if message.role == "tool" else "history", message.size))
-        start = 0
-        for part, size in spans:
-            parts[part] += meter.of_span(start, start + size)
-            start += size
+        fixed = conversation.tools.size + len(conversation.system)
+        parts["tools"] += meter.of_span(0, conversation.tools.size)
+        parts["prompt"] += meter.of_span(conversation.tools.size, fixed)
+        # From the end, since a compaction leaves only the last messages.
+        end = meter.prompt
+        for message in reversed(conversation.messages[:step]):
+            if end <= fixed:
+                break
+            start = max(fixed, end - message.size)
+            parts["results" if message.role == "tool" else "history"] += meter.of_span(start, end)
+            end = start
         parts["output"] += costs.of_output(conversation.messages[step].size)
     return parts
 
 
-def _parts(accounts: Iterable[_Account]) -> Json:
+def _parts(accounts: Iterable[Account]) -> Json:
     bill: defaultdict[str, float] = defaultdict(float)
     waiting: defaultdict[str, float] = defaultdict(float)
     for account in accounts:
@@ -147,7 +151,7 @@ def _parts(accounts: Iterable[_Account]) -> Json:
     }
 
 
-def _faults(accounts: Iterable[_Account], now: _Totals) -> list[Json]:
+def _faults(accounts: Iterable[Account], now: _Totals) -> list[Json]:
     costs: defaultdict[str, float] = defaultdict(float)
     described: dict[str, Json] = {}
     for account in accounts:
@@ -165,7 +169,7 @@ def _recommended(levers: Json, config: Config, is_narrowed: bool) -> str | None:
     return "jevharness.wrap(client)" if levers["lookups"]["calls_saved"] > 0 else None
 
 
-def _basis(account: _Account, llms: int) -> Json:
+def _basis(account: Account, llms: int) -> Json:
     metering = account.metering
     costs = metering.costs
     rates = costs.price or USUAL_PRICE

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from jevharness.calibration.costs import CostModel, Meter, Prefix, warm_sizes
-from jevharness.calibration.metering import llm_steps, prefix_of
+from jevharness.calibration.metering import compacted_at, llm_steps, prefix_of
 from jevharness.conversation import Episode
 from jevharness.pipeline.narrowing.pair import ANNOUNCEMENT, PAIR_SIZE, found_at_once
 
@@ -43,9 +43,11 @@ def narrow(episode: Episode, listed: Sequence[str] | None = None, announce: Anno
     in_list = set(tools if listed is None else listed)
     shown = set(in_list)
     steps = llm_steps(episode)
+    compacted = compacted_at(episode)
     calls = []
     size = searches = missed = 0
     for index, message in enumerate(episode.conversation.messages):
+        size = compacted.get(index, size)
         unlisted = [call.name for call in message.calls if call.name in tools and call.name not in in_list]
         reply = message.size + ENCLOSURE_SIZE * len(unlisted)
         if index in steps:
@@ -83,6 +85,9 @@ def price(played: Sequence[Narrowed], costs: CostModel) -> list[Meter]:
         fixed = one.tools_size + len(one.episode.conversation.system)
         meter = Meter(costs, fixed, warm[id(traffic)][prefix])
         for messages, reply in one.calls:
+            if fixed + messages < meter.prompt:
+                # The history was compacted.
+                meter.warm = min(meter.warm, fixed)
             meter.prompt = fixed + messages
             meter.call(reply)
         meters.append(meter)

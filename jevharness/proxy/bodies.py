@@ -5,15 +5,14 @@ from __future__ import annotations
 import gzip
 import io
 import json
-import sys
 import zlib
 from contextlib import suppress
-from importlib import import_module
 
 from starlette.requests import Request
 
 from jevharness.conversation import Json
 from jevharness.runtime.pacing import off_loop
+from jevharness.runtime.zstd import zstd
 
 LARGE = 2**19
 """Bytes of JSON that take a millisecond or two to parse."""
@@ -45,7 +44,6 @@ def decompressed(body: bytes, encoding: str | None, limit: int) -> bytes:
     encoding = (encoding or "identity").strip().lower()
     if encoding == "identity":
         return body
-    zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
     try:
         if encoding in ("gzip", "x-gzip"):
             return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit)

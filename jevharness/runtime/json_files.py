@@ -1,4 +1,4 @@
-"""From a file to its records: JSON Lines, or JSON documents of any size, gzipped or not."""
+"""From a file to its records: JSON Lines, or JSON documents of any size, compressed or not."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import io
 import json
 import sys
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
@@ -17,6 +18,7 @@ from typing import IO, Any, NamedTuple, cast
 import ijson  # type: ignore[import-untyped]
 
 from jevharness.errors import JevharnessError
+from jevharness.runtime.zstd import zstd
 
 STDIN = Path("-")
 MAX_RECORD = 64_000_000
@@ -24,7 +26,8 @@ MAX_DEPTH = 200
 _READ_WHOLE = 8_000_000
 _CHUNK = 1 << 18
 _GZIP_MAGIC = b"\x1f\x8b"
-_TOO_BIG = f"a record is over the limit of {MAX_RECORD:,} bytes"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+TOO_BIG = f"a record is over the limit of {MAX_RECORD:,} bytes"
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
 
 Fields = dict[str, Any]
@@ -76,15 +79,17 @@ def open_file(path: Path) -> Iterator[IO[bytes]]:
         stack.callback(stream.detach)
         if stream.peek(2).startswith(_GZIP_MAGIC):
             yield cast(IO[bytes], stack.enter_context(gzip.open(stream)))
+        elif stream.peek(4).startswith(_ZSTD_MAGIC):
+            yield stack.enter_context(zstd.open(stream))
         else:
             yield stream
 
 
-def read_records(path: Path, layout: RecordLayout) -> Generator[Record | BrokenRecord, None, None]:
+def read_records(path: Path, layout: RecordLayout, read: Reader) -> Generator[Record | BrokenRecord, None, None]:
     """Goes on after a broken line, and holds one record at a time."""
     with open_file(path) as file:
-        stream = _RewindableStream(file)
-        yield from _records(stream, layout)
+        stream = RewindableStream(file)
+        yield from read(stream, layout)
         if stream.damage:
             yield BrokenRecord("", stream.damage)
 
@@ -92,7 +97,7 @@ def read_records(path: Path, layout: RecordLayout) -> Generator[Record | BrokenR
 def read_values(path: Path, cure: str) -> list[tuple[str, Any]]:
     """Each record with its place, from a file that has to be whole."""
     values = []
-    for record in read_records(path, RecordLayout()):
+    for record in read_records(path, RecordLayout(), json_records):
         where = f"{path}{record.where}"
         if isinstance(record, BrokenRecord):
             raise JevharnessError(f"{where} is neither JSON nor JSON Lines: {record.cause}. {cure}")
@@ -104,25 +109,24 @@ class _PastLimit(Exception):
     pass
 
 
-class _RewindableStream:
-    """A stream whose opening can be read again, and that ends quietly where a gzip is damaged."""
+class RewindableStream(io.RawIOBase):
+    """A stream whose opening can be read again, and that ends quietly where its compression is damaged."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
         self._opening = io.BytesIO()
         self.damage = ""
-        self.taken = 0
-        """Bytes that the streaming parser has had since its last record."""
 
     def _fresh(self, method: str, size: int) -> bytes:
         if self.damage:
             return b""
         try:
             return cast(bytes, getattr(self._stream, method)(size))
-        except (OSError, EOFError, zlib.error) as error:
+        except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
             self.damage = f"the file is cut off or damaged here ({error})"
             return b""
 
+    @cached_property
     def opening(self) -> bytes:
         """All of a small file. Of a large one, enough to hold its first few lines."""
         head = bytearray()
@@ -138,22 +142,42 @@ class _RewindableStream:
         self._opening = io.BytesIO(opening)
         return opening
 
-    def readline(self) -> bytes:
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = self._opening.read(len(buffer)) or self._fresh("read1", len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+    def next_line(self) -> bytes:
         line = self._opening.readline(MAX_RECORD)
         if line.endswith(b"\n"):
             return line
         return line + self._fresh("readline", MAX_RECORD - len(line))
 
+
+Reader = Callable[[RewindableStream, RecordLayout], Iterator[Record | BrokenRecord]]
+
+
+class _Limited:
+    """Stops the streaming parser in a record that is too large."""
+
+    def __init__(self, stream: RewindableStream) -> None:
+        self._stream = stream
+        self.taken = 0
+        """Bytes since the last record."""
+
     def read(self, size: int) -> bytes:
-        chunk = self._opening.read(size) or self._fresh("read1", size)
+        chunk = self._stream.read(size)
         self.taken += len(chunk)
         if self.taken > MAX_RECORD:
-            raise _PastLimit(_TOO_BIG)
+            raise _PastLimit(TOO_BIG)
         return chunk
 
 
-def _records(stream: _RewindableStream, layout: RecordLayout) -> Iterator[Record | BrokenRecord]:
-    opening = stream.opening()
+def json_records(stream: RewindableStream, layout: RecordLayout) -> Iterator[Record | BrokenRecord]:
+    opening = stream.opening
     if not _is_document(opening):
         return _lines(stream, layout)
     if len(opening) <= _READ_WHOLE:
@@ -197,13 +221,13 @@ def _is_document(opening: bytes) -> bool:
     return not (len(lines) == 2 and lines[1].rstrip().endswith(b"}"))
 
 
-def _lines(stream: _RewindableStream, layout: RecordLayout) -> Iterator[Record | BrokenRecord]:
-    for number, line in enumerate(iter(stream.readline, b""), 1):
+def _lines(stream: RewindableStream, layout: RecordLayout) -> Iterator[Record | BrokenRecord]:
+    for number, line in enumerate(iter(stream.next_line, b""), 1):
         where = f":{number}"
         if len(line) >= MAX_RECORD and not line.endswith(b"\n"):
-            yield BrokenRecord(where, _TOO_BIG)
+            yield BrokenRecord(where, TOO_BIG)
             while line and not line.endswith(b"\n"):
-                line = stream.readline()
+                line = stream.next_line()
         elif not line.isspace():
             yield from _in_line(line, where, layout)
 
@@ -222,13 +246,14 @@ def _in_line(line: bytes, where: str, layout: RecordLayout) -> list[Record | Bro
         return [BrokenRecord(where, f"the last line is cut off or not JSON ({detail})")]
 
 
-def _streamed(stream: _RewindableStream, layout: RecordLayout) -> Iterator[Record | BrokenRecord]:
-    events = ijson.basic_parse(stream, multiple_values=True, use_float=True, buf_size=1 << 20)
+def _streamed(stream: RewindableStream, layout: RecordLayout) -> Iterator[Record | BrokenRecord]:
+    limited = _Limited(stream)
+    events = ijson.basic_parse(limited, multiple_values=True, use_float=True, buf_size=1 << 20)
     number = 1
     try:
         for event, value in events:
             for record, envelope in _walk(event, value, events, layout, {}, 0):
-                stream.taken = 0
+                limited.taken = 0
                 yield Record(f", record {number}", record, envelope)
                 number += 1
     except (ijson.JSONError, ValueError, _PastLimit) as error:

@@ -189,9 +189,36 @@ def langsmith(n):
         yield {"id": name, "end_time": "now", "outputs": {"generations": [[{"message": as_langchain(reply)}]]}}
 
 
+def vercel(n):
+    def spelled(message):
+        if message["role"] == "tool":
+            output = {"type": "text", "value": message["content"]}
+            return {
+                "role": "tool",
+                "content": [{"type": "tool-result", "toolCallId": message["tool_call_id"], "output": output}],
+            }
+        parts = [
+            {"type": "tool-call", "toolCallId": i, "toolName": name, "input": json.loads(a)}
+            for i, name, a in calls(message)
+        ]
+        return {"role": message["role"], "content": parts or message["content"]}
+
+    tools = [
+        json.dumps({"name": f["name"], "description": f["description"], "inputSchema": f["parameters"]})
+        for f in FUNCTIONS
+    ]
+    for name, history, reply in turns(n):
+        attributes = {"ai.model.id": "gpt-4o", "ai.prompt.messages": json.dumps([*map(spelled, history)])}
+        made = [{"toolCallId": i, "toolName": name, "input": a} for i, name, a in calls(reply)]
+        attributes |= {"ai.response.toolCalls": json.dumps(made)} if made else {"ai.response.text": reply["content"]}
+        yield otlp(n, f"outer {name}", attributes | {"ai.operationId": "ai.generateText"})
+        attributes |= {"ai.operationId": "ai.generateText.doGenerate", "ai.prompt.tools": tools}
+        yield {"traceId": f"t{n}", "spanId": name, "attributes": attributes}
+
+
 REQUESTS = [
     *(chat, chat_streamed, chat_batch, bare_requests, anthropic, responses_chain, litellm, genai, genai_events),
-    *(openllmetry_in_jaeger, openinference, phoenix, langfuse, langsmith),
+    *(openllmetry_in_jaeger, openinference, phoenix, langfuse, langsmith, vercel),
 ]
 
 
@@ -230,6 +257,12 @@ def pi(n):
         yield {"type": "message", "message": message}
 
 
+def codex(n):
+    yield {"type": "session_meta", "payload": {"id": f"s{n}"}}
+    yield {"type": "turn_context", "payload": {"model": "gpt-4o"}}
+    yield from ({"type": "response_item", "payload": as_item(message)} for message in episode(n))
+
+
 def mini_swe_agent(n):
     info = {"config": {"model": {"model_name": "gpt-4o"}}}
     yield {"trajectory_format": "1.1", "info": info, "messages": [*episode(n), {"role": "exit", "content": ""}]}
@@ -251,7 +284,7 @@ def tau2(n):
     yield {"info": {"agent_info": {"llm": "gpt-4o"}}, "simulations": [simulation]}
 
 
-@pytest.mark.parametrize("logged", [claude_code, pi, mini_swe_agent, swe_agent, tau2])
+@pytest.mark.parametrize("logged", [claude_code, pi, codex, mini_swe_agent, swe_agent, tau2])
 def test_an_agents_own_record_gives_its_messages_and_model(logged):
     episodes = read([*logged(1), *logged(2), *logged(1)])
     assert [each.conversation.messages for each in episodes] == [CHAT.parse(request(11, n)).messages for n in (1, 2)]
