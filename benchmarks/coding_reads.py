@@ -10,8 +10,6 @@ from __future__ import annotations
 import argparse
 import gzip
 import json
-import re
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -24,15 +22,11 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from jevharness import Decision, Harness
+from jevharness.learning.shell import only_reads
 
 POINT = "only_reads"
 SETTINGS = {"points": {POINT: {"mode": "cascade", "question": "Will the agent's next command only read?"}}}
 FOLDS = 3
-READERS = {
-    *"awk cat cd cut diff echo egrep file find grep head ls nl pwd rg sed sort stat tail tree uniq wc which".split(),
-    *(f"git {verb}" for verb in "blame diff grep log ls-files show status".split()),
-}
-HARMLESS_REDIRECTION = re.compile(r"\d?>\s*/dev/null|\d>&\d")
 
 
 class Step(NamedTuple):
@@ -40,30 +34,6 @@ class Step(NamedTuple):
     before: list[dict[str, Any]]
     reads: bool
     last_read: bool
-
-
-def only_reads(command: str) -> bool:
-    """Every program is in READERS, with no redirection, substitution, `sed -i` or `find -delete`."""
-    lexer = shlex.shlex(HARMLESS_REDIRECTION.sub("", command.strip()), posix=True, punctuation_chars=";&|<>()\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
-    try:
-        words = list(lexer)
-    except ValueError:
-        return False
-    programs: list[list[str]] = [[]]
-    for word in words:
-        if (word and set(word) <= set(";&|\n")) or word in ("-exec", "xargs"):
-            programs.append([])
-        elif (word and set(word) <= set("<>()&\n")) or word == "-delete" or re.search(r"\$\(|`", word):
-            return False
-        else:
-            programs[-1].append(word)
-    return all(_is_reader(program) for program in programs if program)
-
-
-def _is_reader(words: list[str]) -> bool:
-    in_place = words[0] == "sed" and any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in words)
-    return not in_place and (words[0] in READERS or " ".join(words[:2]) in READERS)
 
 
 def steps_in(path: Path) -> Iterator[Step]:

@@ -9,7 +9,7 @@ import click
 
 from jevharness.cli import gate, options
 from jevharness.cli.bill import say_bill
-from jevharness.cli.findings import exact_patterns, learn_command, say_coverage, say_study
+from jevharness.cli.findings import exact_patterns, learn_command, say_ceilings, say_coverage, say_study
 from jevharness.cli.terminal import progress, say, say_json
 
 if TYPE_CHECKING:
@@ -49,8 +49,10 @@ def audit(
     Without LOGS, the journal is read.
     """
     from jevharness.learning.bill import audit_bill
+    from jevharness.learning.ceilings import audit_ceilings
     from jevharness.learning.study import study
     from jevharness.learning.suggestions import suggest_read_only, tools_in
+    from jevharness.report.ceilings import with_steps
     from jevharness.storage import Home
 
     home = Home(home_path, None if per_hour is None else {"conversations_per_hour": per_hour}, max_tools)
@@ -63,6 +65,7 @@ def audit(
     with progress("Learning") as advance:
         model, found, serve = study(loaded, reads, config, advance, detail=True)
     found |= audit_bill(loaded.episodes, serve, config)
+    found["ceilings"] = with_steps(audit_ceilings(loaded.episodes, reads, config), loaded.formats)
     patterns = exact_patterns(suggested) if assumed else declared.read_only
     command = learn_command(logs, patterns, tools, home_path) if model or found["narrowing"] else None
     if html:
@@ -70,7 +73,7 @@ def audit(
         from jevharness.report.stories import imagined
 
         stories = imagined(loaded.episodes[-EPISODES_SHOWN:], model, config) if model else []
-        write_page(html, model, config, stories, None, found["narrowing"], found["bill"])
+        write_page(html, model, config, stories, None, found["narrowing"], found["bill"], ceilings=found["ceilings"])
         say(f"Wrote {html}. It quotes conversations.", error=True)
     if as_json:
         say_json(found | {"read_only_assumed": assumed, "looks_read_only": suggested, "next_command": command})
@@ -86,12 +89,18 @@ def _say_audit(found: dict[str, Any], suggested: list[str], assumed: bool, comma
         say_coverage(found["coverage"])
     if found["bill"]:
         say_bill(found["bill"], found["narrowing"])
+    if found["ceilings"] and (found["ceilings"]["is_coding_agent"] or not found["bill"]["recommended"]):
+        say()
+        say_ceilings(found["ceilings"])
     say()
     say(f"Tools that look read-only: {', '.join(suggested) or 'none'}")
     if assumed and suggested:
         say("That is a guess from names and descriptions, and this audit assumed it. Check it before you go on.")
     if command:
         say(f"Next: {command}")
+    elif found["ceilings"] and found["ceilings"]["is_coding_agent"]:
+        # A coding agent has no client to wrap, and a shell cannot be declared read-only.
+        return
     elif found["read_only"]:
         say("Next: wrap your client with jevharness.wrap(client) to record episodes, then run: jevharness audit")
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import shlex
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 from jevharness.cli.terminal import counted, say, say_table
 
 Json = dict[str, Any]
+
+WIDTH = 120
 
 _OUTCOMES = {
     "reached": "within reach: the decider proposes them, and they are saved as far as the evidence allows",
@@ -101,6 +104,26 @@ def say_coverage(coverage: Json) -> None:
     for outcome, meaning in _OUTCOMES.items():
         if coverage[outcome]:
             say(f"  {coverage[outcome]:5}%  {meaning}")
+
+
+def say_ceilings(ceilings: Json) -> None:
+    from jevharness.report.ceilings import levers
+
+    say("Ceilings: the most of the bill that each lever could save here, with a decider that is never wrong.")
+    for lever in levers(ceilings):
+        _say_hanging(f"  {lever.name:13} {lever.ceiling:>7}  ", lever.meaning)
+    if not ceilings["steps"]:
+        say("None of them is worth trying on this agent.")
+        return
+    say("To try them, with settings in .jevharness/jevharness.yaml:")
+    for number, step in enumerate(ceilings["steps"], 1):
+        _say_hanging(f"  {number}. ", step)
+
+
+def _say_hanging(label: str, text: str) -> None:
+    indent = " " * len(label)
+    for line in textwrap.wrap(text, WIDTH, initial_indent=label, subsequent_indent=indent, break_on_hyphens=False):
+        say(line)
 
 
 def say_points(points: Json) -> None:

@@ -50,4 +50,8 @@ def _read(record: Json, context: Context) -> Iterator[Part]:
     yield Part(context.session, entry)
 
 
-CLAUDE_CODE = LogFormat(_NAME, _claims, _read, episodes_of)
+_CONNECT = (
+    "Run `jevharness serve --upstream https://api.anthropic.com`, "
+    "and start Claude Code with ANTHROPIC_BASE_URL=http://127.0.0.1:8787."
+)
+CLAUDE_CODE = LogFormat(_NAME, _claims, _read, episodes_of, _CONNECT)

@@ -78,6 +78,8 @@ class LogFormat(NamedTuple):
     """If it trips over a misshapen record, the record is reported and skipped."""
     join: Callable[[str, list[Any]], Iterable[Found]] = lambda key, parts: ()
     """Takes the parts with one key, in the order in which they were read."""
+    connect: str = ""
+    """How to put jevharness in front of the agent that writes it, if `wrap()` is not the way."""
 
 
 def decoded(value: Any) -> Any:

@@ -79,5 +79,13 @@ def _claims_mini(record: Json, context: Context) -> bool:
     return "messages" in record and ("trajectory_format" in record or "exit_status" in fields_of(record.get("info")))
 
 
-MINI_SWE_AGENT = LogFormat("mini-SWE-agent", _claims_mini, _read_mini)
-SWE_AGENT = LogFormat("SWE-agent", lambda record, context: "history" in record and "trajectory" in record, _read)
+def _claims(record: Json, context: Context) -> bool:
+    return "history" in record and "trajectory" in record
+
+
+_CONNECT_MINI = "Start mini with `--model-class jevharness.adapters.mini_swe_agent.RoutedModel`."
+_CONNECT = (
+    "Run `jevharness serve --upstream URL`, and give SWE-agent `--agent.model.api_base http://127.0.0.1:8787/v1`."
+)
+MINI_SWE_AGENT = LogFormat("mini-SWE-agent", _claims_mini, _read_mini, connect=_CONNECT_MINI)
+SWE_AGENT = LogFormat("SWE-agent", _claims, _read, connect=_CONNECT)

@@ -52,9 +52,12 @@ def _switch_pays(outgoing: Outgoing) -> bool:
     cheap = price_of(config.points.route.cheap_model, config.prices)
     if not strong or not cheap:
         strong, cheap = UNKNOWN_PRICES
+    return switch_pays(strong, cheap, outgoing.conversation.size, is_cached(outgoing))
+
+
+def switch_pays(strong: Price, cheap: Price, size: int, is_warm: bool) -> bool:
     # What is new in this prompt, the strong model pays for either now or in its next one.
-    size = outgoing.conversation.size
-    return _dollars(cheap, size, is_warm=False) < _dollars(strong, size, is_warm=is_cached(outgoing))
+    return _dollars(cheap, size, is_warm=False) < _dollars(strong, size, is_warm)
 
 
 def _dollars(price: Price, size: int, is_warm: bool) -> float:

@@ -12,6 +12,7 @@ from jevharness.conversation import Json
 from jevharness.learning import findings
 from jevharness.model.stored import CalibratedProfile, Model
 from jevharness.report import charts
+from jevharness.report.ceilings import levers
 from jevharness.report.charts import Axis, Chart
 from jevharness.report.rendering import render
 from jevharness.report.stories import MAX_MESSAGES
@@ -27,6 +28,7 @@ def write_page(
     live: Json | None,
     narrowing: Json | None = None,
     bill: Json | None = None,
+    ceilings: Json | None = None,
 ) -> None:
     """`live` is what the journal measured; an audit has none."""
     calibrated_profiles = []
@@ -43,6 +45,7 @@ def write_page(
         points=findings.points(model),
         narrowing=narrowing,
         bill=bill,
+        ceilings=ceilings and {"levers": levers(ceilings), "steps": ceilings["steps"]},
         live=live,
         timeline=live and _timeline(live),
         stories=stories,
