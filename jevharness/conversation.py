@@ -26,6 +26,8 @@ CallKey = tuple[str, str]
 OPENING = 8
 """Long histories are told apart by this many messages."""
 STUB = "[This result is no longer shown.]"
+DERIVED_ID = "J0"
+"""How a local id that is not random begins."""
 
 _histories: LRUCache[tuple[tuple[Message, ...], list[str]]] = LRUCache(64)
 _spell = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
@@ -56,8 +58,18 @@ def _check_characters(stem: str) -> str:
 
 def new_local_id() -> str:
     """Nine alphanumerics, which every provider accepts: a mark, six random characters and two that check them."""
-    drawn = secrets.randbits(64)
-    stem = "J" + "".join(_ALPHABET[drawn // 62**place % 62] for place in range(6))
+    while (drawn := _local_id("J", secrets.randbits(64))).startswith(DERIVED_ID):
+        pass
+    return drawn
+
+
+def derived_local_id(name: str, arguments: str) -> str:
+    """For a format whose callers do not send ids back. It is the same for the same call in any conversation."""
+    return _local_id(DERIVED_ID, int(digest(name, arguments), 16))
+
+
+def _local_id(mark: str, number: int) -> str:
+    stem = mark + "".join(_ALPHABET[number // 62**place % 62] for place in range(7 - len(mark)))
     return stem + _check_characters(stem)
 
 

@@ -14,7 +14,17 @@ from functools import cached_property, lru_cache, reduce
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
-from jevharness.conversation import Call, Conversation, Message, Toolset, View, digest, history_digests, is_local_id
+from jevharness.conversation import (
+    DERIVED_ID,
+    Call,
+    Conversation,
+    Message,
+    Toolset,
+    View,
+    digest,
+    history_digests,
+    is_local_id,
+)
 
 MAX_STAMPS = 32
 MAX_CALLS = 256
@@ -279,7 +289,7 @@ def call_mark(name: str, arguments: str) -> str:
 def has_random_id(call: Call) -> bool:
     """Some providers only count their calls, as in `call_0` and `functions.search:1`, or spell out the call."""
     if is_local_id(call.id):
-        return True
+        return not call.id.startswith(DERIVED_ID)
     words = re.findall("[A-Za-z0-9]+", call.id.replace(call.name, "").replace("functions", ""))
     return any(
         len(word) >= MIN_RANDOM_CHARACTERS and len(set(word)) > 4 and word not in call.arguments for word in words

@@ -12,7 +12,7 @@ from jevharness.config import MaxTools, switch
 from jevharness.conversation import Json
 from jevharness.deciders import Decider
 from jevharness.errors import ConfigError
-from jevharness.formats import FormatName
+from jevharness.formats import FormatName, format_of
 from jevharness.formats.format import parse_tools
 from jevharness.monitoring.learner import Learner
 from jevharness.monitoring.maintenance import Maintenance
@@ -35,6 +35,7 @@ from jevharness.pipeline.routing import Routing
 from jevharness.pipeline.sealing import Sealer
 from jevharness.pipeline.stages import Stage, Stages
 from jevharness.pipeline.steering import ToolSteering
+from jevharness.pipeline.threads import ThreadHolding
 from jevharness.pipeline.verdict import Verdict
 from jevharness.points.modes import Decision
 from jevharness.points.questions import Options
@@ -55,7 +56,6 @@ class Harness:
     `retrieval.max_tools`, and `index` makes the index of a catalogue in place of the default ToolIndex.
     `redact` changes each text before the journal stores it. `agent` names the agent whose requests these are.
     `read_only` overrides `tools.read_only`.
-    `redact` changes each text before the journal stores it. `read_only` overrides `tools.read_only`.
     With `learn`, another process learns from the journal whenever that is due.
     """
 
@@ -86,6 +86,7 @@ class Harness:
         self._indexes = Indexes(installed, folder.vectors, index, failures)
         refusals = Refusals(journal, failures)
         stages: list[Stage] = [
+            ThreadHolding(),
             Guarding(deciding),
             Narrowing(TurnMemory(journal), self._indexes, failures),
             ToolSteering(deciding),
@@ -186,10 +187,15 @@ class Harness:
         await off_loop(self.after_llm, verdict, reply)
 
     def translate(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A request to `/responses/input_tokens` or `/responses/compact`, in ids that the provider knows."""
+        """A request to `/responses/input_tokens`, `/responses/compact` or `:countTokens`, without our ids."""
         with self._failures.caught("translation of ids"):
-            return self._chains.translate(request)
+            return self._chains.translate(format_of(request), request)
         return request
+
+    def note_uncovered(self, what: str) -> None:
+        """For a wrapped client or a server: say once that calls of this kind go straight to the provider."""
+        if switch() != "off":
+            self._failures.warn_once(what, f"{what} is not covered. Its calls are neither recorded nor saved.")
 
     def local_response(self, response_id: str, delete: bool = False) -> Json | None:
         """The answer to fetching or deleting a local Responses reply. None if the provider should be asked."""

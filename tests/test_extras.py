@@ -38,6 +38,12 @@ index = jevharness.ToolIndex([{"name": name} for name in ("play_music", "get_wea
                              embeddings="Xenova/all-MiniLM-L6-v2", cache="vectors")
 assert index.search("Will I need an umbrella?", 1) == ["get_weather"]
 """,
+    "google": """
+from google import genai
+client = jevharness.wrap(genai.Client(api_key="none", http_options={"base_url": provider.removesuffix("/v1")}))
+assert client.models.generate_content(model="gemini-3-flash", contents="Hi").text
+command("explain last")
+""",
     "jev": """
 point = {"mode": "replace", "decider": "mine"}
 decider = {"type": "jev", "base_url": remote, "deadline_ms": 60_000}

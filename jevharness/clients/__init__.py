@@ -17,8 +17,9 @@ Client = TypeVar("Client")
 
 SUPPORTED = (
     "It wraps OpenAI, AsyncOpenAI and their Azure clients; Anthropic, AsyncAnthropic and their Bedrock and Vertex "
-    "clients; litellm, its completion and acompletion, and its Router; and LangChain's ChatOpenAI and ChatAnthropic. "
-    "For anything else, use `jevharness serve` or jevharness.Harness."
+    "clients; google-genai's Client; litellm, its completion and responses functions, and its Router; and "
+    "LangChain's ChatOpenAI, ChatAnthropic and ChatGoogleGenerativeAI. For anything else, "
+    "use `jevharness serve` or jevharness.Harness."
 )
 
 
@@ -41,10 +42,10 @@ def wrap(
     The other arguments are those of `Harness`; or pass a `harness` to share one between clients, each of which may
     name its own `agent`.
     """
-    from jevharness.clients import langchain, litellm, sdk
+    from jevharness.clients import google, langchain, litellm, sdk
     from jevharness.harness import Harness
 
-    family: Any = next((module for module in (litellm, langchain, sdk) if module.accepts(client)), None)
+    family: Any = next((module for module in (litellm, google, langchain, sdk) if module.accepts(client)), None)
     if family is None:
         kind = f"{type(client).__module__}.{type(client).__qualname__}"
         raise TypeError(f"jevharness cannot wrap a {kind}. {SUPPORTED}")

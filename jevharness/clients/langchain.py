@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from jevharness.clients import sdk
+from jevharness.clients import google, sdk
 from jevharness.harness import Harness
 
-_CLIENTS = {"root_client": "client", "root_async_client": "async_client", "_client": None, "_async_client": None}
-"""ChatOpenAI's clients, each with the field that holds its `chat.completions`; then ChatAnthropic's."""
+_FAMILIES: dict[str, Any] = {
+    "root_client": sdk,
+    "root_async_client": sdk,
+    "_client": sdk,
+    "_async_client": sdk,
+    "client": google,
+}
+"""The fields that hold ChatOpenAI's clients, ChatAnthropic's, and ChatGoogleGenerativeAI's."""
+_COMPLETIONS = {"root_client": "client", "root_async_client": "async_client"}
+"""ChatOpenAI also holds the `chat.completions` of each."""
 
 
 def _is_langchain(client: Any) -> bool:
@@ -18,7 +26,7 @@ def _is_langchain(client: Any) -> bool:
 def _clients(model: Any) -> dict[str, Any]:
     if hasattr(type(model), "model_fields") and "bound" in type(model).model_fields:
         return _clients(model.bound)
-    return {name: held for name in _CLIENTS if sdk.accepts(held := getattr(model, name, None))}
+    return {name: held for name, family in _FAMILIES.items() if family.accepts(held := getattr(model, name, None))}
 
 
 def accepts(client: Any) -> bool:
@@ -26,13 +34,13 @@ def accepts(client: Any) -> bool:
 
 
 def harness_of(client: Any) -> Harness | None:
-    harnesses = [sdk.harness_of(held) for held in _clients(client).values()]
+    harnesses = [_FAMILIES[name].harness_of(held) for name, held in _clients(client).items()]
     return harnesses[0] if all(harnesses) else None
 
 
 def wrap_client(client: Any, harness: Harness) -> Any:
     if "bound" in type(client).model_fields:
         return client.model_copy(update={"bound": wrap_client(client.bound, harness)})
-    wrapped = {name: sdk.wrap_client(held, harness) for name, held in _clients(client).items()}
-    wrapped |= {field: held.chat.completions for name, held in wrapped.items() if (field := _CLIENTS[name])}
+    wrapped = {name: _FAMILIES[name].wrap_client(held, harness) for name, held in _clients(client).items()}
+    wrapped |= {field: held.chat.completions for name, held in wrapped.items() if (field := _COMPLETIONS.get(name))}
     return client.model_copy(update=wrapped)

@@ -1,34 +1,122 @@
-"""Wraps litellm: `completion`, `acompletion`, the module itself, or a `Router`."""
+"""Wraps litellm: `completion`, `responses`, their asynchronous forms, the module itself, or a `Router`."""
 
 from __future__ import annotations
 
 import inspect
+import re
 import sys
-import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, wraps
+from importlib import import_module
 from typing import Any
 
+from jevharness.clients.litellm_replies import COMPLETION, RESPONSES, Interface, recorded
 from jevharness.conversation import Json
-from jevharness.formats.format import plain
+from jevharness.formats import FORMATS
 from jevharness.harness import Harness
 from jevharness.pipeline.exchange import LLMExchange
 from jevharness.pipeline.framing import ObjectFraming
 from jevharness.pipeline.loop import ASYNC, BLOCKING, ExchangeLoop, Runner, Transport, blocking
 from jevharness.pipeline.verdict import Verdict
-from jevharness.runtime.pacing import off_loop
 
-_FUNCTIONS = ("completion", "acompletion")
-_POSITIONS = ("model", "messages")
+_UNCOVERED = re.compile(
+    r"""a?(?: text_completion | batch_completion\w* | (?:completion|responses)_with_\w+ | anthropic(?:_messages)?
+            | generate_content(?:_stream)? | interactions | create_interaction | create_batch
+            | schedule_acompletion )""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class LitellmCall:
+    """One call of a wrapped function. Its methods are written once for both kinds."""
+
+    send: Callable[..., Any]
+    harness: Harness
+    router: Any
+    runner: Runner
+    arguments: tuple[Any, ...]
+    named: Json
+
+    async def completion(self) -> Any:
+        return await self._complete(COMPLETION)
+
+    async def responses(self) -> Any:
+        return await self._complete(RESPONSES)
+
+    async def compact_responses(self) -> Any:
+        given = self._by_name(RESPONSES.positions)
+        if given is None:
+            return await self._passed_on()
+        return await self.runner.result(self.send(**await self.runner.work(self.harness.translate, given)))
+
+    async def get_responses(self) -> Any:
+        body = await self._local_response(delete=False)
+        if body is None:
+            return await self._passed_on()
+        if self.named.get("stream"):
+            return RESPONSES.stream(map(RESPONSES.chunk, FORMATS["responses"].events({}, body)), body["model"], {})
+        return RESPONSES.reply(body)
+
+    async def delete_responses(self) -> Any:
+        body = await self._local_response(delete=True)
+        if body is None:
+            return await self._passed_on()
+        return import_module("litellm.types.responses.main").DeleteResponseResult(**body)
+
+    async def _local_response(self, delete: bool) -> Json | None:
+        response_id = self.arguments[0] if self.arguments else self.named.get("response_id")
+        return await self.runner.work(self.harness.local_response, str(response_id), delete)
+
+    async def _passed_on(self) -> Any:
+        return await self.runner.result(self.send(*self.arguments, **self.named))
+
+    def _by_name(self, positions: tuple[str, ...]) -> Json | None:
+        if len(self.arguments) > len(positions):
+            self.harness.note_uncovered(f"litellm with more than {len(positions)} positional arguments")
+            return None
+        return dict(zip(positions, self.arguments, strict=False)) | self.named
+
+    async def _complete(self, interface: Interface) -> Any:
+        given = self._by_name(interface.positions)
+        # `mock_response` asks for no LLM at all.
+        if given is None or given.get("mock_response"):
+            return await self._passed_on()
+        settings = {name: given[name] for name in given.keys() & _client_settings()}
+        request = {name: value for name, value in given.items() if name not in settings}
+        served_at = _served_at(given, self.router)
+        verdict = await self.runner.work(self.harness.before_llm, request, interface.format, served_at)
+        if verdict.exchange is None:
+            return _local(verdict, interface)
+        transport = Transport(lambda edited: self.send(**edited, **settings))
+        loop = ExchangeLoop(verdict.exchange, transport, self.runner)
+        response = await loop.send()
+        if not verdict.streamed:
+            await loop.finish()
+            return _shown(verdict.exchange, loop.responses, interface)
+        if not verdict.exchange.hidden_turns:
+            return recorded(response, verdict.exchange, interface)
+        chunks = loop.stream(ObjectFraming(interface.read, interface.chunk))
+        return interface.stream(chunks, response.model, getattr(response, "_hidden_params", {}))
+
+
+Answer = Callable[[LitellmCall], Coroutine[Any, Any, Any]]
+_ANSWERS: dict[str, Answer] = {
+    prefix + name: getattr(LitellmCall, name)
+    for name in ("completion", "responses", "compact_responses", "get_responses", "delete_responses")
+    for prefix in ("", "a")
+}
 
 
 class _Forwarding:
-    """The module or a router, with its two functions wrapped. It shares all its state with the original."""
+    """The module or a router, with its functions wrapped. It shares all its state with the original."""
 
     def __init__(self, target: Any, harness: Harness) -> None:
         router = None if inspect.ismodule(target) else target
-        functions = {name: _wrap_function(getattr(target, name), harness, router) for name in _FUNCTIONS}
+        names = [name for name in _ANSWERS if callable(getattr(target, name, None))]
+        functions = {name: _wrap_function(getattr(target, name), name, harness, router) for name in names}
         vars(self).update(functions, _jev_original=target, _jev_harness=harness)
 
     @property  # type: ignore[misc]
@@ -36,7 +124,10 @@ class _Forwarding:
         return type(self._jev_original)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self)["_jev_original"], name)
+        found = getattr(vars(self)["_jev_original"], name)
+        if _UNCOVERED.fullmatch(name):
+            self._jev_harness.note_uncovered(f"litellm's {name}")
+        return found
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._jev_original, name, value)
@@ -46,11 +137,18 @@ def accepts(client: Any) -> bool:
     litellm = sys.modules.get("litellm")
     if litellm is None:
         return False
-    if is_wrapped(client) or client is litellm or isinstance(client, litellm.Router):
-        return True
-    if isinstance(getattr(client, "__self__", None), litellm.Router):
-        return client.__name__ in _FUNCTIONS
-    return callable(client) and any(inspect.unwrap(client) is inspect.unwrap(getattr(litellm, n)) for n in _FUNCTIONS)
+    return is_wrapped(client) or client is litellm or isinstance(client, litellm.Router) or bool(_name_of(client))
+
+
+def _name_of(function: Any) -> str | None:
+    """None unless it is one of the module's or a router's functions that we wrap."""
+    litellm = sys.modules["litellm"]
+    if not callable(function):
+        return None
+    if isinstance(getattr(function, "__self__", None), litellm.Router):
+        return function.__name__ if function.__name__ in _ANSWERS else None
+    bare = inspect.unwrap(function)
+    return next((name for name in _ANSWERS if bare is inspect.unwrap(getattr(litellm, name))), None)
 
 
 def is_wrapped(client: Any) -> bool:
@@ -62,40 +160,25 @@ def harness_of(client: Any) -> Harness | None:
 
 
 def wrap_client(client: Any, harness: Harness) -> Any:
-    client = client._jev_original if is_wrapped(client) else client
-    if callable(client):
-        return _wrap_function(client, harness, getattr(client, "__self__", None))
-    return _Forwarding(client, harness)
+    original = client._jev_original if is_wrapped(client) else client
+    if not callable(original):
+        return _Forwarding(original, harness)
+    if is_wrapped(client):
+        return _wrap_function(original, client._jev_name, harness, client._jev_router)
+    return _wrap_function(original, _name_of(original) or "", harness, getattr(original, "__self__", None))
 
 
-def _wrap_function(send: Callable[..., Any], harness: Harness, router: Any) -> Callable[..., Any]:
-    async def complete(runner: Runner, arguments: tuple[Any, ...], named: Json) -> Any:
-        # `mock_response` asks for no LLM at all, and further positional arguments differ between the functions.
-        if len(arguments) > len(_POSITIONS) or named.get("mock_response"):
-            return await runner.result(send(*arguments, **named))
-        given = dict(zip(_POSITIONS, arguments, strict=False)) | named
-        settings = {name: given[name] for name in given.keys() & _client_settings()}
-        request = {name: value for name, value in given.items() if name not in settings}
-        verdict = await runner.work(harness.before_llm, request, "chat", _served_at(given, router))
-        if verdict.exchange is None:
-            return _local(verdict)
-        loop = ExchangeLoop(verdict.exchange, Transport(lambda edited: send(**edited, **settings)), runner)
-        response = await loop.send()
-        if not verdict.streamed:
-            await loop.finish()
-            return _shown(verdict.exchange, loop.responses)
-        if verdict.exchange.hidden_turns:
-            return _stream_type()(loop.stream(ObjectFraming(plain, _chunk)), response.model, response._hidden_params)
-        return _recorded(response, verdict.exchange)
+def _wrap_function(send: Callable[..., Any], name: str, harness: Harness, router: Any) -> Callable[..., Any]:
+    answer = _ANSWERS[name]
 
-    def completion(*arguments: Any, **named: Any) -> Any:
-        return blocking(complete(BLOCKING, arguments, named))
+    def call(*arguments: Any, **named: Any) -> Any:
+        return blocking(answer(LitellmCall(send, harness, router, BLOCKING, arguments, named)))
 
-    async def acompletion(*arguments: Any, **named: Any) -> Any:
-        return await complete(ASYNC, arguments, named)
+    async def acall(*arguments: Any, **named: Any) -> Any:
+        return await answer(LitellmCall(send, harness, router, ASYNC, arguments, named))
 
-    wrapped = wraps(send)(acompletion if inspect.iscoroutinefunction(send) else completion)
-    vars(wrapped).update(_jev_original=send, _jev_harness=harness)
+    wrapped = wraps(send)(acall if inspect.iscoroutinefunction(send) else call)
+    vars(wrapped).update(_jev_original=send, _jev_harness=harness, _jev_name=name, _jev_router=router)
     return wrapped
 
 
@@ -118,90 +201,20 @@ def _served_at(request: Json, router: Any) -> str:
     return " ".join(str(place[key]) for place in places for key in keys if place.get(key))
 
 
-def _local(verdict: Verdict) -> Any:
+def _local(verdict: Verdict, interface: Interface) -> Any:
     """Built without calling litellm, whose callbacks and rate limits would count it as an LLM call."""
-    litellm = sys.modules["litellm"]
     if verdict.streamed:
-        return _stream_type()(map(_chunk, verdict.events), verdict.request.get("model"), {})
-    response = litellm.ModelResponse(**verdict.reply or {})
+        return interface.stream(map(interface.chunk, verdict.events), verdict.request.get("model"), {})
+    response = interface.reply(verdict.reply or {})
     response._hidden_params["response_cost"] = 0.0
     return response
 
 
-def _shown(exchange: LLMExchange, responses: list[Any]) -> Any:
+def _shown(exchange: LLMExchange, responses: list[Any], interface: Interface) -> Any:
     """After hidden turns, the reply is at the cost of them all."""
     if not exchange.is_edited:
         return responses[-1]
-    shown = sys.modules["litellm"].ModelResponse(**exchange.reply or {})
+    shown = interface.reply(exchange.reply or {})
     cost = sum(response._hidden_params.get("response_cost") or 0 for response in responses)
     shown._hidden_params = responses[-1]._hidden_params | {"response_cost": cost}
     return shown
-
-
-def _chunk(event: Json) -> Any:
-    return sys.modules["litellm"].ModelResponseStream(**event)
-
-
-@cache
-def _stream_type() -> type:
-    litellm = sys.modules["litellm"]
-
-    class Stream(litellm.CustomStreamWrapper):  # type: ignore[misc,name-defined]
-        """Chunks from a plain or an async iterator, as litellm's own kind of stream."""
-
-        def __init__(self, source: Any, model: str, hidden_params: Mapping[str, Any]) -> None:
-            self.completion_stream = source
-            self.model = model
-            self.chunks: list[Any] = []
-            self._hidden_params = dict(hidden_params)
-
-        def __next__(self) -> Any:
-            self.chunks.append(next(self.completion_stream))
-            return self.chunks[-1]
-
-        async def __anext__(self) -> Any:
-            if hasattr(self.completion_stream, "__anext__"):
-                self.chunks.append(await anext(self.completion_stream))
-                return self.chunks[-1]
-            try:
-                return self.__next__()
-            except StopIteration:
-                raise StopAsyncIteration from None
-
-        async def aclose(self) -> None:
-            source = self.completion_stream
-            self.completion_stream = iter(())
-            await ASYNC.close(source)
-
-    return Stream
-
-
-def _recorded(response: Any, exchange: LLMExchange) -> Any:
-    """The caller keeps litellm's own stream, with all that it offers."""
-    chunks: list[Any] = []
-    response.__class__ = _recording_type(response.__class__)
-    response._jev_chunks = chunks
-    # Runs at the end of the stream, or when the caller drops it early.
-    response._jev_finish = weakref.finalize(response, exchange.take, chunks)
-    return response
-
-
-@cache
-def _recording_type(kind: Any) -> type:
-    def __next__(self: Any) -> Any:
-        try:
-            self._jev_chunks.append(kind.__next__(self))
-        except BaseException:
-            self._jev_finish()
-            raise
-        return self._jev_chunks[-1]
-
-    async def __anext__(self: Any) -> Any:
-        try:
-            self._jev_chunks.append(await kind.__anext__(self))
-        except BaseException:
-            await off_loop(self._jev_finish)
-            raise
-        return self._jev_chunks[-1]
-
-    return type(kind.__name__, (kind,), {"__next__": __next__, "__anext__": __anext__})

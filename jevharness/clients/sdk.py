@@ -7,6 +7,7 @@ import sys
 from typing import Any, TypeVar
 
 from jevharness.clients.shells import Async, Sync, Wrapped
+from jevharness.clients.websockets import noting_websockets
 from jevharness.errors import JevharnessError
 from jevharness.harness import Harness
 
@@ -45,14 +46,18 @@ def harness_of(client: Any) -> Harness | None:
     return inner._harness if isinstance(inner, Wrapped) else None
 
 
+def require_hooks(package: str, holder: Any, hooks: tuple[str, ...]) -> None:
+    if missing := [hook for hook in hooks if not callable(getattr(holder, hook, None))]:
+        raise JevharnessError(
+            f"This version of {package} lacks {', '.join(missing)}, which jevharness relies on. "
+            "Upgrade jevharness, or use `jevharness serve`."
+        )
+
+
 def wrap_client(client: Client, harness: Harness) -> Client:
     inner = client_inside(client)
     kind = inner._unwrapped if isinstance(inner, Wrapped) else type(inner)
-    if missing := [hook for hook in _HOOKS if not callable(getattr(kind, hook, None))]:
-        raise JevharnessError(
-            f"This version of {_package(kind)} lacks {', '.join(missing)}, which jevharness relies on. "
-            "Upgrade jevharness, or use `jevharness serve`."
-        )
+    require_hooks(str(_package(kind)), kind, _HOOKS)
     # A tracer's patches are bound to the client that it was given, and a copy would lose them.
     patched = any(not {"create", "parse", "stream"}.isdisjoint(vars(resource)) for resource in _resources(inner))
     if id(client) == id(inner) and not patched:
@@ -66,6 +71,8 @@ def wrap_client(client: Client, harness: Harness) -> Client:
         "_harness": harness,
         "_unwrapped": kind,
     }
+    if _package(kind) == "openai":
+        members |= noting_websockets(kind, harness)
     # Python changes an object's class only to one whose first base has the same layout.
     inner.__class__ = type(kind.__name__, (kind, shell), members)
     return client

@@ -19,14 +19,14 @@ import orjson
 from jevharness.clients.bedrock import AWSFraming, is_framed
 from jevharness.clients.tap import tap
 from jevharness.conversation import Json
-from jevharness.formats import RESPONSES, Format, format_at
-from jevharness.formats.responses import local_response_at, takes_history
+from jevharness.formats import RESPONSES, Format, format_at, takes_history, uncovered_at
+from jevharness.formats.responses import local_response_at
 from jevharness.formats.streams import Frame, to_json
 from jevharness.harness import Harness
 from jevharness.pipeline.exchange import LLMExchange
 from jevharness.pipeline.framing import Framing, SSEFraming
 from jevharness.pipeline.loop import ASYNC, BLOCKING, ExchangeLoop, Runner, Transport, blocking
-from jevharness.pipeline.verdict import Verdict
+from jevharness.pipeline.verdict import LOCAL_HEADERS, Verdict
 
 _RAW_HEADER = "X-Stainless-Raw-Response"
 _FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
@@ -58,6 +58,8 @@ class SDKCall:
         response_id = local_response_at(self.options.url) if method in ("get", "delete") else None
         if response_id and (body := await self.runner.work(harness.local_response, response_id, method == "delete")):
             return await self._stored(body)
+        if method == "post" and (api := uncovered_at(self.options.url)):
+            harness.note_uncovered(api)
         unwrapped = self.client._unwrapped.request(self.client, self.cast_to, self.options, **self.streaming)
         return await self.runner.result(unwrapped)
 
@@ -154,7 +156,7 @@ class SDKCall:
     def _response(self, content: Any, content_type: str, upstream: Any = None) -> Any:
         headers = {"content-type": content_type}
         if upstream is None:
-            headers["x-jevharness"] = "local"
+            headers |= LOCAL_HEADERS
         else:
             headers |= {name: value for name, value in upstream.headers.items() if name not in _FRAMING_HEADERS}
         given = self.options.headers if isinstance(self.options.headers, Mapping) else {}

@@ -8,7 +8,8 @@ from typing import Any
 
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, TokenUsage, Tool, canonical, is_local_id
 from jevharness.errors import WireError
-from jevharness.formats.caveats import PENDING, ItemCaveats
+from jevharness.formats.caveats import ITEM, PENDING, THREAD, ItemCaveats
+from jevharness.formats.chaining import Chaining, Link
 from jevharness.formats.format import (
     Format,
     listed,
@@ -126,15 +127,72 @@ class AnthropicSplice(ItemSplice):
         return frames
 
 
+class Threads(Chaining):
+    id_prefix = "msg_"
+    lasting_fields = ("system", "tools")
+    is_best_effort = True
+
+    def previous(self, request: Mapping[str, Any]) -> str:
+        thread = request.get(THREAD)
+        return str(thread.get("previous_message_id") or "") if isinstance(thread, Mapping) else ""
+
+    def is_kept(self, request: Mapping[str, Any]) -> bool:
+        """False also for a kind of thread that we do not know."""
+        previous = self.previous(request)
+        return request.get(THREAD) == _thread_from(previous)
+
+    def continuing(self, request: Mapping[str, Any], link: Link, items: list[Json]) -> Mapping[str, Any]:
+        if link.known == self.previous(request) and not link.pending:
+            return request
+        lasting = {} if link.known else link.fields
+        return {
+            **lasting,
+            **request,
+            "messages": [*self.extended(link.pending, items)],
+            THREAD: _thread_from(link.known),
+        }
+
+    def extended(self, pending: Sequence[Json], items: Sequence[Json]) -> tuple[Json, ...]:
+        """A request may have only four cache markers, and each of the requests that are joined may have had some."""
+        if pending and any(block.get("cache_control") for item in items for block in blocks_of(item)):
+            pending = [*map(_without_cache_markers, pending)]
+        return (*pending, *items)
+
+    def caveats_after(self, before: frozenset[str], body: Json) -> frozenset[str]:
+        settled = {name.replace(PENDING, ITEM, 1) for name in before if name.startswith((PENDING, ITEM))}
+        *_, of_reply = _read_messages([{"role": "assistant", "content": body["content"]}], begun=True)
+        return frozenset(settled | of_reply)
+
+
+THREADS = Threads()
+
+
+def _thread_from(previous: str) -> Json:
+    return {"type": "continue", "previous_message_id": previous} if previous else {"type": "create"}
+
+
+def _without_cache_markers(message: Json) -> Json:
+    blocks = blocks_of(message)
+    unmarked = [{key: value for key, value in block.items() if key != "cache_control"} for block in blocks]
+    return message if unmarked == blocks else message | {"content": unmarked}
+
+
 class Anthropic(Format):
     name = "anthropic"
     path = "/v1/messages"
-    no_tools: Any = {"type": "none"}  # noqa: RUF012
     assembler = AnthropicAssembler
     splice = AnthropicSplice
 
+    def chaining(self, request: Mapping[str, Any]) -> Chaining | None:
+        return THREADS if THREADS.is_kept(request) else None
+
+    def fields(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**request, THREAD: None} if self.chaining(request) else request
+
     def parse(self, request: Mapping[str, Any], served_at: str = "") -> Conversation:
-        system, messages, item_caveats = _read_messages(listed(request["messages"], "messages"))
+        """Only what the request itself holds: `chains` adds what a thread stands for."""
+        begun = bool(THREADS.previous(request))
+        system, messages, item_caveats = _read_messages(listed(request["messages"], "messages"), begun)
         tools, tool_caveats = read_tools(request.get("tools"))
         choice = request.get("tool_choice") or {}
         return Conversation(
@@ -155,11 +213,15 @@ class Anthropic(Format):
     def forcing(self, request: Mapping[str, Any], name: str) -> Json:
         return {**request, "tool_choice": (request.get("tool_choice") or {}) | {"type": "tool", "name": name}}
 
+    def forbidding_calls(self, request: Mapping[str, Any]) -> Json:
+        return {**request, "tool_choice": {"type": "none"}}
+
     def parse_reply(self, body: Json) -> Reply:
         usage = body.get("usage") or {}
         cached = usage.get("cache_read_input_tokens") or 0
         prompt = (usage.get("input_tokens") or 0) + (usage.get("cache_creation_input_tokens") or 0) + cached
-        return Reply(_assistant(blocks_of(body)), TokenUsage(prompt, cached, usage.get("output_tokens") or 0))
+        tokens = TokenUsage(prompt, cached, usage.get("output_tokens") or 0)
+        return Reply(_assistant(blocks_of(body)), tokens, str(body.get("id") or ""))
 
     def render(self, request: Mapping[str, Any], message: Message) -> Json:
         uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed} for call in message.calls]
@@ -211,8 +273,8 @@ class Anthropic(Format):
         blocks = [block for block in body["content"] if block.get("type") != "text" or block["text"]]
         return [{"role": "assistant", "content": blocks}] if blocks else []
 
-    def results(self, texts: Sequence[tuple[str, str]]) -> list[Json]:
-        blocks = [{"type": "tool_result", "tool_use_id": call_id, "content": text} for call_id, text in texts]
+    def results(self, body: Json, answers: Sequence[tuple[Call, str]]) -> list[Json]:
+        blocks = [{"type": "tool_result", "tool_use_id": call.id, "content": text} for call, text in answers]
         return [{"role": "user", "content": blocks}] if blocks else []
 
     def with_calls(self, item: Json, rewrite: Rewrite) -> Json:
@@ -279,8 +341,8 @@ def _choices(choice: Json) -> frozenset[str] | None:
     return None
 
 
-def _read_messages(given: Iterable[Any]) -> tuple[list[str], list[Message], set[str]]:
-    """The opening system texts, the messages, and their caveats."""
+def _read_messages(given: Iterable[Any], begun: bool) -> tuple[list[str], list[Message], set[str]]:
+    """The opening system texts, the messages, and their caveats. `begun` says that other messages came before."""
     system = []
     messages: list[Message] = []
     caveats = ItemCaveats()
@@ -307,7 +369,7 @@ def _read_messages(given: Iterable[Any]) -> tuple[list[str], list[Message], set[
             messages += _user(blocks)
         elif role != "system":
             raise WireError(f"a message has the role {role!r}; expected user or assistant")
-        elif messages:
+        elif messages or begun:
             messages.append(Message("system", text_of(blocks)))
         else:
             system.append(text_of(blocks))

@@ -25,15 +25,18 @@ ITEM = "item."
 PENDING = "pending."
 REFUSED_FORCED_TOOL = "forced_tool"
 AMBIGUOUS_TOOLS = "tools.same_name"
+THREAD = "thread"
+"""One that the provider holds, whose model and tools are fixed. On a request, one of a kind that we do not know."""
 MAX_NAME = 80
 
 _OBEYED = """model messages input system instructions prompt previous_response_id tools tool_choice parallel_tool_calls
-    response_format output_format stream"""
+    response_format output_format stream contents system_instruction response_mime_type response_schema
+    response_json_schema"""
 _SAMPLING = """temperature top_p top_k min_p seed stop stop_sequences frequency_penalty presence_penalty
     repetition_penalty logit_bias prediction verbosity reasoning_effort include include_reasoning truncation
-    max_tool_calls"""
+    max_tool_calls media_resolution safety_settings"""
 _ACCOUNTING = """user metadata store service_tier speed safety_identifier user_profile_id workspace_id inference_geo
-    cache_control prompt_cache_key prompt_cache_retention anthropic_version anthropic_beta betas"""
+    cache_control prompt_cache_key prompt_cache_retention anthropic_version anthropic_beta betas labels"""
 _CLIENT = """api_key api_base base_url api_version api_type organization deployment_id custom_llm_provider client
     headers extra_headers extra_query timeout request_timeout stream_timeout max_retries num_retries fallbacks
     drop_params additional_drop_params allowed_openai_params caching cache tags"""
@@ -45,6 +48,7 @@ HARMLESS_WITHIN = {
     "stream_options": {"include_usage", "include_obfuscation"},
     "text": {"format", "verbosity"},
     "thinking": {"type", "budget_tokens", "display", "block_binding"},
+    "thinking_config": {"include_thoughts", "thinking_budget", "thinking_level"},
 }
 HARMLESS_TOOL_FIELDS = frozenset(
     """type function name title description parameters input_schema inputSchema output_schema outputSchema strict
@@ -52,12 +56,16 @@ HARMLESS_TOOL_FIELDS = frozenset(
 )
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
-HISTORY_AT_PROVIDER = frozenset({"conversation", "background", "thread", "item_reference"})
+HISTORY_AT_PROVIDER = frozenset(
+    {"conversation", "background", THREAD, "item_reference", "cached_content", "continuation_token"}
+)
 """The provider holds the history, or the caller polls it for the reply. It would miss a step of ours."""
-_OTHER_OUTPUT = """n logprobs top_logprobs audio modalities functions function_call web_search_options compaction
+NO_HIDDEN_TURNS = HISTORY_AT_PROVIDER | {"n", "functions", "stream_function_call_arguments"}
+"""They would end up in the provider's own history, or there are several replies, or calls that we do not read."""
+_OTHER_OUTPUT = """logprobs top_logprobs audio modalities function_call web_search_options compaction
     prompt_cache_options.prewarm"""
-_PROVIDER_CHECKS = "moderation guardrails guardrailConfig tools.allowed_callers"
-PROVIDER_ONLY = HISTORY_AT_PROVIDER.union(
+_PROVIDER_CHECKS = "moderation guardrails guardrailConfig model_armor_config tools.allowed_callers"
+PROVIDER_ONLY = NO_HIDDEN_TURNS.union(
     _OTHER_OUTPUT.split(), _PROVIDER_CHECKS.split(), _TOKEN_LIMITS, [REFUSED_FORCED_TOOL, AMBIGUOUS_TOOLS]
 )
 

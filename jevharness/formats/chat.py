@@ -12,7 +12,7 @@ from jevharness.conversation import Call, Conversation, Json, Message, Reply, To
 from jevharness.errors import WireError
 from jevharness.formats.caveats import ITEM
 from jevharness.formats.format import Format, listed, output_of, plain, read_content, read_tools, reply_id, retold
-from jevharness.formats.rules import Repair
+from jevharness.formats.rules import PLACEHOLDER_SIGNATURE, Repair
 from jevharness.formats.streams import Assembler, Frame, Rewrite, Splice, mended, object_in, to_json
 
 _HARMLESS_PARTS = frozenset({"text", "refusal", "image_url", "input_audio", "file", "thinking", "redacted_thinking"})
@@ -306,6 +306,7 @@ class Chat(Format):
     name = "chat"
     path = "/chat/completions"
     max_tools = 128
+    has_allowed_tools = True
     stream_end = b"data: [DONE]\n\n"
     assembler = ChatAssembler
     splice = ChatSplice
@@ -425,8 +426,8 @@ class Chat(Format):
         fields = {key: value for key, value in message.items() if value and key not in _ONLY_IN_REPLIES}
         return [{"role": "assistant", "content": None} | fields]
 
-    def results(self, texts: Sequence[tuple[str, str]]) -> list[Json]:
-        return [render_message(Message("tool", text, call_id=call_id)) for call_id, text in texts]
+    def results(self, body: Json, answers: Sequence[tuple[Call, str]]) -> list[Json]:
+        return [render_message(Message("tool", text, call_id=call.id)) for call, text in answers]
 
     def with_calls(self, item: Json, rewrite: Rewrite) -> Json:
         if not item.get("tool_calls"):
@@ -461,7 +462,7 @@ def _repair_shown_by(messages: list[Json]) -> Repair:
 def _signed(step: Json, repair: Repair) -> Json:
     first, *others = step["tool_calls"]
     if Repair.THOUGHT_SIGNATURE in repair and not first.get("extra_content"):
-        signature = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+        signature = {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}
         step = step | {"tool_calls": [first | {"extra_content": signature}, *others]}
     if Repair.REASONING_CONTENT in repair and not step.get("reasoning_content"):
         step = step | {"reasoning_content": " "}

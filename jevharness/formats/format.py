@@ -13,11 +13,12 @@ import orjson
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, Tool, Toolset, digest, new_local_id
 from jevharness.errors import WireError
 from jevharness.formats.caveats import AMBIGUOUS_TOOLS, REFUSED_FORCED_TOOL, field_caveats, tool_caveats
+from jevharness.formats.chaining import Chaining
 from jevharness.formats.rules import Demands, Repair, demands
 from jevharness.formats.streams import DONE, Assembler, Rewrite, Splice, SSEReader, object_in, to_json
 from jevharness.runtime.pacing import paced
 
-FormatName = Literal["chat", "responses", "anthropic"]
+FormatName = Literal["chat", "responses", "anthropic", "gemini"]
 PIECE = 128
 NAMESPACE = "::"
 """Joins a namespace and the name of a tool in it. No provider allows it in a name."""
@@ -35,14 +36,32 @@ class Format(ABC):
     name: FormatName
     path: str
     """How the URL of this format's endpoint ends."""
+    history_paths: tuple[str, ...] = ()
+    """The same for the other endpoints that take a history, and would refuse our ids."""
     history_field = "messages"
-    no_tools: Any = "none"
-    """The `tool_choice` that forbids calls."""
+    usage_field = "usage"
     max_tools = 10_000
+    has_allowed_tools = False
     text_part = "text"
     stream_end = b""
     assembler: type[Assembler]
     splice: type[Splice]
+
+    def endpoint_in(self, path: str) -> str | None:
+        """The end of the path, if that is this format's endpoint."""
+        return self.path if path.endswith(self.path) else None
+
+    def from_http(self, url: str, body: Json) -> Json | None:
+        """The request, with any fields that its URL holds. None if the URL asks for a reply that we cannot write."""
+        return body
+
+    def to_http(self, url: str, request: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
+        """The URL and the body for a request that came to `url`, and may have been edited since."""
+        return url, request
+
+    def chaining(self, request: Mapping[str, Any]) -> Chaining | None:
+        """None unless the request may be part of a conversation that the provider holds."""
+        return None
 
     @abstractmethod
     def parse(self, request: Mapping[str, Any], served_at: str = "") -> Conversation:
@@ -51,10 +70,14 @@ class Format(ABC):
     def demands(self, request: Mapping[str, Any], served_at: str) -> Demands:
         return demands(request, f"{served_at} {self.name}")
 
+    def fields(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The request's fields as the tables of caveats name them."""
+        return request
+
     def caveats(self, request: Mapping[str, Any], served_at: str, *found: Iterable[str]) -> frozenset[str]:
         """Those of the request's fields and the provider's rules, with those `found` in its tools and history."""
         demanded = self.demands(request, served_at)
-        names = demanded.opt_ins.union(field_caveats(request), *found)
+        names = demanded.opt_ins.union(field_caveats(self.fields(request)), *found)
         # The caller should meet the provider's refusal at once, not only on the steps that we pass on.
         if demanded.refuses_forced_tool and self.forces_tool(request):
             return names | {REFUSED_FORCED_TOOL}
@@ -83,6 +106,9 @@ class Format(ABC):
             return self.collect(map(plain, paced(reply)))
         return plain(reply)
 
+    def local_call(self, name: str, arguments: str) -> Call:
+        return Call(new_local_id(), name, arguments)
+
     @abstractmethod
     def render(self, request: Mapping[str, Any], message: Message) -> Json:
         """A reply that makes this message's calls, or else says its text."""
@@ -100,8 +126,11 @@ class Format(ABC):
     @abstractmethod
     def forcing(self, request: Mapping[str, Any], name: str) -> Json: ...
 
+    def forbidding_calls(self, request: Mapping[str, Any]) -> Json:
+        return {**request, "tool_choice": "none"}
+
     def allowing(self, request: Mapping[str, Any], names: Sequence[str]) -> Json:
-        """The request with the same tools, of which only these may be called. Only OpenAI has this."""
+        """The request with the same tools, of which only these may be called. See `has_allowed_tools`."""
         return dict(request)
 
     @abstractmethod
@@ -115,6 +144,13 @@ class Format(ABC):
     @abstractmethod
     def define(self, tool: Tool) -> Json: ...
 
+    def definitions(self, request: Mapping[str, Any]) -> list[Any]:
+        """The request's tools as one list, in the shape that `define` gives."""
+        return list(listed(request.get("tools"), "tools"))
+
+    def with_definitions(self, request: Mapping[str, Any], definitions: list[Any]) -> Json:
+        return {**request, "tools": definitions}
+
     def history(self, request: Mapping[str, Any]) -> list[Json]:
         return [*map(plain, request[self.history_field])]
 
@@ -127,8 +163,11 @@ class Format(ABC):
         """A reply as it goes back in the history, with its reasoning and signatures."""
 
     @abstractmethod
-    def results(self, texts: Sequence[tuple[str, str]]) -> list[Json]:
-        """Tool results for the history, from each call's id and text."""
+    def results(self, body: Json, answers: Sequence[tuple[Call, str]]) -> list[Json]:
+        """Tool results for the history, from a reply and a text for some of its calls."""
+
+    def user_message(self, text: str) -> Json:
+        return {"role": "user", "content": text}
 
     @abstractmethod
     def with_calls(self, item: Json, rewrite: Rewrite) -> Json | None:
@@ -287,20 +326,20 @@ def parse_tools(definitions: Any) -> Toolset:
     return read_tools(definitions)[0]
 
 
-def read_tools(definitions: Any) -> tuple[Toolset, frozenset[str]]:
-    """The function tools, and the caveats of all."""
+def read_tools(definitions: Any, convert: Callable[[Any], Json] = plain) -> tuple[Toolset, frozenset[str]]:
+    """The function tools, and the caveats of all. `convert` gives a definition in a shape that `parse_tool` reads."""
     # In pieces, since one call into C would hold the interpreter for as long as the catalogue is large.
     given = listed(definitions, "tools")
     starts = paced(range(0, len(given), PIECE))
-    return _read_tools(tuple(orjson.dumps(given[start : start + PIECE], default=plain) for start in starts))
+    return _read_tools(tuple(orjson.dumps(given[start : start + PIECE], default=plain) for start in starts), convert)
 
 
 @lru_cache(maxsize=32)
-def _read_tools(pieces: tuple[bytes, ...]) -> tuple[Toolset, frozenset[str]]:
+def _read_tools(pieces: tuple[bytes, ...], convert: Callable[[Any], Json]) -> tuple[Toolset, frozenset[str]]:
     tools = []
     caveats: set[str] = set()
     for piece in paced(pieces):
-        for definition in orjson.loads(piece):
+        for definition in map(convert, orjson.loads(piece)):
             caveats.update(tool_caveats(definition))
             for member in members_of(definition):
                 caveats.update(tool_caveats(member))

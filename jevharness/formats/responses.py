@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
@@ -11,6 +10,7 @@ from typing import Any
 from jevharness.conversation import Call, Conversation, Json, Message, Reply, TokenUsage, Tool, canonical, is_local_id
 from jevharness.errors import WireError
 from jevharness.formats.caveats import ItemCaveats
+from jevharness.formats.chaining import Chaining, Link
 from jevharness.formats.format import (
     NAMESPACE,
     Format,
@@ -28,7 +28,6 @@ from jevharness.formats.format import (
 )
 from jevharness.formats.streams import Frame, ItemAssembler, ItemSplice, Rewrite, mended
 
-_LOCAL_RESPONSE = re.compile(r"resp_(\w{9})(?=_|$)")
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _CALLS = ("function_call", "custom_tool_call")
@@ -41,21 +40,33 @@ def items_of(request: Mapping[str, Any]) -> list[Json]:
     return [{"role": "user", "content": given}] if isinstance(given, str) else [*map(plain, listed(given, "input"))]
 
 
-def takes_history(path: str) -> bool:
-    """Whether a URL or path names one of the other endpoints that take response and item ids."""
-    return path.partition("?")[0].rstrip("/").endswith(("/responses/input_tokens", "/responses/compact"))
+class ResponseChains(Chaining):
+    id_prefix = "resp_"
+
+    def previous(self, request: Mapping[str, Any]) -> str:
+        return str(request.get("previous_response_id") or "")
+
+    def is_kept(self, request: Mapping[str, Any]) -> bool:
+        return request.get("store") is not False
+
+    def continuing(self, request: Mapping[str, Any], link: Link, items: list[Json]) -> Mapping[str, Any]:
+        # The provider looks item ids up, and it has never seen ours.
+        sent = [without_id(item) if local_id_in(item) else item for item in (*link.pending, *items)]
+        if link.known == self.previous(request) and sent == items_of(request):
+            return request
+        translated = {**request, "input": sent, "previous_response_id": link.known}
+        if not link.known:
+            del translated["previous_response_id"]
+        return translated
 
 
-def local_name(response_id: str) -> str | None:
-    """What the journal knows a local response by. None for the id of any other."""
-    found = _LOCAL_RESPONSE.match(response_id)
-    return found[0] if found and is_local_id(found[1]) else None
+CHAINS = ResponseChains()
 
 
 def local_response_at(path: str) -> str | None:
     """The id of the local response that a URL or path names."""
     parent, _, response_id = path.partition("?")[0].rpartition("/")
-    return response_id if parent.endswith("/responses") and local_name(response_id) else None
+    return response_id if parent.endswith("/responses") and CHAINS.local_name(response_id) else None
 
 
 def local_id_in(item: Json) -> str | None:
@@ -262,10 +273,15 @@ class ResponsesSplice(ItemSplice):
 class Responses(Format):
     name = "responses"
     path = "/responses"
+    history_paths = ("/responses/input_tokens", "/responses/compact")
     history_field = "input"
+    has_allowed_tools = True
     text_part = "input_text"
     assembler = ResponsesAssembler
     splice = ResponsesSplice
+
+    def chaining(self, request: Mapping[str, Any]) -> Chaining:
+        return CHAINS
 
     def parse(self, request: Mapping[str, Any], served_at: str = "") -> Conversation:
         """Only what the request itself holds: `chains` adds what `previous_response_id` stands for."""
@@ -383,8 +399,8 @@ class Responses(Format):
         kept = [item for item in items if item["type"] != "reasoning" or item.get("content")]
         return [item if item["type"] == "reasoning" else without_id(item) for item in kept]
 
-    def results(self, texts: Sequence[tuple[str, str]]) -> list[Json]:
-        return [{"type": "function_call_output", "call_id": call_id, "output": text} for call_id, text in texts]
+    def results(self, body: Json, answers: Sequence[tuple[Call, str]]) -> list[Json]:
+        return [{"type": "function_call_output", "call_id": call.id, "output": text} for call, text in answers]
 
     def with_calls(self, item: Json, rewrite: Rewrite) -> Json | None:
         return _rewritten(item, rewrite)

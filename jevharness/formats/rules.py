@@ -32,6 +32,7 @@ class Rule(NamedTuple):
     refuses_forced_tool: bool = False
 
 
+PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 _GEMINI_3 = r"gemini-(?:[3-9]|\d\d|(?:flash|pro|flash-lite)-latest)"
 
 RULES = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from typing import Any
 
@@ -17,7 +16,7 @@ async def complete(verdict: Verdict, send: Send, runner: Runner) -> Any:
     if verdict.exchange is None:
         if not verdict.streamed:
             return verdict.reply
-        return iter(verdict.events) if runner is BLOCKING else _in_turn(verdict.events)
+        return runner.each(verdict.events)
     loop = ExchangeLoop(verdict.exchange, Transport(send, body=_as_sent, chunks=partial(_events, runner)), runner)
     await loop.send()
     if verdict.streamed:
@@ -37,8 +36,3 @@ def _events(runner: Runner, stream: Any) -> Any:
     if runner is BLOCKING:
         return map(_as_sent, stream)
     return (_as_sent(event) async for event in stream)
-
-
-async def _in_turn(events: Iterable[Json]) -> AsyncIterator[Json]:
-    for event in events:
-        yield event

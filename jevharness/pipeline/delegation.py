@@ -8,10 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from jevharness.config import Config
-from jevharness.conversation import Call, Conversation, Json, Message, new_local_id
+from jevharness.conversation import Conversation, Json, Message
 from jevharness.deciders import FINISH, Decider, Proposal
 from jevharness.deciders.question import Question
 from jevharness.errors import ConfigError
+from jevharness.formats import Format
 from jevharness.formats.caveats import Blocker, blocker_of
 from jevharness.pipeline.chains import Chains
 from jevharness.pipeline.decision import StepDecision
@@ -146,7 +147,7 @@ class Delegation:
         if self._refusals.is_refusing(conversation.llm):
             return Reason.PROVIDER_REFUSED
         # A chain is continued from the stored text, which must be the real one.
-        if incoming.link and self._journal.redact:
+        if incoming.chain and self._journal.redact:
             return Reason.REDACTED_CHAIN
         return None
 
@@ -173,7 +174,8 @@ class Delegation:
         if reason is not Reason.ACCEPTED:
             return decision
         confidence = min(proposal.confidence for proposal in policy_result.accepted)
-        return replace(decision, message=_message(policy_result.accepted), confidence=confidence)
+        message = _message(policy_result.accepted, assessment.incoming.format)
+        return replace(decision, message=message, confidence=confidence)
 
     def _with_reply(
         self, incoming: Incoming, decision: StepDecision, is_authorised: IsAuthorised | None
@@ -183,8 +185,8 @@ class Delegation:
         if is_authorised and not is_authorised():
             return _passed_on(decision, Reason.UNCHECKED_KEY)
         reply: Json | None = incoming.format.render(incoming.asked, decision.message)
-        if reply and incoming.link:
-            reply = self._chains.add_local(incoming.link, decision.message, reply)
+        if reply and incoming.chain:
+            reply = self._chains.add_local(incoming.chain, decision.message, reply)
         if reply is None:
             return _passed_on(decision, Reason.LONG_CHAIN)
         return replace(decision, reply=reply)
@@ -240,10 +242,10 @@ def _exact(
     return policy_result if policy_result.accepted else None
 
 
-def _message(accepted: Sequence[Proposal]) -> Message:
+def _message(accepted: Sequence[Proposal], format: Format) -> Message:
     if accepted[0].name == FINISH:
         return Message("assistant", accepted[0].arguments["text"])
-    return Message("assistant", calls=tuple(Call(new_local_id(), *proposal.key) for proposal in accepted))
+    return Message("assistant", calls=tuple(format.local_call(*proposal.key) for proposal in accepted))
 
 
 def _question(assessment: Assessment) -> Question:

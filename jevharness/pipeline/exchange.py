@@ -109,6 +109,7 @@ class LLMExchange:
         self.again = False
         if self._is_over:
             return
+        body = None
         parsed = None
         with self.failures.caught("reading of a reply"):
             self._note_acceptance()
@@ -117,7 +118,7 @@ class LLMExchange:
                 body = self._past_hidden_turn(self.hidden_turns, body, as_shown)
             parsed = self.format.parse_reply(body) if body else None
         if not self.again:
-            self._record(parsed)
+            self._record(parsed, body)
 
     def abandon(self, body: Json | None) -> None:
         """The caller stopped reading. `body` is the reply, if it had come whole and nothing of it was hidden."""
@@ -125,7 +126,7 @@ class LLMExchange:
         parsed = None
         with self.failures.caught("reading of a reply"):
             parsed = self.format.parse_reply(body) if body and not self._is_over else None
-        self._record(parsed)
+        self._record(parsed, body)
 
     def _note_acceptance(self) -> None:
         if self._rejections and self._outgoing and self._outgoing.retell:
@@ -150,7 +151,7 @@ class LLMExchange:
         self._is_over = True
         return not was_over and not self._incoming.is_off
 
-    def _record(self, reply: Reply | None) -> None:
+    def _record(self, reply: Reply | None, body: Json | None) -> None:
         if not self._end():
             return
         recorder = self._services.recorder
@@ -158,7 +159,7 @@ class LLMExchange:
             if self._outgoing is None:
                 recorder.record_unread(self._step, self._incoming, self._decision, reply)
                 return
-            recorder.record_reply(self._step, self._outgoing, reply)
+            recorder.record_reply(self._step, self._outgoing, reply, body)
             # Two texts cannot be compared.
             if self._outgoing.sample and self.send_sample and reply and reply.message.calls:
                 recorder.run_in_background(partial(self._compare, self.send_sample, self._outgoing.sample, reply))

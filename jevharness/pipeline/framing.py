@@ -67,5 +67,5 @@ class ObjectFraming:
     def keep_alive(self) -> list[Any]:
         return []
 
-    def reply_in(self, chunks: list[Any]) -> list[Any]:
-        return chunks
+    def reply_in(self, chunks: list[Any]) -> list[Json]:
+        return [*map(self._read, chunks)]

@@ -55,10 +55,10 @@ class HiddenTurns:
         """Given what was sent and the reply: the next request, or None if the reply is for the caller."""
         reply = self._format.parse_reply(body)
         calls = reply.message.calls
-        self._usage = _added(self._usage, body.get("usage"))
+        self._usage = _added(self._usage, body.get(self._format.usage_field))
         self.last_id = reply.id
         hidden = [call for call in calls if self._disclosed(call) is None]
-        self.owed = self._answers(hidden) if calls else self._objection_to_ending()
+        self.owed = self._answers(body, hidden) if calls else self._objection_to_ending()
         if not self.owed and not self._transcript:
             return None
         turn = [*self._format.replayed(request, body), *self.owed]
@@ -70,13 +70,13 @@ class HiddenTurns:
         self._objections.clear()
         following = {**request, self._format.history_field: [*self._format.history(request), *turn]}
         if self.calls == MAX_HIDDEN_CALLS and self.rejections < MAX_HIDDEN_CALLS:
-            following["tool_choice"] = self._format.no_tools
+            return self._format.forbidding_calls(following)
         return following
 
     def visible(self, body: Json) -> Json:
         """The last turn's reply as the caller may see it, with the usage of all turns."""
         if self.calls:
-            body = body | {"usage": self._usage}
+            body = body | {self._format.usage_field: self._usage}
         return self._format.visible(body, self._disclosed)
 
     def keep(self, shown: Message) -> None:
@@ -101,11 +101,11 @@ class HiddenTurns:
 
     def _objection_to_ending(self) -> list[Json]:
         if objection := self._objection(None):
-            return [{"role": "user", "content": f"[Automatic check, not from the user. {objection} Carry on.]"}]
+            return [self._format.user_message(f"[Automatic check, not from the user. {objection} Carry on.]")]
         return []
 
-    def _answers(self, hidden: list[Call]) -> list[Json]:
-        return self._format.results([(call.id, self._answer(call, call is hidden[0])) for call in hidden])
+    def _answers(self, body: Json, hidden: list[Call]) -> list[Json]:
+        return self._format.results(body, [(call, self._answer(call, call is hidden[0])) for call in hidden])
 
     def _answer(self, call: Call, is_first: bool) -> str:
         plain = self.search.pair.disclosed(call) if self.search else call

@@ -7,7 +7,7 @@ needs no event loop, since under `BLOCKING` they never suspend.
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -47,6 +47,9 @@ class Runner(Protocol):
 
     async def close(self, response: Any) -> None: ...
 
+    def each(self, chunks: Iterable[Any]) -> Any:
+        """An iterator of the client's kind."""
+
     def for_threads(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """One of the client's functions, made fit to call from another thread."""
 
@@ -68,6 +71,9 @@ class BlockingRunner:
     async def close(self, response: Any) -> None:
         if hasattr(response, "close"):
             response.close()
+
+    def each(self, chunks: Iterable[Any]) -> Iterator[Any]:
+        yield from chunks
 
     def for_threads(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
@@ -95,6 +101,10 @@ class AsyncRunner:
         close = getattr(response, "aclose", None) or getattr(response, "close", None)
         if close and inspect.isawaitable(closing := close()):
             await closing
+
+    async def each(self, chunks: Iterable[Any]) -> AsyncIterator[Any]:
+        for chunk in chunks:
+            yield chunk
 
     def for_threads(self, function: Callable[..., Any]) -> Callable[..., Any]:
         import asyncio  # Slow to import, and a synchronous agent never needs it.

@@ -9,13 +9,12 @@ from typing import Any
 
 from jevharness.config import switch
 from jevharness.conversation import Conversation
-from jevharness.formats import CHAT, FORMATS, RESPONSES, Format, FormatName, format_of
-from jevharness.pipeline.chains import Chains
+from jevharness.formats import CHAT, FORMATS, Format, FormatName, format_of
+from jevharness.pipeline.chains import Chains, OpenChain
 from jevharness.pipeline.episodes import current_name
 from jevharness.reasons import Reason
 from jevharness.runtime.failures import Failures
 from jevharness.storage.installation import Installation, Installed
-from jevharness.storage.state import Link
 
 MAX_MESSAGES = 10_000
 MAX_CHARACTERS = 20_000_000
@@ -44,8 +43,7 @@ class Incoming:
     unreadable: Reason = Reason.FAILURE
     """Why there is no conversation, if there is none."""
     error: str | None = None
-    link: Link | None = None
-    """The Responses chain up to here, if a later request can continue it."""
+    chain: OpenChain | None = None
 
     @property
     def elapsed_ms(self) -> float:
@@ -83,10 +81,10 @@ class Parser:
             return replace(incoming, error=type(error).__name__)
 
     def _with_conversation(self, incoming: Incoming) -> Incoming:
-        if incoming.format is not RESPONSES:
-            return replace(incoming, conversation=incoming.format.parse(incoming.asked, incoming.served_at))
-        conversation, request, link = self._chains.follow(incoming.asked, incoming.served_at)
-        return replace(incoming, conversation=conversation, request=request, link=link, unreadable=Reason.UNKNOWN_CHAIN)
+        conversation, request, chain = self._chains.follow(incoming.format, incoming.asked, incoming.served_at)
+        return replace(
+            incoming, conversation=conversation, request=request, chain=chain, unreadable=Reason.UNKNOWN_CHAIN
+        )
 
 
 def _named(incoming: Incoming, agent: str) -> Incoming:
@@ -98,5 +96,5 @@ def _named(incoming: Incoming, agent: str) -> Incoming:
 def _within_limits(incoming: Incoming) -> Incoming:
     conversation = incoming.conversation
     if conversation and (len(conversation.messages) > MAX_MESSAGES or conversation.size > MAX_CHARACTERS):
-        return replace(incoming, conversation=None, link=None, unreadable=Reason.TOO_LARGE)
+        return replace(incoming, conversation=None, chain=None, unreadable=Reason.TOO_LARGE)
     return incoming

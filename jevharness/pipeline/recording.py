@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count
 
 from jevharness.conversation import Json, Reply
+from jevharness.formats.chaining import Link
 from jevharness.monitoring import telemetry
 from jevharness.monitoring.drift import facts_of
 from jevharness.monitoring.maintenance import Maintenance
@@ -19,7 +20,6 @@ from jevharness.pipeline.stages import Outgoing
 from jevharness.runtime.failures import Failures
 from jevharness.storage.database import Database
 from jevharness.storage.journal import Journal
-from jevharness.storage.state import Link
 from jevharness.storage.steps import StepRecord, add_step, set_answer
 
 
@@ -72,14 +72,14 @@ class Recorder:
         llm_ms = incoming.elapsed_ms - step.decide_ms
         self._write(replace(step, conversation=None, error=type(error).__name__, llm_ms=llm_ms), decision)
 
-    def record_reply(self, step: StepRecord, outgoing: Outgoing, reply: Reply | None) -> None:
-        """`reply` is None for a stream that was cut short."""
+    def record_reply(self, step: StepRecord, outgoing: Outgoing, reply: Reply | None, body: Json | None) -> None:
+        """`reply` was read from `body`. It is None for a stream that was cut short."""
         hidden_turns = outgoing.hidden_turns
         is_control = False
         link = None
-        if reply:
+        if reply and body:
             is_control = outgoing.decision.is_control and self._control.admit(outgoing.conversation, reply.message)
-            link = self._continue_chain(outgoing, reply)
+            link = self._continue_chain(outgoing, reply, body)
             if hidden_turns:
                 hidden_turns.keep(reply.message)
         step = replace(
@@ -102,14 +102,17 @@ class Recorder:
     def run_in_background(self, work: Callable[[], object]) -> None:
         self._journal.run_in_background(work)
 
-    def _continue_chain(self, outgoing: Outgoing, reply: Reply) -> Link | None:
-        if not outgoing.incoming.link or not reply.id:
+    def _continue_chain(self, outgoing: Outgoing, reply: Reply, body: Json) -> Link | None:
+        chain = outgoing.incoming.chain
+        if not chain or not reply.id:
             return None
         hidden_turns = outgoing.hidden_turns
-        if hidden_turns:
-            link = self._chains.add_reply(outgoing.incoming.link, reply, hidden_turns.last_id, hidden_turns.owed)
+        if not chain.chaining.is_kept(outgoing.request):
+            link = self._chains.add_unkept_reply(chain, reply, body)
+        elif hidden_turns:
+            link = self._chains.add_reply(chain, reply, body, hidden_turns.last_id, hidden_turns.owed)
         else:
-            link = self._chains.add_reply(outgoing.incoming.link, reply)
+            link = self._chains.add_reply(chain, reply, body)
         return None if self._journal.redact else link
 
     def _write(self, step: StepRecord, decision: StepDecision) -> None:

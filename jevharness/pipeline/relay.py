@@ -134,4 +134,5 @@ class SplicingRelay:
         self._closing = self._noted(self._splice.close(reply))
         self._shown.end()
         shown = self._shown.whole() or reply
-        return shown | {"usage": reply.get("usage")}
+        usage = self._exchange.format.usage_field
+        return shown | {usage: reply.get(usage)}

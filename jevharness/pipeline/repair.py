@@ -21,13 +21,14 @@ REJECTED = (400, 422)
 
 _NOT_OURS = re.compile(
     r"context.{0,10}(?:length|window)|too long|too many tokens|max_(?:\w+_)?tokens|content.(?:filter|policy)"
-    r"|credit balance|api.key|temperature",
+    r"|credit balance|api.key|temperature|thread_",
     re.IGNORECASE,
 )
 
 
 def is_rejection(error: object) -> bool:
-    return getattr(error, "status_code", None) in REJECTED
+    # Google's SDK calls the status `code`.
+    return (getattr(error, "status_code", None) or getattr(error, "code", None)) in REJECTED
 
 
 def may_be_our_fault(error: object) -> bool:

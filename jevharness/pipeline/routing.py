@@ -10,7 +10,9 @@ import orjson
 from jevharness.calibration.costs import MIN_CACHED_TOKENS, CostModel, Meter
 from jevharness.calibration.prices import CHARACTERS_PER_TOKEN, price_of
 from jevharness.config import Price
-from jevharness.formats.caveats import needs_provider
+from jevharness.conversation import Json
+from jevharness.formats.caveats import THREAD, needs_provider
+from jevharness.formats.rules import Repair
 from jevharness.pipeline.deciding import Deciding
 from jevharness.pipeline.stages import Outgoing, ShadowSample
 
@@ -31,11 +33,10 @@ class Routing:
         conversation = outgoing.conversation
         if not point.cheap_model or point.cheap_model == conversation.llm or not outgoing.may_be_steered:
             return outgoing
-        # Another model cannot read this one's thinking, and drops it without a word.
-        if outgoing.request.get("thinking") or (point.mode != "shadow" and not _switch_pays(outgoing)):
+        switched = {**outgoing.request, "model": point.cheap_model}
+        if not _may_switch(outgoing, switched) or (point.mode != "shadow" and not _switch_pays(outgoing)):
             return outgoing
         decision = self._deciding.decide(outgoing.incoming.installed, "route", conversation)
-        switched = {**outgoing.request, "model": point.cheap_model}
         if decision.answer:
             return replace(outgoing, request=switched, is_steered=True, routed_to=point.cheap_model)
         if not decision.sampled or outgoing.hidden_turns or any(map(needs_provider, conversation.caveats)):
@@ -43,6 +44,17 @@ class Routing:
         unstreamed = {key: value for key, value in switched.items() if not key.startswith("stream")}
         label = partial(self._deciding.label, decision.id, "right")
         return replace(outgoing, sample=ShadowSample(unstreamed, label))
+
+
+def _may_switch(outgoing: Outgoing, switched: Json) -> bool:
+    # Another model cannot read this one's thinking, and drops it without a word.
+    if outgoing.request.get("thinking") or THREAD in outgoing.conversation.caveats:
+        return False
+    # A model that demands signatures would refuse the calls of one that gives none.
+    served_at = outgoing.incoming.served_at
+    strong = outgoing.format.demands(outgoing.request, served_at).repair
+    cheap = outgoing.format.demands(switched, served_at).repair
+    return Repair.THOUGHT_SIGNATURE not in strong ^ cheap
 
 
 def _switch_pays(outgoing: Outgoing) -> bool:

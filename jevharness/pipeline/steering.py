@@ -41,7 +41,7 @@ class ToolSteering:
         conversation = outgoing.conversation
         request = outgoing.request
         is_openai = any(host in outgoing.incoming.served_at for host in _HOSTS_WITH_ALLOWED_TOOLS)
-        keeps_cache = is_openai and outgoing.format.name != "anthropic"
+        keeps_cache = is_openai and outgoing.format.has_allowed_tools
         # Thinking blocks are bound to the list of tools that they were written under.
         if not keeps_cache and (request.get("thinking") or outgoing.hidden_turns):
             return None
@@ -52,8 +52,9 @@ class ToolSteering:
         if keeps_cache:
             return outgoing.format.allowing(request, shortlist)
         kept = {*shortlist, *(call.name for call in conversation.calls)}
-        tools = with_tools(request["tools"], lambda name, _: name in kept or name not in conversation.tools)
-        return {**request, "tools": tools}
+        given = outgoing.format.definitions(request)
+        tools = with_tools(given, lambda name, _: name in kept or name not in conversation.tools)
+        return outgoing.format.with_definitions(request, tools)
 
     def _forced(self, outgoing: Outgoing) -> Mapping[str, Any] | None:
         conversation = outgoing.conversation

@@ -14,6 +14,8 @@ from jevharness.pipeline.exchange import LLMExchange
 from jevharness.pipeline.parsing import Incoming
 from jevharness.reasons import Reason
 
+LOCAL_HEADERS = {"x-jevharness": "local"}
+
 
 @dataclass(frozen=True, repr=False)
 class Verdict:

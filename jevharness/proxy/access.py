@@ -60,7 +60,7 @@ class Access:
                 return
             raise Forbidden(401, f"Beyond loopback this needs a key. Start the server with {KEY_VARIABLE} set.")
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        offered = (request.headers.get(KEY_HEADER, ""), request.headers.get("x-api-key", ""), bearer)
+        offered = (bearer, *(request.headers.get(name, "") for name in (KEY_HEADER, "x-api-key", "x-goog-api-key")))
         if not any(compare_digest(key.encode(), self._key.encode()) for key in offered):
             raise Forbidden(401, f"Send the server's {KEY_VARIABLE} as your API key, or in {KEY_HEADER}.")
 

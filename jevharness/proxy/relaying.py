@@ -15,20 +15,20 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from jevharness.conversation import Json
-from jevharness.formats import RESPONSES, Format, format_at
-from jevharness.formats.responses import local_response_at, takes_history
+from jevharness.formats import RESPONSES, Format, format_at, takes_history, uncovered_at
+from jevharness.formats.responses import local_response_at
 from jevharness.formats.streams import object_in, to_json
 from jevharness.harness import Harness
 from jevharness.pipeline.exchange import LLMExchange
 from jevharness.pipeline.framing import SSEFraming
 from jevharness.pipeline.loop import ASYNC, ExchangeLoop, Transport
+from jevharness.pipeline.verdict import LOCAL_HEADERS
 from jevharness.proxy.access import AcceptedKeys
 from jevharness.proxy.bodies import UnreadableBody, request_in
 from jevharness.proxy.upstream import AGENT_HEADER, EPISODE_HEADER, Upstream, forwarded
 from jevharness.runtime.pacing import off_loop
 
 _OF_THE_ENCODED_BODY = (b"content-length", b"content-encoding")
-_LOCAL = {"x-jevharness": "local"}
 
 
 class Rejected(Exception):
@@ -53,12 +53,23 @@ class ProxiedCall:
         path = self.request.scope["path"]
         method = self.request.method
         format = format_at(path)
-        if method == "POST" and (format or takes_history(path)) and (asked := await self._parsed()):
-            return await (self._complete(asked, format) if format else self._translated(asked))
+        if method == "POST" and (format or takes_history(path)) and (given := await self._parsed()):
+            if format is None:
+                return await self._translated(given)
+            if asked := format.from_http(self._url, given):
+                return await self._complete(asked, format)
+        if method == "POST" and (api := uncovered_at(path)):
+            self.harness.note_uncovered(api)
         response_id = local_response_at(path) if method in ("GET", "DELETE") else None
         if response_id and (stored := await self._stored(response_id)):
             return stored
-        return _untouched(await self.upstream.send(self.request, self.body))
+        return _untouched(await self.upstream.send(self.request, self._url, self.body))
+
+    @property
+    def _url(self) -> str:
+        """As the caller spelled it, from the path on."""
+        scope = self.request.scope
+        return b"?".join(filter(None, (scope["raw_path"], scope["query_string"]))).decode("latin-1")
 
     async def _parsed(self) -> Json | None:
         if self.request.headers.get("content-type", "").lower().startswith(("text/plain", "multipart/")):
@@ -68,14 +79,15 @@ class ProxiedCall:
     async def _complete(self, asked: Json, format: Format) -> Response:
         is_authorised = None
         if not self.keys.is_accepted(self.request):
-            is_authorised = partial(ASYNC.for_threads(self.keys.check), self.request, format.path)
+            endpoint = format.endpoint_in(self._url.partition("?")[0].rstrip("/")) or ""
+            is_authorised = partial(ASYNC.for_threads(self.keys.check), self.request, endpoint)
         harness = self.harness.for_agent(self._header(AGENT_HEADER))
         episode = self._header(EPISODE_HEADER)
         with harness.episode(episode) if episode else nullcontext():
             verdict = await harness.abefore_llm(asked, format.name, self.upstream.host, is_authorised)
         if verdict.exchange is None:
             content_type, content = verdict.encode()
-            return Response(content, media_type=content_type, headers=_LOCAL)
+            return Response(content, media_type=content_type, headers=LOCAL_HEADERS)
         try:
             return await self._exchanged(asked, verdict.exchange, verdict.streamed)
         except Rejected as rejected:
@@ -91,7 +103,7 @@ class ProxiedCall:
 
     async def _exchanged(self, asked: Json, exchange: LLMExchange, is_streamed: bool) -> Response:
         transport = Transport(
-            partial(self._send, asked),
+            partial(self._send, exchange.format, asked),
             body=lambda response: response.content,
             chunks=lambda response: response.aiter_bytes(),
         )
@@ -103,9 +115,10 @@ class ProxiedCall:
         last = await loop.finish()
         return _whole(last, to_json(exchange.reply) if exchange.is_edited else last.content)
 
-    async def _send(self, asked: Json, edited: Mapping[str, Any]) -> httpx2.Response:
+    async def _send(self, format: Format, asked: Json, edited: Mapping[str, Any]) -> httpx2.Response:
+        url, body = (self._url, asked) if edited is asked else format.to_http(self._url, edited)
         # Without the caller's accept-encoding, the reply comes in one that we can read.
-        response = await self._forward(asked, edited, b"accept-encoding")
+        response = await self._forward(url, asked, body, b"accept-encoding")
         self.keys.note(self.request, response.status_code)
         if response.is_success and edited.get("stream") is True:
             return response
@@ -117,13 +130,13 @@ class ProxiedCall:
             raise Rejected(response)
         return response
 
-    async def _forward(self, asked: Json, edited: Mapping[str, Any], *dropped: bytes) -> httpx2.Response:
+    async def _forward(self, url: str, asked: Json, edited: Mapping[str, Any], *dropped: bytes) -> httpx2.Response:
         if edited is asked:
-            return await self.upstream.send(self.request, self.body, *dropped)
-        return await self.upstream.send(self.request, json.dumps(edited).encode(), b"content-encoding", *dropped)
+            return await self.upstream.send(self.request, url, self.body, *dropped)
+        return await self.upstream.send(self.request, url, json.dumps(edited).encode(), b"content-encoding", *dropped)
 
     async def _translated(self, asked: Json) -> Response:
-        return _untouched(await self._forward(asked, await off_loop(self.harness.translate, asked)))
+        return _untouched(await self._forward(self._url, asked, await off_loop(self.harness.translate, asked)))
 
     async def _stored(self, response_id: str) -> Response | None:
         endpoint = f"{RESPONSES.path}/{response_id}"
@@ -134,8 +147,8 @@ class ProxiedCall:
             return None
         if self.request.query_params.get("stream") == "true" and "output" in body:
             events = b"".join(map(RESPONSES.encode_event, RESPONSES.events({}, body)))
-            return Response(events, media_type="text/event-stream", headers=_LOCAL)
-        return Response(to_json(body), media_type="application/json", headers=_LOCAL)
+            return Response(events, media_type="text/event-stream", headers=LOCAL_HEADERS)
+        return Response(to_json(body), media_type="application/json", headers=LOCAL_HEADERS)
 
 
 class RelayedStream(Response):
@@ -185,5 +198,5 @@ async def _with_errors_as_events(chunks: AsyncIterator[bytes], format: Format) -
 
 
 def error_body(message: str) -> Json:
-    """In a shape that both OpenAI's and Anthropic's clients show."""
+    """In a shape that OpenAI's, Anthropic's and Google's clients all show."""
     return {"type": "error", "error": {"type": "jevharness_proxy_error", "message": message}}

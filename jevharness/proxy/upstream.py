@@ -21,6 +21,7 @@ _HOP_BY_HOP = frozenset(
     b"upgrade host expect".split()
 )
 _VERSIONED = re.compile(r"/v\d")
+_LEADING_VERSION = re.compile(rb"^/v1(?:beta1?)?(?=/)")
 
 
 class Upstream:
@@ -38,24 +39,29 @@ class Upstream:
         """Then every request that is relayed spends it."""
         return bool(self._url.userinfo or set(self._url.params) - {"api-version"})
 
-    async def send(self, request: Request, body: bytes, *dropped: bytes) -> httpx2.Response:
-        """The caller's request with this body, and without the `dropped` headers. The response is yet to be read."""
-        return await self._send(request, request.method, request.scope["raw_path"], body, *dropped)
+    async def send(self, request: Request, url: str, body: bytes, *dropped: bytes) -> httpx2.Response:
+        """The caller's request with this path, query and body, without the `dropped` headers. The reply is unread."""
+        return await self._send(request, request.method, url.encode("latin-1"), body, *dropped)
 
     async def status_of_models(self, request: Request, endpoint: str) -> int:
         """What the list of models beside an endpoint answers to the caller's headers."""
         parent = request.scope["raw_path"].rstrip(b"/").removesuffix(endpoint.removeprefix("/v1").encode())
-        response = await self._send(request, "GET", parent + b"/models", b"", b"content-type", b"content-encoding")
+        # A key may be in the query.
+        query = b"&".join(part for part in request.scope["query_string"].split(b"&") if part != b"alt=sse")
+        response = await self._send(
+            request, "GET", parent + b"/models?" + query, b"", b"content-type", b"content-encoding"
+        )
         await response.aclose()
         return response.status_code
 
-    async def _send(self, request: Request, method: str, path: bytes, body: bytes, *dropped: bytes) -> httpx2.Response:
+    async def _send(self, request: Request, method: str, url: bytes, body: bytes, *dropped: bytes) -> httpx2.Response:
+        path, _, own_query = url.partition(b"?")
         prefix, _, fixed_query = self._url.raw_path.partition(b"?")
         # Clients disagree on whether the base URL holds the version.
-        if _VERSIONED.search(self._url.path) and path.startswith(b"/v1/"):
-            path = path[3:]
+        if _VERSIONED.search(self._url.path):
+            path = _LEADING_VERSION.sub(b"", path)
         target = prefix.rstrip(b"/") + path
-        if query := b"&".join(filter(None, (fixed_query, request.scope["query_string"]))):
+        if query := b"&".join(filter(None, (fixed_query, own_query))):
             target += b"?" + query
         headers = forwarded(request.headers.raw, b"content-length", *_OUR_HEADERS, *dropped)
         # Built by hand, so that the client's cookie jar never carries one caller's cookies to another.

@@ -9,7 +9,8 @@ from itertools import accumulate
 from types import MappingProxyType
 from typing import NamedTuple
 
-from jevharness.conversation import Json, Message, digest, history_digests
+from jevharness.conversation import Json, digest, history_digests
+from jevharness.formats.chaining import Link
 from jevharness.formats.format import fingerprint
 from jevharness.storage.database import Database, marks
 from jevharness.storage.texts import load_history, load_messages, load_text, store_entry, store_text, unstored
@@ -17,19 +18,6 @@ from jevharness.storage.texts import load_history, load_messages, load_text, sto
 BLOCK = 16
 REFUSAL_SECONDS = 3600
 """How long an LLM that rejected a local step gets none."""
-
-
-class Link(NamedTuple):
-    """What a Responses id stands for."""
-
-    messages: tuple[Message, ...] = ()
-    system: str = ""
-    known: str = ""
-    """The last response id that the provider knows."""
-    pending: tuple[Json, ...] = ()
-    """The items since then."""
-    is_chained: bool = False
-    """The request named an earlier response. This is not stored."""
 
 
 def add_link(database: Database, names: list[str], link: Link) -> str:
@@ -43,7 +31,8 @@ def add_link(database: Database, names: list[str], link: Link) -> str:
         for index in unstored(database, chain):
             store_entry(database, chain, index, entries[index])
     row = {"at": time.time(), "history": history[-1], "known": link.known, "pending": pending[-1]}
-    row["prompt"] = store_text(database, link.system)
+    lasting = {"system": link.system, "fields": dict(link.fields), "caveats": sorted(link.caveats)}
+    row["prompt"] = store_text(database, lasting if link.fields or link.caveats else link.system)
     for name in names:
         database.insert("links", row | {"response": name})
     return history[-1]
@@ -69,7 +58,11 @@ def find_link(database: Database, name: str) -> Link | None:
     ):
         blocks = load_history(database, pending)
         items = (item for block in blocks for item in (block if isinstance(block, list) else [block]))
-        return Link(load_messages(database, history), load_text(database, prompt), known, tuple(items))
+        link = Link(load_messages(database, history), known=known, pending=tuple(items))
+        lasting = load_text(database, prompt)
+        if isinstance(lasting, str):
+            return link._replace(system=lasting)
+        return link._replace(system=lasting["system"], fields=lasting["fields"], caveats=frozenset(lasting["caveats"]))
     return None
 
 

@@ -7,11 +7,12 @@ import secrets
 from dataclasses import dataclass, field
 
 from jevharness.conversation import Conversation, Json, Reply, TokenUsage, is_local_id
+from jevharness.formats.chaining import Link
 from jevharness.reasons import Reason
 from jevharness.storage.database import Database
 from jevharness.storage.placing import FLAGS, Arrival, place
 from jevharness.storage.redaction import Redact, redacted_arguments
-from jevharness.storage.state import Link, add_link
+from jevharness.storage.state import add_link
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def check_invoices_then_calendar_then_invoices(provider, ask):
     assert called == [(name, {"id": "7"}) for name in ("list_invoices", "add_calendar_event", "list_invoices")]
     assert (len(provider.received), provider.refusals) == (7, [])
     assert len({json.dumps(each["tools"]) for each in provider.received}) == 1
-    assert len(provider.received[0]["tools"]) == 8
+    assert len(provider.seen[0]["tools"]) == 8
     assert [usage.get("completion_tokens", usage.get("output_tokens")) for usage in usages] == [7, 7, 14, 7, 7, 7]
     # The provider's view only ever grows, hidden turn included, so its cache and its signatures stay valid.
     views = [

@@ -1,6 +1,8 @@
-"""Chat conversations in the other two wire formats and back, written apart from the product's own wire code."""
+"""Chat conversations in the other wire formats and back, written apart from the product's own wire code."""
 
 import json
+import uuid
+from itertools import groupby
 
 
 def call(call_id, name, arguments):
@@ -120,3 +122,66 @@ def as_chat(request, items=None):
         "messages": [{"role": "system", "content": system}] * bool(system) + messages,
         "tools": [{"type": "function", "function": function} for function in functions],
     }
+
+
+def to_parts(message, names=None):
+    """`names` has the tool of each call's id. Ids go on the wire only if Gemini's side gave them."""
+    if message["role"] == "tool":
+        name, wire_id = names[message["tool_call_id"]]
+        return [{"functionResponse": {"name": name, "response": {"result": message["content"]}} | wire_id}]
+    parts = [{"text": message.get("content") or ""}] if message.get("content") or not message.get("tool_calls") else []
+    for made in message.get("tool_calls") or []:
+        function = {"name": made["function"]["name"], "args": json.loads(made["function"]["arguments"])}
+        parts.append({"functionCall": function | made.get("wire_id", {})} | made.get("signature", {}))
+    return parts
+
+
+def from_parts(role, parts):
+    text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
+    calls = []
+    for part in parts:
+        if function := part.get("functionCall"):
+            made = call(f"call_{uuid.uuid4().hex}", function["name"], json.dumps(function.get("args", {})))
+            made["wire_id"] = {key: function[key] for key in ("id",) if key in function}
+            made["signature"] = {key: part[key] for key in ("thoughtSignature",) if key in part}
+            calls.append(made)
+    return {"role": role, "content": text or None} | ({"tool_calls": calls} if calls else {})
+
+
+def to_gemini(request):
+    """The body, with `model` beside it."""
+    system, messages, rest = split(request)
+    contents, names = [], {}
+    for previous, message in zip([{}, *messages], messages, strict=False):
+        names |= {c["id"]: (c["function"]["name"], c.get("wire_id", {})) for c in message.get("tool_calls") or []}
+        if previous.get("role") == message["role"] == "tool":
+            contents[-1]["parts"] += to_parts(message, names)
+        else:
+            role = "model" if message["role"] == "assistant" else "user"
+            contents.append({"role": role, "parts": to_parts(message, names)})
+    functions = [
+        {"name": f["name"], "description": f["description"], "parametersJsonSchema": f["parameters"]}
+        for f in (tool["function"] for tool in request["tools"])
+    ]
+    body = rest | {"contents": contents, "tools": [{"functionDeclarations": functions}]}
+    return body | ({"systemInstruction": {"parts": [{"text": system}]}} if system else {})
+
+
+def from_gemini(request):
+    """Results answer the calls before them in order."""
+    system = text_of(request.get("systemInstruction", {}).get("parts"))
+    messages, waiting = [{"role": "system", "content": system}] * bool(system), []
+    for role, run in groupby(request["contents"], lambda content: content["role"]):
+        if role == "model":
+            messages.append(from_parts("assistant", [part for content in run for part in content["parts"]]))
+            waiting = [made["id"] for made in messages[-1].get("tool_calls", [])]
+            continue
+        for content in run:
+            for result in filter(None, (part.get("functionResponse") for part in content["parts"])):
+                value = result["response"].get("result", result["response"].get("output", result["response"]))
+                text = value if isinstance(value, str) else json.dumps(value)
+                messages.append({"role": "tool", "tool_call_id": waiting.pop(0) if waiting else "", "content": text})
+            if any("text" in part for part in content["parts"]):
+                messages.append(from_parts("user", content["parts"]))
+    functions = [function for group in request.get("tools", []) for function in group.get("functionDeclarations", [])]
+    return {"model": request.get("model"), "messages": messages, "tools": [{"function": f} for f in functions]}

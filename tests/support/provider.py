@@ -1,27 +1,67 @@
-"""A loopback server that stands in for an LLM provider in all three formats, and enforces providers' rules."""
+"""A loopback server that stands in for an LLM provider in every format, and enforces providers' rules."""
 
 import gzip
 import json
+import re
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
-from itertools import chain
+from itertools import chain, groupby
 
 from tests.support import replies, says
-from tests.support.dialects import as_chat
+from tests.support.dialects import as_chat, from_gemini
 
 zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 DECOMPRESS = {None: bytes, "gzip": gzip.decompress, "zstd": zstd.decompress}
 
 
+GEMINI_FIELDS = set(
+    "contents systemInstruction tools toolConfig generationConfig safetySettings labels cachedContent".split()
+)
+PLACEHOLDERS = {"skip_thought_signature_validator", "context_engineering_is_the_way_to_go"}
+FIXED_IN_A_THREAD = ("model", "tool_choice", "thinking", "output_config", "cache_control", "context_management")
+
+
 class Refused(Exception):
-    pass
+    def __init__(self, message, code=None):
+        super().__init__(message)
+        self.status = 404 if code == "thread_not_found" else 400
+        self.details = {"details": {"error_code": code}} if code else {}
 
 
-def require(condition, message):
+def require(condition, message, code=None):
     if not condition:
-        raise Refused(message)
+        raise Refused(message, code)
+
+
+def check_gemini(request, model, is_vertex, signatures):
+    require(request.keys() <= GEMINI_FIELDS, f"Unknown name in {sorted(request)}")
+    contents = request["contents"]
+    spoken = [n for n, content in enumerate(contents) if content["role"] == "user" and "text" in content["parts"][-1]]
+    calls = []
+    for role, run in groupby(enumerate(contents), lambda numbered: numbered[1]["role"]):
+        run = list(run)
+        require(role in ("user", "model"), "Please use a valid role: user, model.")
+        require(all(content["parts"] for _, content in run), "contents.parts must not be empty.")
+        parts = [part for _, content in run for part in content["parts"]]
+        functions = [part.get("functionCall") or part.get("functionResponse") or {} for part in parts]
+        require(not is_vertex or not any("id" in function for function in functions), 'Unknown name "id"')
+        given = {part["thoughtSignature"] for part in parts if "thoughtSignature" in part}
+        require(given <= signatures | PLACEHOLDERS, "Corrupted thought signature.")
+        if role == "model":
+            calls = [part for part in parts if "functionCall" in part]
+            is_checked = calls and "gemini-3" in model and run[0][0] > max(spoken, default=0)
+            require(not is_checked or "thoughtSignature" in calls[0], "Function call is missing a thought_signature.")
+            continue
+        results = [part["functionResponse"] for part in run[0][1]["parts"] if "functionResponse" in part]
+        names = [part["functionCall"]["name"] for part in calls]
+        require([result["name"] for result in results] == names, "The function responses do not match the calls.")
+
+
+def cache_markers(request):
+    contents = (message["content"] for message in request["messages"])
+    return sum("cache_control" in block for content in contents if isinstance(content, list) for block in content)
 
 
 def check_pairing(messages):
@@ -56,13 +96,18 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.script(self, request)
             elif self.path.endswith(("/input_tokens", "/compact")):
                 self.send(200, {"object": "response.input_tokens", "input_tokens": len(self.whole_input(request))})
+            elif self.path.endswith(":countTokens"):
+                check_gemini(request, "", "/publishers/" in self.path, self.server.signatures)
+                self.send(200, {"totalTokens": len(request["contents"])})
             elif self.path.endswith("/embeddings"):
                 self.send(200, {"object": "list", "model": "e", "data": [{"index": 0, "embedding": [0.5]}]})
             else:
                 self.complete(request)
         except (Refused, json.JSONDecodeError) as refusal:
             self.server.refusals.append(str(refusal))
-            self.send(400, {"type": "error", "error": {"type": "invalid_request_error", "message": str(refusal)}})
+            status = getattr(refusal, "status", 400)
+            error = {"type": "invalid_request_error", "code": status, "message": str(refusal)}
+            self.send(status, {"type": "error", "error": error | getattr(refusal, "details", {})})
 
     def complete(self, request):
         server = self.server
@@ -74,14 +119,41 @@ class Handler(BaseHTTPRequestHandler):
             body, events = replies.responses_reply(self.answer(as_chat(request, items))), replies.responses_events
             server.responses[body["id"]] = items + body["output"]
             server.items |= {item["id"]: item for item in body["output"]}
+        elif "enerateContent" in self.path:
+            body, events = self.generate_content(request), replies.gemini_events
         else:
-            body, events = replies.anthropic_reply(self.answer(as_chat(request))), replies.anthropic_events
+            whole = self.whole_thread(request)
+            body, events = replies.anthropic_reply(self.answer(as_chat(whole))), replies.anthropic_events
+            if request.get("thread"):
+                server.continued.add(request["thread"].get("previous_message_id"))
+                reply = {"role": "assistant", "content": body["content"]}
+                server.threads[body["id"]] = whole | {"messages": [*whole["messages"], reply]}
         if self.path.endswith("invoke-with-response-stream"):
             self.stream(replies.aws_frames(events(body)))
-        elif request.get("stream"):
+        elif request.get("stream") or ":streamGenerateContent" in self.path:
             self.stream(replies.sse(events(body)))
         else:
             self.send(200, body)
+
+    def generate_content(self, request):
+        model, is_vertex = re.search("models/([^/]+):", self.path)[1], "/publishers/" in self.path
+        check_gemini(request, model, is_vertex, self.server.signatures)
+        body = replies.gemini_reply(self.answer(from_gemini(request | {"model": model})), has_ids=not is_vertex)
+        self.server.signatures |= {part.get("thoughtSignature") for part in body["candidates"][0]["content"]["parts"]}
+        return body
+
+    def whole_thread(self, request):
+        require(cache_markers(request) <= 4, "A maximum of 4 blocks with cache_control may be provided.")
+        if not request.get("thread") or request["thread"] == {"type": "create"}:
+            return request
+        previous = request["thread"]["previous_message_id"]
+        require(previous in self.server.threads, "No thread state was found.", "thread_not_found")
+        require(previous not in self.server.continued, "It has already been continued.", "thread_already_continued")
+        require({"system", "tools"}.isdisjoint(request), "A thread keeps its system and tools.")
+        held = self.server.threads[previous]
+        is_same = all(request.get(name) == held.get(name) for name in FIXED_IN_A_THREAD)
+        require(is_same, "A fixed field differs.", "thread_fingerprint_mismatch")
+        return held | {"messages": held["messages"] + request["messages"]}
 
     def answer(self, chat):
         check_pairing(chat["messages"])
@@ -134,6 +206,7 @@ class Provider(ThreadingHTTPServer):
         self.seen = []
         """Each conversation that was answered, in chat form."""
         self.responses, self.items = {}, {}
+        self.threads, self.continued, self.signatures = {}, set(), set()
         self.answer = lambda chat: says("From the LLM.")
         self.rule = lambda request: None
         self.script = None

@@ -7,7 +7,7 @@ from base64 import b64encode
 from zlib import crc32
 
 from tests.support import completion
-from tests.support.dialects import to_blocks, to_items
+from tests.support.dialects import to_blocks, to_items, to_parts
 
 USAGE = {
     "prompt_tokens": 100,
@@ -77,7 +77,7 @@ def anthropic_reply(message):
     thought = message.get("reasoning_content")
     thinking = [{"type": "thinking", "thinking": thought, "signature": f"signed {thought}"}] if thought else []
     return {
-        "id": "msg_1",
+        "id": f"msg_{uuid.uuid4().hex}",
         "type": "message",
         "role": "assistant",
         "model": "gpt-4o",
@@ -109,7 +109,36 @@ def anthropic_events(body):
     ]
 
 
+def gemini_reply(message, has_ids=False):
+    """Only the first call is signed."""
+    parts = to_parts(message)
+    calls = [part for part in parts if "functionCall" in part]
+    for part in calls[:1]:
+        part["thoughtSignature"] = b64encode(b"signed" + uuid.uuid4().hex[:12].encode()).decode()
+    for part in calls if has_ids else []:
+        part["functionCall"]["id"] = uuid.uuid4().hex[:8]
+    usage = {"promptTokenCount": 100, "cachedContentTokenCount": 60, "candidatesTokenCount": 5, "thoughtsTokenCount": 2}
+    return {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP", "index": 0}],
+        "usageMetadata": usage | {"totalTokenCount": 107},
+        "modelVersion": "gpt-4o",
+        "responseId": uuid.uuid4().hex,
+    }
+
+
+def gemini_events(body):
+    (candidate,) = body["candidates"]
+    parts = []
+    for part in candidate["content"]["parts"]:
+        parts += [{"text": piece} for piece in part["text"].partition(" ") if piece] if "text" in part else [part]
+    head = body | {"usageMetadata": {"promptTokenCount": 100, "totalTokenCount": 100}}
+    events = [head | {"candidates": [{"content": {"role": "model", "parts": [part]}, "index": 0}]} for part in parts]
+    return [*events, body | {"candidates": [candidate | {"content": {"role": "model", "parts": [{"text": ""}]}}]}]
+
+
 def sse(events):
+    if "candidates" in events[0]:
+        return [f"data: {json.dumps(event)}\r\n\r\n".encode() for event in events]
     if "type" not in events[0]:
         return [f"data: {json.dumps(event)}\n\n".encode() for event in events] + [b"data: [DONE]\n\n"]
     return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]

@@ -8,7 +8,7 @@ from typing import Any
 
 from jevharness.conversation import Call, Json, Message, Toolset
 from jevharness.formats import Format
-from jevharness.formats.caveats import HISTORY_AT_PROVIDER
+from jevharness.formats.caveats import NO_HIDDEN_TURNS
 from jevharness.formats.format import NAMESPACE, each_tool, referenced_tools, with_tools
 from jevharness.formats.streams import Rewrite
 from jevharness.pipeline.hidden_turns import HiddenTurns
@@ -19,9 +19,6 @@ from jevharness.pipeline.narrowing.pair import PAIR, SearchPair, ToolSearch
 from jevharness.pipeline.narrowing.shortlist import may_narrow
 from jevharness.pipeline.stages import Outgoing
 from jevharness.runtime.failures import Failures
-
-# With these there are several replies, or hidden turns would end up in the provider's own history.
-_UNNARROWABLE = HISTORY_AT_PROVIDER | {"n", "functions"}
 
 
 class Narrowing:
@@ -39,7 +36,7 @@ class Narrowing:
         settings = outgoing.config.retrieval
         is_over_limit = settings.max_tools is not None and len(conversation.tools) > outgoing.format.max_tools
         narrows = is_over_limit or may_narrow(conversation.tools, settings.max_tools)
-        if not (narrows or outgoing.guard) or outgoing.incoming.is_off or conversation.caveats & _UNNARROWABLE:
+        if not (narrows or outgoing.guard) or outgoing.incoming.is_off or conversation.caveats & NO_HIDDEN_TURNS:
             return outgoing
         turns = self._memory.recall(outgoing.incoming, conversation)
         stored = _stored_list(turns, conversation.tools)
@@ -68,7 +65,8 @@ class Narrowing:
             always = _always_defined(outgoing)
             listed = listed[: max(1, outgoing.format.max_tools - PAIR - len(always.difference(listed)))]
             defined = always.union(listed)
-            request["tools"] = _definitions(request["tools"], defined, outgoing.format, pair)
+            definitions = _definitions(outgoing.format.definitions(request), defined, outgoing.format, pair)
+            request = outgoing.format.with_definitions(request, definitions)
             shown = {*listed, *(name for turn in turns for name in (*turn.found, *(turn.announced or ())))}
             announced = self._lists.announce(outgoing, shown)
             search = ToolSearch(pair, conversation, partial(self._indexes.rank, conversation.tools), listed, shown)
@@ -107,7 +105,7 @@ def _always_defined(outgoing: Outgoing) -> set[str]:
     tools = conversation.tools
     named = {*(conversation.choices or ()), *referenced_tools(outgoing.format.history(outgoing.request))}
     always = set(tools.ambiguous)
-    for name, definition in each_tool(outgoing.request["tools"]):
+    for name, definition in each_tool(outgoing.format.definitions(outgoing.request)):
         is_named = named and (name in named or name.rpartition(NAMESPACE)[2] in named)
         if name not in tools or definition.get("defer_loading") or is_named:
             always.add(name)
