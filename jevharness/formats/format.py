@@ -44,6 +44,7 @@ class Format(ABC):
     has_allowed_tools = False
     text_part = "text"
     stream_end = b""
+    keep_alive = b":\n\n"
     assembler: type[Assembler]
     splice: type[Splice]
 

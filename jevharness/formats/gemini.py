@@ -59,7 +59,7 @@ _SILENCE: Json = {"text": ""}
 
 
 @lru_cache(maxsize=512)
-def snake_case(name: str) -> str:
+def _snake_case(name: str) -> str:
     return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
 
 
@@ -68,7 +68,7 @@ def _camel_case(name: str) -> str:
 
 
 def _get(fields: Mapping[str, Any], name: str) -> Any:
-    return fields[name] if name in fields else fields.get(snake_case(name))
+    return fields[name] if name in fields else fields.get(_snake_case(name))
 
 
 def _object(fields: Mapping[str, Any], name: str) -> Json:
@@ -76,7 +76,7 @@ def _object(fields: Mapping[str, Any], name: str) -> Json:
 
 
 def _without(fields: Mapping[str, Any], *names: str) -> Json:
-    dropped = {*names, *map(snake_case, names)}
+    dropped = {*names, *map(_snake_case, names)}
     return {key: value for key, value in fields.items() if key not in dropped}
 
 
@@ -126,7 +126,7 @@ def derived_call(name: str, arguments: str, is_local: bool) -> Call:
     return Call(f"call_{digest(name, arguments)[:ID_DIGITS]}", name, arguments)
 
 
-def _call_in(part: Json) -> Call | None:
+def call_in(part: Json) -> Call | None:
     function = _object(part, "functionCall")
     if not function.get("name"):
         return None
@@ -164,7 +164,7 @@ def _call_parts(contents: Iterable[Json]) -> list[Json]:
 def _rewritten(parts: list[Json], rewrite: Rewrite) -> list[Json]:
     shown = []
     for part in parts:
-        original = _call_in(part)
+        original = call_in(part)
         call = rewrite(original) if original else None
         if call == original:
             shown.append(part)
@@ -265,6 +265,8 @@ class Gemini(Format):
     usage_field = "usageMetadata"
     history_paths = (":countTokens",)
     max_tools = 512
+    # Google's SDK fails on a comment in a stream.
+    keep_alive = b""
     assembler = GeminiAssembler
     splice = GeminiSplice
 
@@ -317,9 +319,9 @@ class Gemini(Format):
             **_without(_calling(request), "mode", "allowedFunctionNames"),
             **_without(request, "generationConfig", "toolConfig"),
         }
-        fields = {_COMMON_NAMES.get(snake_case(name), snake_case(name)): value for name, value in given.items()}
+        fields = {_COMMON_NAMES.get(_snake_case(name), _snake_case(name)): value for name, value in given.items()}
         fields["modalities"] = [kind.lower() for kind in _many(fields.get("modalities"), "responseModalities")]
-        fields["thinking_config"] = {snake_case(name): on for name, on in _object(fields, "thinkingConfig").items()}
+        fields["thinking_config"] = {_snake_case(name): on for name, on in _object(fields, "thinkingConfig").items()}
         return fields
 
     def forces_tool(self, request: Mapping[str, Any]) -> bool:
@@ -363,9 +365,7 @@ class Gemini(Format):
 
     def repaired(self, request: Mapping[str, Any], repair: Repair) -> Mapping[str, Any]:
         contents = self.history(request)
-        own_calls = (part for part in _call_parts(contents) if not is_local_part(part))
-        # A gateway or a tuned model's endpoint hides the model's name, but its own steps show what it expects.
-        needs_signature = Repair.THOUGHT_SIGNATURE in repair or _is_signed(own_calls)
+        needs_signature = Repair.THOUGHT_SIGNATURE in repair
         for index, content in enumerate(contents):
             given = parts_of(content)
             parts = [*map(_unmarked, given)]
@@ -417,7 +417,7 @@ class Gemini(Format):
         return [{"role": "model", "parts": parts}] if parts else []
 
     def results(self, body: Json, answers: Sequence[tuple[Call, str]]) -> list[Json]:
-        functions = {_call_in(part): _object(part, "functionCall") for part in _reply_parts(body)}
+        functions = {call_in(part): _object(part, "functionCall") for part in _reply_parts(body)}
         results = (_addressed({"response": {"output": text}}, functions[call]) for call, text in answers)
         return [{"role": "user", "parts": [{"functionResponse": result} for result in results]}] if answers else []
 
@@ -488,7 +488,7 @@ def _retold(part: Json, waiting: list[Json]) -> Json:
     call = _take_answered(waiting, result) if result else None
     if call is None or not is_local_part(call):
         return part
-    return {"text": retold(_call_in(call), result_text(result.get("response")))}
+    return {"text": retold(call_in(call), result_text(result.get("response")))}
 
 
 def _calling(request: Mapping[str, Any]) -> Json:
@@ -521,7 +521,7 @@ def _output(config: Json) -> str:
 def _common_definition(definition: Json) -> Json:
     """In the shape that the other formats give a tool."""
     if "name" not in definition:
-        return {"type": snake_case(next(iter(definition), "unknown"))}
+        return {"type": _snake_case(next(iter(definition), "unknown"))}
     schema = _get(definition, "parametersJsonSchema") or _json_schema(definition.get("parameters"))
     rest = _without(definition, "parametersJsonSchema", "response", "responseJsonSchema")
     return rest | {"parameters": schema}
@@ -573,14 +573,14 @@ def _checked_parts(content: Json, caveats: ItemCaveats) -> list[Json]:
     parts = parts_of(content)
     for part in parts:
         for name in part:
-            if snake_case(name) not in _HARMLESS_PART_FIELDS and part[name] is not None:
-                caveats.add(snake_case(name))
+            if _snake_case(name) not in _HARMLESS_PART_FIELDS and part[name] is not None:
+                caveats.add(_snake_case(name))
     return parts
 
 
 def _assistant(parts: list[Json]) -> Message:
     text = "".join([part.get("text") or "" for part in parts if not part.get("thought")])
-    return Message("assistant", text, tuple(filter(None, map(_call_in, parts))))
+    return Message("assistant", text, tuple(filter(None, map(call_in, parts))))
 
 
 def _user(parts: list[Json], waiting: list[Json]) -> list[Message]:
@@ -590,7 +590,7 @@ def _user(parts: list[Json], waiting: list[Json]) -> list[Message]:
         if not (result := _object(part, "functionResponse")):
             said.append(part)
             continue
-        call = _call_in(_take_answered(waiting, result) or {})
+        call = call_in(_take_answered(waiting, result) or {})
         text = result_text(result.get("response"))
         messages.append(Message("tool", text, (), call.id if call else "", False, _checksum(result.get("parts"))))
     return [*messages, _said(said)] if said else messages

@@ -23,7 +23,7 @@ class Repair(Flag):
 class Rule(NamedTuple):
     name: str
     pattern: str
-    """Matched against the model's name, then where it is served."""
+    """Matched against the model's name, then where it is served, then the format's name."""
     when: str = ""
     """The rule holds only in this state of thinking: "manual", or "on" for any but switched off."""
     repair: Repair = Repair.NONE
@@ -38,6 +38,8 @@ _GEMINI_3 = r"gemini-(?:[3-9]|\d\d|(?:flash|pro|flash-lite)-latest)"
 RULES = (
     # An unsigned call in the current turn is a 400. Google documents a placeholder for calls written by the client.
     Rule("gemini", _GEMINI_3, repair=Repair.THOUGHT_SIGNATURE),
+    # In Gemini's own format, a name that we do not know is a gateway's or a tuned model's, so it may be such a model.
+    Rule("gemini_by_another_name", r"^(?!.*gemini-[12]\.).* gemini$", repair=Repair.THOUGHT_SIGNATURE),
     # Vertex takes the placeholder too, but warns that it lowers the model's quality.
     Rule("gemini_on_vertex", rf"(?=.*{_GEMINI_3}).*(?:vertex_ai|aiplatform)", cure="Use the Gemini API"),
     # The last assistant turn must open with a signed thinking block, or thinking is refused or silently switched off.

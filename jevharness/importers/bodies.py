@@ -7,11 +7,13 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from jevharness.conversation import Conversation, Json, Message, Reply
+from jevharness.conversation import Conversation, Json, Message, Reply, is_local_id
 from jevharness.errors import WireError
-from jevharness.formats import ANTHROPIC, CHAT, RESPONSES, format_of
+from jevharness.formats import ANTHROPIC, CHAT, GEMINI, RESPONSES, format_of
+from jevharness.formats.anthropic import THREADS
 from jevharness.formats.caveats import field_caveats
-from jevharness.formats.format import decode_stream, listed, text_of
+from jevharness.formats.format import decode_stream, listed, parse_tool, text_of
+from jevharness.formats.gemini import derived_call
 from jevharness.formats.responses import items_of, read_items
 from jevharness.importers.dialects import chat_messages
 from jevharness.importers.pairing import paired
@@ -29,6 +31,8 @@ _RECORD_KEYS = frozenset(
     """messages input contents system instructions tools id task_id trial agent_model success start assisted caveats
     output_digest without_tools request_id trace_id session_id response status status_code timestamp""".split()
 )
+_BESIDE_GENERATION = frozenset({"system_instruction", "systemInstruction", "tools", "tool_config", "toolConfig"})
+_OF_THE_SDK = frozenset({"http_options", "automatic_function_calling", "automatic_continuation"})
 _ECHOED = ("model", "instructions", "tools", "text", "previous_response_id")
 
 
@@ -45,16 +49,22 @@ def parse_exchange(given: Any, output: Any, settings: Json | None = None, trace:
     echoed = {}
     for key in _ECHOED if isinstance(echo.get("output"), list) else ("model",):
         echoed[key] = echo.get(key)
+    if model := first_of(echo, "modelVersion", "model_version"):
+        echoed["model"] = model
     merged = {}
     for layer in (echoed, settings or {}, request):
         merged.update({key: value for key, value in layer.items() if value})
     request = merged
     conversation, lasting = _parse(request)
     reply = _reply(body)
-    previous = id_of(request, "previous_response_id")
+    if reply and _is_gemini(request):
+        reply = _gemini_reply(echo, reply)
     if reply:
         conversation = replace(conversation, messages=paired([*conversation.messages, reply.message]))
-    return with_spending(LoggedCall(conversation, bool(reply), id_of(echo, "id") or id, trace, previous, lasting), echo)
+    previous = id_of(request, "previous_response_id") or THREADS.previous(request)
+    reply_id = id_of(echo, "id", "responseId", "response_id") or id
+    call = LoggedCall(conversation, bool(reply), reply_id, trace, previous, lasting)
+    return with_spending(call._replace(usage=reply.usage) if reply and "candidates" in echo else call, echo)
 
 
 def parse_conversation(request: Json) -> Conversation:
@@ -71,7 +81,47 @@ def _are_items(messages: Any) -> bool:
     return any(type(item) is dict and item.get("type") in _ITEMS for item in messages)
 
 
+def _is_gemini(logged: Json) -> bool:
+    """A tracer may keep the key, and retell the contents as chat messages."""
+    contents = decoded(logged.get("contents"))
+    if "messages" in logged or not contents:
+        return False
+    return not isinstance(contents, list) or all(isinstance(item, str) or "parts" in item for item in contents)
+
+
+def _parse_gemini(logged: Json) -> Conversation:
+    """From a body, or from the arguments of the SDK's `generate_content`."""
+    config = fields_of(logged.get("config"))
+    request = {key: value for key, value in logged.items() if key not in _RECORD_KEYS and key != "config"}
+    request |= {key: decoded(logged.get(key)) for key in ("contents", "tools")}
+    request |= {key: config[key] for key in _BESIDE_GENERATION if config.get(key)}
+    if config:
+        request["generationConfig"] = {key: config[key] for key in config.keys() - _BESIDE_GENERATION - _OF_THE_SDK}
+    if isinstance(request["tools"], list):
+        # A Python function is logged by its name alone.
+        request["tools"] = [_as_group(tool) for tool in request["tools"] if isinstance(tool, dict)]
+    conversation = GEMINI.parse(request)
+    return conversation.with_messages(conversation.messages)
+
+
+def _as_group(tool: Json) -> Json:
+    """Tracers and `--tools` give tools one by one, in any provider's shape."""
+    function = parse_tool(tool) if "name" in tool or "function" in tool else None
+    return {"functionDeclarations": [GEMINI.define(function)]} if function else tool
+
+
+def _gemini_reply(body: Json, read: Reply) -> Reply:
+    """With the ids that its calls have in the next request."""
+    if "candidates" in body:
+        return GEMINI.parse_reply(body)
+    calls = (derived_call(*call.key, is_local_id(call.id)) for call in read.message.calls)
+    return read._replace(message=read.message._replace(calls=tuple(calls)))
+
+
 def _parse(logged: Json) -> tuple[Conversation, str]:
+    """The conversation, and the part of its prompt that lasts along a chain."""
+    if _is_gemini(logged):
+        return _parse_gemini(logged), ""
     request = {key: logged[key] for key in _SETTINGS if logged.get(key)}
     request |= {key: decoded(logged[key]) for key in (*_STRUCTURED, *_THINKING) if logged.get(key)}
     request.setdefault("tools", request.get("functions"))
@@ -88,6 +138,9 @@ def _parse(logged: Json) -> tuple[Conversation, str]:
         request["input"] = list(chain.from_iterable(map(_as_items, messages)))
         conversation = RESPONSES.parse(request | {"previous_response_id": logged.get("previous_response_id")})
         lasting = "\n".join(filter(None, read_items(items_of(request))[0]))
+    elif ANTHROPIC.chaining(logged):
+        conversation = ANTHROPIC.parse(request | {"messages": messages, "thread": logged["thread"]})
+        lasting = conversation.system
     else:
         conversation = _parse_messages(request | {"messages": messages})
         lasting = ""
@@ -98,7 +151,7 @@ def _parse(logged: Json) -> tuple[Conversation, str]:
 def _field_caveats(logged: Json) -> Iterator[str]:
     """A record's own keys may stand beside the request's. They do no harm here: they are as usual as the record."""
     fields = {key: decoded(value) for key, value in logged.items() if key not in _RECORD_KEYS}
-    return field_caveats(fields)
+    return field_caveats(ANTHROPIC.fields(fields))
 
 
 def _repeats_system(message: Any, system: Any) -> bool:
@@ -152,6 +205,8 @@ def _body(output: Any) -> Any:
     if any("choices" in event for event in body):
         whole = CHAT.collect(body)
         return whole and whole | {key: body[-1].get(key) for key in ("id", "model")}
+    if any("candidates" in event for event in body):
+        return GEMINI.collect(body)
     kind = str(body[0].get("type"))
     if kind.startswith("response."):
         return RESPONSES.collect(body)
@@ -179,7 +234,10 @@ def _reply(body: Any) -> Reply | None:
     if body.get("type") == "message" and "stop_reason" in body:
         return ANTHROPIC.parse_reply(body)
     if body.get("candidates"):
-        return _reply(body["candidates"][0].get("content"))
+        reply = _reply(body["candidates"][0].get("content"))
+        return reply and reply._replace(usage=GEMINI.parse_reply(body).usage)
+    if first_of(body, "promptFeedback", "prompt_feedback"):
+        return None
     if {"role", "content", "parts", "tool_calls", "function_call", "lc"}.isdisjoint(body):
         # A structured answer that the tracer stored parsed.
         return Reply(Message("assistant", text_of(body)))

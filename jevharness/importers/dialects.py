@@ -9,6 +9,7 @@ from typing import Any
 from jevharness.conversation import Json
 from jevharness.errors import WireError
 from jevharness.formats.format import plain
+from jevharness.formats.gemini import call_in, is_local_part, result_text
 from jevharness.importers.source import decoded, first_of
 
 _CHAT_ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
@@ -86,9 +87,11 @@ def _block(block: Any) -> Json:
     if not isinstance(block, dict):
         return {"type": "text", "text": str(block)}
     if call := first_of(block, "function_call", "functionCall"):
-        return {**call, "type": "tool_call"}
+        # Where its id was dropped, only a local call's signature shows whose it is.
+        local = call_in(block) if is_local_part(block) and not call.get("id") else None
+        return {**call, "type": "tool_call"} | ({"id": local.id} if local else {})
     if result := first_of(block, "function_response", "functionResponse"):
-        return {**result, "type": "tool_result"}
+        return {**result, "type": "tool_result", "response": result_text(result.get("response"))}
     if block.get("thought") is True:
         return {"type": "thinking"}
     if block.get("type") == "text" and "text" not in block:

@@ -269,5 +269,7 @@ def _continued(before: LoggedCall, exchange: LoggedCall) -> LoggedCall:
     own = exchange.conversation
     lasting = before.lasting_system
     system = "\n".join(filter(None, (own.system, lasting)))
-    conversation = replace(own, messages=paired(before.conversation.messages + own.messages), system=system)
+    messages = paired(before.conversation.messages + own.messages)
+    # Only the first request of a thread has its tools.
+    conversation = replace(own, messages=messages, system=system, tools=own.tools or before.conversation.tools)
     return exchange._replace(conversation=conversation, previous="", lasting_system=lasting)

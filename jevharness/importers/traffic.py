@@ -31,7 +31,7 @@ def _inside(value: Any) -> Any:
 def _request(record: Json) -> Json:
     request = fields_of(_inside(first_of(record, *_REQUEST))) or record
     responses = "previous_response_id" in request or ("input" in request and "model" in request)
-    if "messages" in request or responses:
+    if "messages" in request or "contents" in request or responses:
         return request
     return {}
 
@@ -67,4 +67,6 @@ def _join(name: str, parts: list[Any]) -> Iterator[LoggedCall]:
         yield parse_exchange(request, response)
 
 
-TRAFFIC = LogFormat("requests and responses (Chat Completions, Responses, Anthropic Messages)", _claims, _read, _join)
+TRAFFIC = LogFormat(
+    "requests and responses (Chat Completions, Responses, Anthropic Messages, Gemini)", _claims, _read, _join
+)

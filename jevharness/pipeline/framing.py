@@ -42,7 +42,7 @@ class SSEFraming:
         return [b"".join(encoded)] if encoded else []
 
     def keep_alive(self) -> list[bytes]:
-        return [b":\n\n"]
+        return [self._format.keep_alive] if self._format.keep_alive else []
 
     def reply_in(self, chunks: list[bytes]) -> bytes:
         return b"".join(chunks)

@@ -5,7 +5,7 @@ import pytest
 
 from jevharness import Harness, JevharnessError, wrap
 from tests.support import TOOLS, episode, librarian, request, rows, run_json
-from tests.support.dialects import to_anthropic, to_responses
+from tests.support.dialects import to_anthropic, to_gemini, to_responses
 from tests.support.interfaces import WAYS, Interface, make_client
 from tests.support.librarian import gist, run_loop
 
@@ -25,7 +25,7 @@ def test_an_episode_is_the_same_with_three_llm_calls_fewer(provider, home, way):
     assert not any(b"secret" in path.read_bytes() for path in home.glob("journal*"))
 
 
-@pytest.mark.parametrize("way", ["chained", "anthropic streamed"])
+@pytest.mark.parametrize("way", ["chained", "anthropic streamed", "threaded", "gemini streamed"])
 def test_a_model_learned_from_another_format_serves_chat(provider, tmp_path, way):
     provider.answer, harness = librarian.llm, Harness(tmp_path / "new")
     ask = Interface(way, provider.origin, lambda client: wrap(client, harness=harness))
@@ -37,10 +37,10 @@ def test_a_model_learned_from_another_format_serves_chat(provider, tmp_path, way
 
 
 @pytest.mark.parametrize("upto", [2, 4, 6, 8, 10])
-def test_one_conversation_gets_the_same_verdict_in_all_three_formats(home, upto):
+def test_one_conversation_gets_the_same_verdict_in_every_format(home, upto):
     harness = Harness(home)
-    verdicts = [harness.before_llm(shape(request(upto))) for shape in (dict, to_responses, to_anthropic)]
-    assert [verdict.format.name for verdict in verdicts] == ["chat", "responses", "anthropic"]
+    verdicts = [harness.before_llm(shape(request(upto))) for shape in (dict, to_responses, to_anthropic, to_gemini)]
+    assert [verdict.format.name for verdict in verdicts] == ["chat", "responses", "anthropic", "gemini"]
     for verdict in verdicts:
         harness.after_llm(verdict, OSError())
     harness.flush()

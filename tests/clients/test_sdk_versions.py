@@ -7,14 +7,17 @@ import pytest
 from tests.test_packaging import ROOT, uv
 
 pytestmark = pytest.mark.slow
-SDK_TESTS = ["test_openai_client", "test_clients", "test_chains", "test_provider_rules"]
+SDK_TESTS = ["test_openai_client", "test_clients", "test_chains", "test_provider_rules", "test_google", "test_threads"]
 
 
 @pytest.mark.parametrize(
     ("versions", "selection"),
     [
-        (["openai==1.109.1", "anthropic[bedrock,vertex]==0.69.0"], "not litellm and not router"),
-        (["litellm==1.100.0", "anthropic[bedrock,vertex]<1"], ""),
+        (
+            ["openai==1.109.1", "anthropic[bedrock,vertex]==0.69.0", "google-genai==1.51.0"],
+            "not litellm and not router",
+        ),
+        (["litellm==1.100.0", "anthropic[bedrock,vertex]<1", "google-genai"], ""),
     ],
     ids=["oldest SDKs", "oldest litellm"],
 )

@@ -150,7 +150,19 @@ def test_reasoning_and_signatures_of_a_hidden_turn_stay_valid_in_another_process
         assert all(last.count(f"{'signed ' * way.startswith('anthropic')}I need {name}.") == 1 for name in PAIR)
 
 
-@pytest.mark.parametrize("way", ["chat", "chat streamed", "chained", "chained streamed", "anthropic streamed"])
+@pytest.mark.parametrize(
+    "way",
+    [
+        "chat",
+        "chat streamed",
+        "chained",
+        "chained streamed",
+        "anthropic streamed",
+        "threaded",
+        "gemini",
+        "gemini-vertex streamed",
+    ],
+)
 def test_a_search_beside_a_real_call_is_answered_with_the_next_request(provider, tmp_path, way):
     both = calling("search_tools", query="calendar")
     both["tool_calls"] += calling("list_invoices", id="7")["tool_calls"]

@@ -137,7 +137,11 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize(
-    "way", ["chat", "chat async streamed", "chained", "responses streamed", "anthropic streamed", "litellm"]
+    "way",
+    [
+        *("chat", "chat async streamed", "chained", "responses streamed", "anthropic streamed", "litellm"),
+        *("threaded", "threaded streamed", "gemini", "gemini-vertex streamed"),
+    ],
 )
 @pytest.mark.parametrize("point", MISTAKES)
 def test_a_guards_rejection_gives_one_retry_with_the_reason(judge, provider, way, point):
@@ -198,7 +202,7 @@ def test_no_switch_is_made_that_loses_more_cache_than_it_saves(remote):
     assert harness.before_llm(to_anthropic(long)).request["model"] == "gpt-4o-mini"
 
 
-@pytest.mark.parametrize("way", ["chat streamed", "anthropic", "litellm", "proxy"])
+@pytest.mark.parametrize("way", ["chat streamed", "anthropic", "threaded", "gemini streamed", "litellm", "proxy"])
 def test_in_shadow_a_sample_goes_to_both_models_and_becomes_labels(remote, provider, tmp_path, way):
     def llm(chat):
         return MISTAKES["tool"] if chat["model"] != "gpt-4o" and len(chat["messages"]) == 4 else librarian.llm(chat)
@@ -244,7 +248,11 @@ def writer(writing, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "way", ["chat", "chat streamed", "responses streamed", "chained", "anthropic streamed", "litellm streamed"]
+    "way",
+    [
+        *("chat", "chat streamed", "responses streamed", "chained", "anthropic streamed", "litellm streamed"),
+        *("threaded", "gemini streamed"),
+    ],
 )
 def test_opted_in_writes_and_the_ending_are_local(provider, writer, way):
     harness, recorded = Harness(writer), drafts(7777)

@@ -41,3 +41,26 @@ def gist(messages):
         )
         for each in messages
     ]
+
+
+def find_member(email: str) -> dict:
+    """Find a member by email address."""
+    return {"member_id": f"M{10_000 + int(email[6:].partition('@')[0])}"}
+
+
+def get_member(member_id: str) -> dict:
+    """Get a member's details."""
+    return {"member_id": member_id, "loans": [f"L-{40_000 + int(member_id[1:])}"]}
+
+
+def get_loan(loan_id: str) -> dict:
+    """Get a loan."""
+    return {"loan_id": loan_id, "status": "open"}
+
+
+def renew_loan(loan_id: str) -> dict:
+    """Renew a loan."""
+    return {"loan_id": loan_id, "status": "renewed"}
+
+
+FUNCTIONS = [find_member, get_member, get_loan, renew_loan]
