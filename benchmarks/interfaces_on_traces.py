@@ -1,6 +1,6 @@
 """Calls saved on the same recorded episodes through every client and the proxy.
 
-    python benchmarks/interfaces_on_traces.py SCORER TRACES
+    python benchmarks/interfaces_on_traces.py SCORER TRACES [FOLDS]
 
 SCORER is the replay scorer's file. Its recordings play the LLM behind a loopback server that speaks each format.
 The control group is off, so that the runs differ in nothing but the interface.
@@ -20,10 +20,11 @@ from tests.support.interfaces import Interface, serving
 from tests.support.provider import Provider
 
 WAYS = ["chat", "responses", "chained streamed", "anthropic", "bedrock streamed", "vertex async", "litellm", "router"]
-WAYS += [f"{name} proxy" for name in ("chat", "chained", "anthropic")]
+WAYS += ["threaded", "gemini", "gemini-vertex async streamed", "litellm-responses", "litellm-chained async streamed"]
+WAYS += [f"{name} proxy" for name in ("chat", "chained", "anthropic", "threaded streamed", "gemini streamed")]
 
 
-def main(scorer, traces, stack):
+def main(scorer, traces, folds, stack):
     provider, learned = Provider(), {}
     provider.answer = lambda chat: scorer["Playback"].recording.answer(chat | scorer["Playback"].recording.sent)
 
@@ -48,11 +49,11 @@ def main(scorer, traces, stack):
         return SimpleNamespace(chat=SimpleNamespace(completions=SimpleNamespace(create=create)))
 
     for way in WAYS:
-        score = scorer["score"]([traces], 3, 10**9, lambda *arguments, way=way: prepare(way, *arguments))
+        score = scorer["score"]([traces], folds, 10**9, lambda *arguments, way=way: prepare(way, *arguments))
         print(f"{way:20}", {key: score[key] for key in ("calls_saved", "local_calls", "wasted", "unsafe")}, flush=True)
         assert not provider.refusals, provider.refusals
 
 
 if __name__ == "__main__":
     with ExitStack() as stack:
-        main(runpy.run_path(sys.argv[1]), Path(sys.argv[2]), stack)
+        main(runpy.run_path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 3, stack)

@@ -128,7 +128,7 @@ class Message(NamedTuple):
     flagged: bool = False
     """The caller marked this tool result as an error."""
     unread: int = 0
-    """A checksum of what the text leaves out: images, files and the speaker's name."""
+    """A checksum of what the text leaves out: images, files, the speaker's name and Gemini's signature."""
 
     @property
     def failed(self) -> bool:

@@ -12,8 +12,8 @@ def compare(way, size, plain, wrapped):
     for n in range(1000, 1000 + ROUNDS[size]):
         passed, local = (plain.translate(request(size, n, local)) for local in (False, True))
         if n == 1000:
-            assert "From the LLM" in repr(wrapped.send(passed)) and "get_member" in repr(reply := wrapped.send(local))
-            assert "From the LLM" not in repr(reply)
+            assert "the LLM" in repr(wrapped.send(passed)) and "get_member" in repr(reply := wrapped.send(local))
+            assert "the LLM" not in repr(reply)
         for each, send, body in zip(times.values(), (plain, wrapped, wrapped), (passed, passed, local), strict=True):
             each.append(ms(send.send, body))
     found = {name: median(each) for name, each in times.items()}
@@ -22,10 +22,14 @@ def compare(way, size, plain, wrapped):
 
 
 class LangChain:
-    def __init__(self, origin, prepare=lambda client: client):
+    def __init__(self, way, origin, prepare=lambda client: client):
+        from langchain_google_genai import ChatGoogleGenerativeAI
         from langchain_openai import ChatOpenAI
 
-        self.model = prepare(ChatOpenAI(model="gpt-4o", base_url=f"{origin}/v1", api_key="key"))
+        if "gemini" in way:
+            self.model = prepare(ChatGoogleGenerativeAI(model="gpt-4o", base_url=origin, api_key="key", vertexai=False))
+        else:
+            self.model = prepare(ChatOpenAI(model="gpt-4o", base_url=f"{origin}/v1", api_key="key"))
 
     def translate(self, request):
         return request
@@ -39,11 +43,9 @@ def every_way(origin, home):
     from tests.support.interfaces import WAYS, Interface
 
     harness, rows = Harness(home), []
-    for way in [*(way for way in WAYS if "chained" not in way), "langchain"]:
-        plain, wrapped = (
-            LangChain(origin, *prepare) if way == "langchain" else Interface(way, origin, *prepare)
-            for prepare in ([], [lambda client: wrap(client, harness=harness)])
-        )
+    for way in [*(way for way in WAYS if "chained" not in way), "langchain", "langchain-gemini"]:
+        kind = LangChain if "langchain" in way else Interface
+        plain, wrapped = kind(way, origin), kind(way, origin, lambda client: wrap(client, harness=harness))
         for size in SIZES:
             found, body = compare(way, size, plain, wrapped), plain.translate(request(size, 999, False))
             harness.flush()

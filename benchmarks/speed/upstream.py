@@ -17,7 +17,9 @@ LONG, LONG_EVENTS = b"/long/", 4000
 def answers():
     said = says("From the LLM.")
     chat, responses, anthropic = replies.chat_reply(said), replies.responses_reply(said), replies.anthropic_reply(said)
+    gemini = replies.gemini_reply(said)
     return {
+        b"enerateContent": (gemini, [*replies.sse(replies.gemini_events(gemini))]),
         b"/chat/completions": (chat, [*replies.sse(replies.chat_events(chat))]),
         b"/responses": (responses, [*replies.sse(replies.responses_events(responses))]),
         b"invoke-with-response-stream": (anthropic, [*replies.aws_frames(replies.anthropic_events(anthropic))]),
@@ -28,7 +30,7 @@ def answers():
 async def _answer(head, body, writer, known):
     path = head.split()[1]
     whole, events = next(answer for ending, answer in known.items() if ending in path)
-    if b"-stream" not in path and b'"stream":true' not in body and b'"stream": true' not in body:
+    if b"stream" not in path and b'"stream":true' not in body and b'"stream": true' not in body:
         content = json.dumps(whole).encode()
         writer.write(
             b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s"

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from base64 import urlsafe_b64decode
+from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -42,7 +42,6 @@ LOCAL_SIGNATURE = "context_engineering_is_the_way_to_go"
 ID_DIGITS = 7
 """Too few to pass for a random id, which would be taken to tell conversations apart."""
 
-_LOCAL_SIGNATURES = (LOCAL_SIGNATURE, LOCAL_SIGNATURE.replace("_", "/"), urlsafe_b64decode(LOCAL_SIGNATURE))
 _ENDPOINT = re.compile(r"(?P<collection>[^/]+)/(?P<model>[^/]+)(?::|%3[Aa])(?P<method>streamG|g)enerateContent/?$")
 _IN_URL = ("model", "stream")
 _RESULT_ENVELOPES = frozenset({"output", "result", "content", "return_value"})
@@ -115,9 +114,16 @@ def _with_reply_parts(body: Json, parts: list[Json]) -> Json:
     return body | {"candidates": [_candidate(body) | {"content": {"role": "model", "parts": parts or [_SILENCE]}}]}
 
 
+def _signature(part: Json) -> str:
+    """In one spelling: it is bytes, which clients write in either alphabet of base64."""
+    signature = _get(part, "thoughtSignature") or ""
+    if isinstance(signature, bytes):
+        signature = urlsafe_b64encode(signature).decode()
+    return str(signature).replace("/", "_").replace("+", "-").rstrip("=")
+
+
 def is_local_part(part: Json) -> bool:
-    is_signed_by_us = _get(part, "thoughtSignature") in _LOCAL_SIGNATURES
-    return is_signed_by_us or is_local_id(str(_object(part, "functionCall").get("id")))
+    return _signature(part) == LOCAL_SIGNATURE or is_local_id(str(_object(part, "functionCall").get("id")))
 
 
 def derived_call(name: str, arguments: str, is_local: bool) -> Call:
@@ -580,7 +586,11 @@ def _checked_parts(content: Json, caveats: ItemCaveats) -> list[Json]:
 
 def _assistant(parts: list[Json]) -> Message:
     text = "".join([part.get("text") or "" for part in parts if not part.get("thought")])
-    return Message("assistant", text, tuple(filter(None, map(call_in, parts))))
+    calls = tuple(filter(None, map(call_in, parts)))
+    # With no random ids, only the model's own signature tells two conversations that read alike apart.
+    signature = next((_signature(part) for part in parts if _get(part, "functionCall")), "")
+    is_own = signature not in (LOCAL_SIGNATURE, PLACEHOLDER_SIGNATURE)
+    return Message("assistant", text, calls, "", False, zlib.crc32(signature.encode()) if is_own else 0)
 
 
 def _user(parts: list[Json], waiting: list[Json]) -> list[Message]:
