@@ -52,6 +52,6 @@ def _read(record: Json, context: Context) -> Iterator[Part]:
 
 _CONNECT = (
     "Run `jevharness serve --upstream https://api.anthropic.com`, "
-    "and start Claude Code with ANTHROPIC_BASE_URL=http://127.0.0.1:8787."
+    "and start Claude Code with ANTHROPIC_BASE_URL=http://127.0.0.1:8787. Nothing is routed while its thinking is on."
 )
 CLAUDE_CODE = LogFormat(_NAME, _claims, _read, episodes_of, _CONNECT)

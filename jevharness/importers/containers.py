@@ -13,6 +13,7 @@ from jevharness.runtime.json_files import BrokenRecord, Record, RecordLayout, Re
 
 _UNREAD = {
     codecs.BOM_UTF16_LE + b"|" + codecs.BOM_UTF16_BE: "it is UTF-16 text. Save it as UTF-8",
+    rb"\{[^\r\n]*+\r\{": "its lines end in a carriage return alone. Save it with LF or CRLF",
     rb"PK\x03\x04": "it is a ZIP archive or a workbook. Unpack it, or save it as CSV",
     rb".{257}ustar[\x00 ]": "it is a tar archive. Unpack it, and name the folder",
     rb"BZh\d1AY|\xfd7zXZ": "it is compressed with bzip2 or xz. Unpack it, or use gzip or zstd",

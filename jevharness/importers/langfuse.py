@@ -16,12 +16,12 @@ _MODEL = ("model", "provided_model_name", "providedModelName")
 
 
 def _claims(record: Json, context: Context) -> bool:
-    kind = record.get("type")
-    return (
-        _is_trace(record)
-        or kind == "GENERATION"
-        or (str(kind).isupper() and bool(id_of(record, "traceId", "trace_id")))
-    )
+    is_observation = str(record.get("type")).isupper() and bool(id_of(record, "traceId", "trace_id"))
+    return is_observation or _is_generation(record) or _is_trace(record)
+
+
+def _is_generation(record: Json) -> bool:
+    return str(record.get("type")).upper() == "GENERATION"
 
 
 def _is_trace(record: Json) -> bool:
@@ -33,7 +33,7 @@ def _read(observation: Json, context: Context) -> Iterator[LoggedCall]:
         raise WireError("this is a trace without its LLM calls. Export the table of observations instead")
     metadata = fields_of(observation.get("metadata"))
     attributes = fields_of(metadata.get("attributes"))
-    if observation["type"] != "GENERATION" or not is_llm_call(attributes):
+    if not _is_generation(observation) or not is_llm_call(attributes):
         return
     request = request_in(attributes) or decoded(observation.get("input"))
     if not request:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from jevharness.conversation import Json
+from jevharness.errors import WireError
 from jevharness.importers.bodies import parse_exchange
-from jevharness.importers.source import Context, LogFormat, LoggedCall, Part, fields_of, first_of, id_of
+from jevharness.importers.source import Context, LogFormat, LoggedCall, Part, decoded, fields_of, first_of, id_of
 from jevharness.importers.spending import with_spending
 
 _KEPT = ("run_type", "inputs", "outputs", "error", "extra", "trace_id", "start_time", "end_time")
@@ -18,10 +19,14 @@ def _claims(record: Json, context: Context) -> bool:
     return "run_type" in record or "dotted_order" in record or is_update
 
 
+def _is_llm(run: Json) -> bool:
+    return str(run.get("run_type")).lower() == "llm"
+
+
 def _read(run: Json, context: Context) -> Iterator[LoggedCall | Part]:
-    if run.get("run_type") == "llm" and run.get("inputs") and (run.get("outputs") or not run.get("id")):
+    if _is_llm(run) and run.get("inputs") and (run.get("outputs") or not run.get("id")):
         yield _exchange(run)
-    elif run.get("run_type") in ("llm", None):
+    elif _is_llm(run) or run.get("run_type") is None:
         yield Part(id_of(run, "id"), {key: run[key] for key in _KEPT if run.get(key)})
     for child in run.get("child_runs") or ():
         yield from _read(child, context)
@@ -35,13 +40,15 @@ def _join(name: str, parts: list[Any]) -> Iterator[LoggedCall]:
         # An update may repeat only some of what the run began with.
         extra |= fields_of(part.get("extra"))
     run["extra"] = extra
-    if run.get("run_type") == "llm" and run.get("inputs"):
+    if _is_llm(run) and run.get("inputs"):
         yield _exchange(run)
 
 
 def _exchange(run: Json) -> LoggedCall:
     inputs = fields_of(run.get("inputs"))
     outputs = fields_of(run.get("outputs"))
+    if isinstance(decoded(run.get("outputs") or None), str):
+        raise WireError('"outputs" is text, not JSON. Export the runs whole, not their previews')
     extra = fields_of(run.get("extra"))
     invocation = fields_of(extra.get("invocation_params"))
     metadata = fields_of(extra.get("metadata"))

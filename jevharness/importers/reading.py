@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -162,9 +163,18 @@ class LogReader:
             raise LogError(("" if telling.named else "No episode was found. ") + _unusable(telling))
         if not episodes:
             raise LogError(f"{self._files[0].name} holds no episode: no request in it has a reply.")
-        for file in unusable:
-            self._report(f"{file.name}: {_why_skipped(file)}")
+        self._report_skipped(unusable)
         return episodes
+
+    def _report_skipped(self, files: list[_File]) -> None:
+        """A line for each cause, since agents keep many other files beside their logs."""
+        by_cause = defaultdict(list)
+        for file in files:
+            by_cause[file.unreadable or ("it holds no LLM call" if file.source else "it is not a log")].append(file)
+        for cause, (first, *others) in by_cause.items():
+            detail = f" ({first.held[0]})" if first.source and first.held else ""
+            more = f". The same goes for {len(others):,} more" if others else ""
+            self._report(f"{first.name}: {cause}{detail}{more}")
 
 
 def _cause(error: Exception) -> str:
@@ -183,12 +193,6 @@ def _unknown(value: object) -> str:
     return f"the record is in no known format. Its fields are {', '.join(map(ascii, islice(value, _MAX_FIELDS)))}"
 
 
-def _why_skipped(file: _File) -> str:
-    if file.unreadable or not file.source:
-        return file.unreadable or "it is not a log"
-    return f"it holds no LLM call. {file.held[0]}" if file.held else "it holds no LLM call"
-
-
 def _unusable(file: _File) -> str:
     if file.unreadable:
         return f"{file.name} cannot be read: {file.unreadable}."
@@ -196,6 +200,8 @@ def _unusable(file: _File) -> str:
     if file.source:
         cure = cause or " Export the LLM calls, with their inputs and outputs."
         return f"{file.name} holds no episode, though its format is {file.source}.{cure}"
+    if not file.broken:
+        return f"{file.name} holds no episode: it has no records. Check the export's filters."
     return f"{file.name} holds no episode.{cause} {KNOWN}"
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from statistics import fmean
 from typing import NamedTuple
 
 from jevharness.calibration.certify import across_tasks
@@ -20,10 +19,13 @@ from jevharness.learning.findings import percent
 from jevharness.learning.lists import MAX_EPISODES
 from jevharness.learning.shell import command_in, only_reads
 from jevharness.learning.switching import CHEAP, SKIPPED, STRONG, Pair, SizedCall
+from jevharness.pipeline.narrowing.shortlist import may_narrow
 from jevharness.pipeline.routing import UNKNOWN_PRICES, switch_pays
 
 MCP_PREFIX = "mcp_"
 """Agents name an MCP server's tools `mcp__server__tool`, or nearly so."""
+STAPLE = 0.25
+"""A tool that this share of episodes call, such as a shell, is needed whatever the request says."""
 ASSUMED_RATIO = UNKNOWN_PRICES[1].input / UNKNOWN_PRICES[0].input
 
 
@@ -131,6 +133,8 @@ def _is_routed(call: SizedCall, pair: Pair) -> bool:
 def _unused_tools(episode: Episode, steps: list[_Step]) -> dict[str, float]:
     """What is paid for the tools that the episode never called, and for definitions that the logs leave out."""
     tools = episode.conversation.tools
+    if not tools.inferred and not may_narrow(tools, "auto"):
+        return {"narrowing": 0, "mcp": 0}
     used = {call.name for call in episode.conversation.calls}
     unused = {name: size for name, size in tools.sizes.items() if name not in used}
     cost_by_size = sum(step.cost_by_size for step in steps)
@@ -144,12 +148,14 @@ def _narrowing(episodes: Sequence[Episode], saved: dict[str, float]) -> Json:
     toolsets = [episode.conversation.tools for episode in episodes]
     is_logged = not any(tools.inferred for tools in toolsets)
     is_known = all(tools.unlogged is not None for tools in toolsets if tools.inferred)
-    used = fmean(len({call.name for call in episode.conversation.calls}) for episode in episodes)
+    users = Counter(name for episode in episodes for name in {call.name for call in episode.conversation.calls})
     return {
         "bill_saved": saved["narrowing"] if is_known else None,
         "schemas_logged": is_logged,
+        "too_few_tools": is_logged and not any(may_narrow(tools, "auto") for tools in toolsets),
         "tools": max(map(len, toolsets)),
-        "tools_used": round(used, 1),
+        "tools_used": round(users.total() / len(episodes), 1),
+        "staples": sorted(name for name, count in users.items() if count >= STAPLE * len(episodes)),
         "mcp_tools": max(sum(name.startswith(MCP_PREFIX) for name in tools) for tools in toolsets),
         "mcp_bill_saved": saved["mcp"] if is_logged else None,
     }

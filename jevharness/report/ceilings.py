@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import glob
+import json
+from collections.abc import Collection
 from typing import NamedTuple
 
 from jevharness.conversation import Json
@@ -48,8 +50,8 @@ def _narrowing(found: Json) -> str:
             "If all that was billed but is not in the logs were tool definitions that could go. "
             "Give the definitions with --tools FILE."
         )
-    if found["tools_used"] >= found["tools"]:
-        return "Each episode uses all of its tools."
+    if found["too_few_tools"]:
+        return "The tool definitions are too small to narrow."
     meaning = f"If each episode were sent only the {found['tools_used']:g} of {found['tools']:,} tools that it uses."
     if found["mcp_tools"]:
         meaning += f" MCP tools ({found['mcp_tools']:,}) are {found['mcp_bill_saved']} points of that."
@@ -57,6 +59,8 @@ def _narrowing(found: Json) -> str:
 
 
 def _routing(found: Json) -> str:
+    if not found["calls"]:
+        return "Only calls that only read are taken to be easy, and there are none."
     cheap = found["cheap_model"] or "a model at a fifth of the price"
     return (
         f"If {cheap} could write the {found['calls']}% of calls that only read, and got just those that pay. "
@@ -65,17 +69,17 @@ def _routing(found: Json) -> str:
     )
 
 
-def with_steps(ceilings: Json | None, formats: Iterable[str]) -> Json | None:
+def with_steps(ceilings: Json | None, formats: Collection[str]) -> Json | None:
     """Adds how to connect the agent that wrote the logs, and to try each lever that may be worth it."""
     if not ceilings:
         return None
     connections = [SOURCES[name].connect for name in formats if SOURCES[name].connect]
     uses_shell = ceilings["reads"]["calls"] > ceilings["lookups"]["calls"]
     steps = _steps(ceilings)
-    return ceilings | {
-        "is_coding_agent": bool(connections) or uses_shell,
-        "steps": [*(connections or [_CONNECT]), *steps] if steps else [],
-    }
+    # The journal has no format, and its agent is connected.
+    if steps and formats:
+        steps = [*(connections or [_CONNECT]), *steps]
+    return ceilings | {"is_coding_agent": bool(connections) or uses_shell, "steps": steps}
 
 
 def _steps(ceilings: Json) -> list[str]:
@@ -83,7 +87,10 @@ def _steps(ceilings: Json) -> list[str]:
     if ceilings["lookups"]["bill_saved"] >= WORTH_TRYING:
         steps.append("Lookups: list the read-only tools under `tools.read_only`, record, and run `jevharness learn`.")
     if (ceilings["narrowing"]["bill_saved"] or 0) >= WORTH_TRYING:
-        steps.append("Narrowing: set `retrieval.max_tools: auto`, record, and run `jevharness learn`.")
+        pinned = json.dumps([*map(glob.escape, ceilings["narrowing"]["staples"])])
+        steps.append(
+            f"Narrowing: set `retrieval: {{max_tools: auto, pinned: {pinned}}}`, record, and run `jevharness learn`."
+        )
     if ceilings["routing"]["by_the_router"] >= WORTH_TRYING:
         steps.append(
             "Routing: set `points.route.cheap_model`, and record. A tenth of the steps also go to that model, at your "

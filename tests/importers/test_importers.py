@@ -80,6 +80,9 @@ def test_a_folder_is_searched_and_what_is_not_a_log_is_reported(tmp_path):
     problems = []
     logs = read_logs([Path("logs")], None, problems.append)
     assert (len(logs.episodes), logs.skipped, problems) == (2, 0, [f"{Path('logs/notes.md')}: it is not a log"])
+    (tmp_path / "logs" / "run.log").write_text("Started, at noon\nDone, at one\n")
+    read_logs([Path("logs")], None, problems.append)
+    assert problems[1:] == [f"{problems[0]}. The same goes for 1 more"]
 
 
 @pytest.mark.parametrize("first", [b"Exported today", b'{"messages": [', b'{"messages": "cut', b"\xff", b"[" * 9999])

@@ -170,6 +170,18 @@ def test_a_broken_row_is_named(damage, cause):
     assert (len(logs.episodes), problem[: len(cause)]) == (2, cause)
 
 
+@settings(max_examples=60)
+@given(st.data(), st.sampled_from([as_csv, as_parquet]))
+def test_a_damaged_table_gives_episodes_or_a_message(data, container):
+    content = bytearray(container(rows_of(generations())))
+    for _ in range(3):
+        content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
+    try:
+        assert read(bytes(content))[0].episodes
+    except LogError as error:
+        assert str(error).startswith("log0")
+
+
 def tar():
     file = io.BytesIO()
     with tarfile.open(fileobj=file, mode="w:gz") as archive:
@@ -186,11 +198,14 @@ def tar():
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><title>Sign in</title>", "web page"),
         (as_parquet(rows_of(named(3)))[:-50], "Parquet is cut off or damaged"),
+        (b"id,type,input\n", "it has no records"),
+        (lines(named(2)).replace(b"\n", b"\r"), "carriage return"),
+        (b'id,run_type,inputs,outputs\n1,LLM,"{""input"": ""Hi""}",ai: Hello...\n', "not their previews"),
         (b"name,age\nAnn,3\n", "Its fields are 'name', 'age'"),
         (b"id,input,bookmarked,public\nt1,Hi,false,false\n", "table of observations"),
         (lines([{"object": "trace.span", "span_data": {"type": "response", "response_id": "r"}}]), "only the id"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_file_that_cannot_be_read_is_told_why(content, cause):
     with pytest.raises(LogError, match=cause):

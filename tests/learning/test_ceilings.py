@@ -83,6 +83,12 @@ def test_narrowing_could_save_what_unused_mcp_tools_cost():
     assert narrowing["mcp_bill_saved"] == narrowing["bill_saved"]
     assert narrowing["bill_saved"] == pytest.approx(found["bill"]["parts"]["tools"], abs=0.3)
     assert found["bill"]["levers"]["narrowing"]["bill_saved"] <= narrowing["bill_saved"]
+    assert '`retrieval: {max_tools: auto, pinned: ["bash"]}`' in found["ceilings"]["steps"][-1]
+
+
+def test_a_few_small_tools_are_not_offered_for_narrowing():
+    found = audit([session(1, "pytest")], tools=[SHELL, tool("write", "Writes. " * 300)])["ceilings"]
+    assert (found["narrowing"]["bill_saved"], found["steps"]) == (0, [])
 
 
 def test_token_counts_show_the_definitions_that_a_log_leaves_out():
