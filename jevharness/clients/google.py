@@ -38,7 +38,8 @@ def wrap_client(client: Any, harness: Harness) -> Any:
     api = getattr(client, "_api_client", None)
     require_hooks("google-genai", api, _HOOKS)
     # A tracer's patches are bound to the client that it was given, and a copy would lose them.
-    is_patched = not {"generate_content", "generate_content_stream"}.isdisjoint(vars(client.models))
+    resources = (client.models, getattr(client, "aio", client).models)
+    is_patched = any(name.startswith("generate_content") for models in resources for name in vars(models))
     return _wrapped(client, WrappedAPI(api, harness), in_place=is_patched)
 
 
@@ -47,12 +48,13 @@ def _wrapped(client: Any, api: WrappedAPI, in_place: bool) -> Any:
     members: Json = {name: _noting(kind, name, api.harness) for name in _UNCOVERED if hasattr(kind, name)}
     members["_unwrapped"] = kind
     if not in_place:
-        # A client closes its connections when it is collected, and a copy shares those of the original.
-        members["__del__"] = lambda self: None
         original = client
         client = copy.copy(original)
         client._original = original
         client._models = copy.copy(original.models)
+    if hasattr(client, "_original"):
+        # A client closes its connections when it is collected, and a copy shares those of the original.
+        members["__del__"] = lambda self: None
     client.__class__ = type(kind.__name__, (kind,), members)
     client.models._api_client = api
     if hasattr(client, "aio"):

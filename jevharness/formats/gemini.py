@@ -339,6 +339,11 @@ class Gemini(Format):
     def forbidding_calls(self, request: Mapping[str, Any]) -> Json:
         return _with_calling(request, {"mode": "NONE"})
 
+    def body_of(self, reply: Any) -> Json | None:
+        """A prompt that was blocked gets no candidate."""
+        body = super().body_of(reply)
+        return body if body and body.get("candidates") else None
+
     def parse_reply(self, body: Json) -> Reply:
         usage = _object(body, "usageMetadata")
 

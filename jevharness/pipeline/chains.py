@@ -38,13 +38,12 @@ class OpenChain(NamedTuple):
     link: Link
 
     def after(self, message: Message, body: Json) -> Link:
+        caveats = self.chaining.caveats_after(self.link.caveats, body)
+        return self.link._replace(messages=(*self.link.messages, message), caveats=caveats)
+
+    def after_unkept(self, message: Message, body: Json) -> Link:
         """With a reply that the provider does not hold."""
-        link = self.link
-        return link._replace(
-            messages=(*link.messages, message),
-            pending=(*link.pending, *self.format.replayed({}, body)),
-            caveats=self.chaining.caveats_after(link.caveats, body),
-        )
+        return self.after(message, body)._replace(pending=(*self.link.pending, *self.format.replayed({}, body)))
 
 
 class Followed(NamedTuple):
@@ -102,7 +101,7 @@ class Chains:
 
     def add_local(self, chain: OpenChain, message: Message, body: Json) -> Json | None:
         """The reply under the id to give it. None if a replica could not continue from it."""
-        link = chain.after(message, body)
+        link = chain.after_unkept(message, body)
         name = body["id"]
         if not self._journal.is_on_server and not chain.chaining.is_best_effort:
             if _fits_an_id(link):
@@ -128,7 +127,7 @@ class Chains:
 
     def add_unkept_reply(self, chain: OpenChain, reply: Reply, body: Json) -> Link:
         """The provider was not asked to keep it, so the next request sends it again."""
-        return self._recent.put(reply.id, chain.after(reply.message, body))
+        return self._recent.put(reply.id, chain.after_unkept(reply.message, body))
 
     def stored(self, response_id: str, delete: bool = False) -> Json | None:
         """The answer to fetching or deleting a local response. None for any other."""

@@ -12,7 +12,7 @@ from jevharness.formats import FORMATS
 from tests.pipeline.test_narrowing import SETTINGS, asking
 from tests.proxy.test_proxy import send
 from tests.support import quirks, replies, rows, user
-from tests.support.dialects import to_anthropic, to_responses
+from tests.support.dialects import to_anthropic, to_gemini, to_responses
 from tests.support.interfaces import Interface, make_client, serving
 from tests.support.quirks import chunk
 
@@ -78,6 +78,20 @@ def test_a_stream_with_no_call_of_ours_is_the_providers_own_and_is_recorded_righ
     assert [harness.failures for harness in harnesses.values()] == [{}, {}]
 
 
+def turns_with_calls_of_ours(name, calls, draw):
+    made = [
+        ("call_tool", f'{{"name": "{tool}", "arguments": {arguments}}}')
+        if tool != "search" and draw.random() < 0.5
+        else (tool, arguments)
+        for tool, arguments in calls
+    ]
+    searches = [("search_tools", '{"query": "calendar"}')]
+    turns = [searches] * draw.randrange(3) + [made]
+    if made and draw.random() < 0.3:
+        made.insert(draw.randrange(len(made) + 1), searches[0])
+    return [quirks.on_the_wire(quirks.EVENTS[name]("Hm.", turn, draw), draw) for turn in turns]
+
+
 @pytest.mark.parametrize("name", SHAPES)
 def test_beside_calls_of_ours_none_is_lost_or_doubled(provider, tmp_path, name):
     harness = Harness(tmp_path, SETTINGS)
@@ -85,21 +99,32 @@ def test_beside_calls_of_ours_none_is_lost_or_doubled(provider, tmp_path, name):
     for seed in SEEDS:
         draw = random.Random(seed)
         calls = drawn_calls(draw)
-        made = [
-            ("call_tool", f'{{"name": "{tool}", "arguments": {arguments}}}')
-            if tool != "search" and draw.random() < 0.5
-            else (tool, arguments)
-            for tool, arguments in calls
-        ]
-        searches = [("search_tools", '{"query": "calendar"}')]
-        turns = [searches] * draw.randrange(3) + [made]
-        if made and draw.random() < 0.3:
-            made.insert(draw.randrange(len(made) + 1), searches[0])
-        provider.script = playing(*(quirks.on_the_wire(quirks.EVENTS[name]("Hm.", turn, draw), draw) for turn in turns))
+        provider.script = playing(*turns_with_calls_of_ours(name, calls, draw))
         stream = read(client, name, f"Hi {seed}")
         assert sorted(calls_in(name, stream), key=str) == sorted(parsed(calls), key=str), seed
         assert b"search_tools" not in stream and b"call_tool" not in stream, seed
     assert harness.failures == {}
+
+
+def test_geminis_streams_through_the_proxy_are_its_own_or_lose_no_call(provider, tmp_path):
+    (tmp_path / "jevharness.yaml").write_text(json.dumps(SETTINGS))
+
+    def stream(origin, opening):
+        body = {key: value for key, value in to_gemini(asking(user(opening))).items() if key != "model"}
+        return send(origin, "POST", "/v1beta/models/gemini-3-flash:streamGenerateContent?alt=sse", body).read()
+
+    with serving(provider.origin, tmp_path) as origin:
+        for seed in SEEDS:
+            draw = random.Random(seed)
+            calls = drawn_calls(draw)
+            chunks = quirks.on_the_wire(quirks.gemini_events("Ça va 😀", calls, draw), draw)
+            provider.script = playing(chunks, *turns_with_calls_of_ours("gemini", calls, draw))
+            assert without_keep_alives(stream(origin, f"Hi {seed}")) == without_keep_alives(b"".join(chunks)), seed
+            spliced = stream(origin, f"Hello {seed}")
+            assert calls_in("gemini", spliced) == parsed(calls), seed
+            assert b"search_tools" not in spliced and b"call_tool" not in spliced, seed
+            assert (spliced.count(b"finishReason"), spliced.count(b"thoughtSignature")) == (1, bool(calls)), seed
+        assert json.load(send(origin, "GET", "/healthz"))["failures"] == {}
 
 
 def test_the_assembler_agrees_with_the_sdks_own_wherever_that_can_read_a_stream(provider, plain):

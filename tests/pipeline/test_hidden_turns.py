@@ -7,7 +7,7 @@ import pytest
 
 from jevharness import Harness, wrap
 from tests.pipeline.test_narrowing import CATALOGUE, SETTINGS, asking, calling, llm, names, through_pair
-from tests.support import STRING, completion, replies, says, tool, user
+from tests.support import STRING, completion, replies, says, tool, trimming, user
 from tests.support.dialects import call, to_anthropic, to_responses
 from tests.support.interfaces import Interface
 
@@ -80,6 +80,21 @@ def test_a_nonce_in_the_prompt_or_a_note_loses_neither_the_list_nor_the_turns(tm
     verdict = Harness(tmp_path, SETTINGS).before_llm(following)
     assert verdict.request["tools"] == harness.before_llm(asked).request["tools"]
     assert "I need search_tools." in json.dumps(verdict.request)
+
+
+@pytest.mark.parametrize("trim", [trimming.windowed, trimming.pinned, trimming.stubbed])
+def test_a_trimmed_history_keeps_its_list_and_the_hidden_turns_of_what_is_left(tmp_path, trim):
+    harness = Harness(tmp_path, SETTINGS)
+    asked = asking(prompt("You help in an office."), user("Show my invoices"))
+    listed = harness.before_llm(asked).request["tools"]
+    for _ in range(3):
+        asked = exchanged(harness, asked, calling("list_invoices", id="7"))
+    asked = exchanged(harness, asked, search("calendar"), through_pair("add_calendar_event", id="7"))
+    asked = exchanged(harness, asked, search("printers"), says("Done."))
+    asked["messages"][-1] = user("Now weigh a parcel")
+    request = Harness(tmp_path, SETTINGS).before_llm(asked | {"messages": trim(asked["messages"])}).request
+    assert request["tools"] == listed
+    assert json.dumps(request["messages"]).count("I need search_tools.") == 2
 
 
 def test_a_tool_that_the_history_refers_to_stays_defined(tmp_path):

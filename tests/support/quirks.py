@@ -96,7 +96,22 @@ def responses_events(text, calls, draw):
     return events
 
 
-EVENTS = {"chat": chat_events, "anthropic": anthropic_events, "responses": responses_events}
+def gemini_events(text, calls, draw):
+    """Parts are spread over the events in any way. The last may hold none, or only the usage."""
+    body = replies.gemini_reply(_message("", calls), has_ids=draw.random() < 0.5)
+    parts = [{"text": "Let me think.", "thought": True}] if draw.random() < 0.3 else []
+    parts += [{"text": piece} for piece in pieces(text, draw)]
+    parts += [part for part in body["candidates"][0]["content"]["parts"] if "functionCall" in part]
+    cuts = sorted({0, len(parts), *(draw.randrange(len(parts) + 1) for _ in range(draw.randrange(5)))})
+    contents = [{"content": {"role": "model", "parts": parts[start:end]}} for start, end in itertools.pairwise(cuts)]
+    contents += draw.choice([[], [{}], [{"content": {"role": "model", "parts": [{"text": ""}]}}]])
+    contents = contents or [{}]
+    events = [{"candidates": [content]} for content in [*contents[:-1], contents[-1] | {"finishReason": "STOP"}]]
+    usage = {"usageMetadata": body["usageMetadata"]}
+    return [*events, usage] if draw.random() < 0.3 else [event | usage for event in events]
+
+
+EVENTS = {"gemini": gemini_events, "chat": chat_events, "anthropic": anthropic_events, "responses": responses_events}
 
 
 def on_the_wire(events, draw):
@@ -110,7 +125,7 @@ def on_the_wire(events, draw):
         if "type" in event:
             lines.append(f"event:{space}{event['type']}")
         lines += [f"data:{space}{json.dumps(event, ensure_ascii=False)}", ""]
-    if "type" not in events[0]:
+    if "choices" in events[0]:
         lines += [f"data:{space}[DONE]", ""]
     whole = "".join(line + end for line in lines).encode(errors="backslashreplace")
     cuts = sorted({0, len(whole), *(draw.randrange(len(whole)) for _ in range(draw.randrange(12)))})

@@ -2,8 +2,8 @@
 
 Nothing of one conversation may enter another, however alike. So a reply is stored under all that the request shows
 of its conversation. Every reply is stored, even with nothing to hide, and where two that differ meet under one key,
-neither is restored. A prompt may hold a nonce, so a reply is also stored without the prompt, but only once an id that
-nobody else can have tells the conversation apart.
+neither is restored. A prompt may hold a nonce, and a history may be trimmed. So a reply is also stored under what came
+since the last id that nobody else can have, or without the prompt if the episode has a name.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jevharness.conversation import Conversation, Json, Message, dialogue_digests, digest, history_digests
-from jevharness.following import has_random_id
+from jevharness.following import KEY_LENGTH, has_random_id, stamp_of
 from jevharness.formats.streams import to_json
 from jevharness.pipeline.parsing import Incoming
 from jevharness.runtime.lru_cache import LRUCache
@@ -26,7 +26,7 @@ COLLIDED = "collided"
 
 class StoredTurn(NamedTuple):
     tools: list[str] | None
-    """The list, if it was chosen at this reply. An empty one stands for the whole catalogue."""
+    """The list, with every reply, since earlier ones may be trimmed. An empty one stands for the whole catalogue."""
     items: list[Json] | None
     """What really passed, if the caller saw less."""
     found: list[str]
@@ -86,19 +86,24 @@ def _merged(row: Json | None, other: Json | None) -> Json | None:
 
 
 def _keys(incoming: Incoming, conversation: Conversation, messages: Sequence[Message]) -> list[list[str]]:
-    """For each assistant message, the exact key, then any without the prompt."""
+    """For each assistant message, the exact key, then any that holds less."""
     caller = _caller(incoming)
     exact = digest(caller, conversation.system)
-    is_told_apart = bool(incoming.episode)
+    since_random_id = ""
     keys = []
     for message, dialogue in zip(messages, dialogue_digests(messages), strict=True):
         if message.unread:
             exact = digest(exact, str(message.unread))
+        if any(map(has_random_id, message.calls)):
+            since_random_id = digest("since", caller, stamp_of(message))
+        elif since_random_id and message.role != "system":
+            since_random_id = digest(since_random_id, stamp_of(message)[:KEY_LENGTH])
         if message.role != "assistant":
             continue
-        is_told_apart = is_told_apart or any(map(has_random_id, message.calls))
         keys.append([digest("exact", exact, dialogue)])
-        if is_told_apart:
+        if since_random_id:
+            keys[-1].append(since_random_id)
+        elif incoming.episode:
             keys[-1].append(digest("any prompt", caller, dialogue))
     return keys
 

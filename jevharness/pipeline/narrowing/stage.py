@@ -76,7 +76,7 @@ class Narrowing:
 
         def keep(reply: Message, transcript: list[Json]) -> None:
             found = sorted(search.shown if search else ())
-            turn = StoredTurn((listed or []) if is_new_list else None, transcript, found, announced)
+            turn = StoredTurn(listed or ([] if is_new_list else None), transcript, found, announced)
             self._memory.keep(outgoing.incoming, conversation, reply, turn)
 
         given = outgoing.format.history(request)
