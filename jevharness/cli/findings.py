@@ -51,6 +51,8 @@ def say_profile(profile: Json, detail: bool) -> None:
     say(f"{profile['agent']} on {llm}: {sizes}, each replayed by a model that never saw its task")
     if profile["differs"]:
         say(f"  It differs from the first above in its {' and '.join(profile['differs'])}.")
+    if set_aside := profile["slips_set_aside"]:
+        say(f"  Its failed episodes leave out lookups, so only what worked is learned; {set_aside:,} were set aside.")
     for name, write in profile["writes"].items():
         verdict = "may be made locally" if write["threshold"] else "left to the LLM"
         say(f"  {name}: {verdict}; at most {write['error_bound']:.1%} wrong, from {counted(write['tasks'], 'task')}")

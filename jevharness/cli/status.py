@@ -86,7 +86,7 @@ def _say_status(found: dict[str, Any]) -> None:
             "could not be traced to their beginning. Name each conversation with `harness.episode(name)`."
         )
     if compared["episodes"]:
-        say(f"Task success against the control group: {compared['success']['verdict']}")
+        _say_success(compared["success"])
     if (narrowing := journal["narrowing"])["steps"]:
         say(
             f"Narrowing: in {narrowing['missed']:,} of {counted(narrowing['steps'], 'step')} the LLM needed a tool "
@@ -99,6 +99,13 @@ def _say_status(found: dict[str, Any]) -> None:
         for count in reasons.items():
             rows.append((point, *count))
     say_table(["point", "reason", "times"], rows)
+
+
+def _say_success(success: dict[str, Any]) -> None:
+    change = ""
+    if "control" in success:
+        change = f" ({success['jevharness']:.1%} against {success['control']:.1%})"
+    say(f"Task success against the control group: {success['verdict']}{change}")
 
 
 def _say_retention(retention: dict[str, Any]) -> None:

@@ -39,7 +39,7 @@ def regressions(
                 continue
             if not is_unattended and match.agent.decider.reads != agent.decider.reads:
                 continue
-            before = _saved(agent, calibrated, own, config)
+            before = _saved(agent, calibrated, match.agent.worth_imitating(own), config)
             after = (
                 match.calibrated.evidence.tally.calls_saved
                 if match.calibrated.threshold_pair(config.calibration)

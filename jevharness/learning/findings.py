@@ -25,7 +25,12 @@ def profiles(model: Model | None, config: Config) -> list[Json]:
     if model is None:
         return []
     return [
-        {"agent": model.label(agent), "differs": _differences(model, agent, calibrated), **_profile(calibrated, config)}
+        {
+            "agent": model.label(agent),
+            "differs": _differences(model, agent, calibrated),
+            "slips_set_aside": agent.slips.set_aside if agent.slips else 0,
+            **_profile(calibrated, config),
+        }
         for agent in model.agents
         for calibrated in agent.profiles
     ]

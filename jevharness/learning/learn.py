@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -18,8 +17,9 @@ from jevharness.deciders.registry import Named, make_deciders
 from jevharness.errors import JevharnessError
 from jevharness.learning.coverage import HeldOut
 from jevharness.learning.exact import calibrate_writes, train_exact
+from jevharness.learning.slips import find_slips
 from jevharness.model.grouping import Cohort, sort_by_agent
-from jevharness.model.stored import Agent, CalibratedProfile, Model, task_mark
+from jevharness.model.stored import Agent, CalibratedProfile, Model, Slips, task_mark
 from jevharness.policy.rules import Policy, Thresholds, opted_in
 
 TRAINING_SHARE = 0.6
@@ -66,8 +66,11 @@ class _Learner:
     """Takes a number of episodes."""
     held_out: dict[int, HeldOut] = field(default_factory=dict)
 
-    def learn_agent(self, cohorts: list[Cohort]) -> Agent | None:
+    def learn_agent(self, logged: list[Cohort]) -> Agent | None:
         """One decider serves all of an agent's LLMs, but each LLM needs its own evidence."""
+        slips = find_slips([episode for cohort in logged for episode in cohort.episodes], self.reads, self.config)
+        logged = [cohort for cohort in logged if _what_worked(cohort, slips).episodes]
+        cohorts = [_what_worked(cohort, slips) for cohort in logged]
         episodes = [episode for cohort in cohorts for episode in cohort.episodes]
         has_writes = bool(opted_in(self.config))
         weight = 0.5 if has_writes else 1
@@ -77,35 +80,34 @@ class _Learner:
         if lookups is None and not has_writes:
             return None
         # An agent with nothing but writes to learn still needs a profile and habits.
-        trained = lookups or Trained(idle_decider(self.reads), defaultdict(lambda: idle_decider(self.reads)))
+        trained = lookups or Trained(idle_decider(self.reads), {})
         profiles = []
         for cohort in cohorts:
             profiles.append(self._calibrate(cohort, cohorts, trained))
             self.advance((1 - TRAINING_SHARE) * weight * len(cohort.episodes))
-        exact = self._learn_writes(cohorts, profiles, trained) if has_writes else None
+        # A write in a failed episode counts against the bound, so none of those may be left out.
+        exact = self._learn_writes(logged, profiles, trained) if has_writes else None
         if lookups is None and exact is None:
             return None
-        for cohort, calibrated in zip(cohorts, profiles, strict=True):
+        for cohort, calibrated in zip(logged, profiles, strict=True):
             is_blocked = sum(calibrated.profile.blockers(self.config.providers).values()) > 0.5
             threshold_pair = None if is_blocked else calibrated.threshold_pair(self.config.calibration)
             for episode in cohort.episodes:
-                self.held_out[id(episode)] = HeldOut(trained.held_out[episode.task], calibrated.habits, threshold_pair)
+                self.held_out[id(episode)] = HeldOut(trained.decider_for(episode), calibrated.habits, threshold_pair)
         return Agent(
             name=episodes[0].conversation.agent,
             decider=trained.decider,
             profiles=profiles,
             exact=exact,
             trained_on={task_mark(episode.task) for episode in episodes},
+            slips=slips,
         )
 
     def _calibrate(self, cohort: Cohort, cohorts: list[Cohort], trained: Trained) -> CalibratedProfile:
-        def held_out(episode: Episode) -> LearnedDecider:
-            return trained.held_out[episode.task]
-
         others = [episode for other in cohorts if _differs_by_llm(other, cohort) for episode in other.episodes]
         risk = self.config.calibration.risk
         try:
-            return certify(cohort, held_out, self.reads, self.config, self.deciders, risk, others=others)
+            return certify(cohort, trained.decider_for, self.reads, self.config, self.deciders, risk, others=others)
         except Exception as error:
             if not self.deciders:
                 raise
@@ -137,9 +139,16 @@ class _Learner:
         if (threshold_pair := calibrated.threshold_pair(self.config.calibration)) is None:
             return episodes
         policy = Policy(reads, Thresholds(), self.config.limits.local_steps, calibrated.habits)
-        replay = Replay(episodes, lambda episode: lookups.held_out[episode.task], reads)
+        replay = Replay(episodes, lookups.decider_for, reads)
         pairs = zip(episodes, replay.as_served(threshold_pair, policy), strict=True)
         return [served if _order(served) != _order(logged) else logged for logged, served in pairs]
+
+
+def _what_worked(cohort: Cohort, slips: Slips | None) -> Cohort:
+    if slips is None:
+        return cohort
+    kept = (True,) if slips.needs_success else (True, None)
+    return cohort._replace(episodes=[episode for episode in cohort.episodes if episode.success in kept])
 
 
 def _order(episode: Episode) -> list[list[CallKey]]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import secrets
 import time
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from jevharness.config import LEARNED, Calibration
-from jevharness.conversation import Conversation, digest
+from jevharness.conversation import Conversation, Episode, digest
 from jevharness.deciders.learned.chooser import Chooser
 from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.exact import WriteCalibration
@@ -63,6 +64,16 @@ class CalibratedProfile(BaseModel):
         return self.evidence.threshold_pair if holds or self.evidence.rule == wanted.rule == "cost_benefit" else None
 
 
+class Slips(BaseModel):
+    """The agent's failed episodes leave out lookups that the others make, so it was learned without them."""
+
+    needs_success: bool
+    """Episodes with no outcome were set aside too."""
+    set_aside: int
+    waste: dict[str, float]
+    """For each tool, the share of local calls that look wasted if failed episodes count."""
+
+
 class Agent(BaseModel):
     name: str = ""
     """The user's. Empty for an agent that is known by its prompt and tools."""
@@ -73,6 +84,11 @@ class Agent(BaseModel):
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
     trained_on: set[str] = set()
     """The marks of its tasks, so that a later model is compared with it on others."""
+    slips: Slips | None = None
+
+    def worth_imitating(self, episodes: Iterable[Episode]) -> list[Episode]:
+        """Of later episodes. Those without an outcome stay, since a live agent may record none."""
+        return [episode for episode in episodes if not self.slips or episode.success is not False]
 
     def wrote(self, conversation: Conversation) -> bool:
         """Whether a conversation is this agent's, under any LLM and any version of its prompt."""

@@ -24,7 +24,7 @@ from jevharness.storage.state import note, set_note
 from jevharness.storage.steps import StepRecord
 
 if TYPE_CHECKING:
-    from jevharness.model.stored import CalibratedProfile, Model
+    from jevharness.model.stored import CalibratedProfile, Model, Slips
 
 ALARM = {"waste": 1e3, "wrong answers": 1e4, "tool errors": 1e5, "accept rate": 1e5}
 """The control group is small, and each of its episodes stands for many."""
@@ -44,6 +44,12 @@ class Observation(NamedTuple):
     share: float
     limit: float
     at: float
+
+
+class Ended(NamedTuple):
+    steps: list[Json]
+    is_control: bool
+    success: bool | None
 
 
 def facts_of(step: StepRecord, scope: str, conversation: Conversation, cut: bool) -> Json:
@@ -77,23 +83,22 @@ def watch(database: Database, model: Model, wanted: Calibration) -> bool:
     while True:
         with database.transaction():
             episodes = _ended(database)
-            found = [
-                observation for steps, control in episodes for observation in _observe(steps, control, model, wanted)
-            ]
+            found = [observation for episode in episodes for observation in _observe(episode, model, wanted)]
             labelled = [*_observe_labels(database, model)]
             alarmed |= _bet(database, [*found, *labelled])
         if len(episodes) < BATCH:
             return alarmed
 
 
-def _ended(database: Database) -> list[tuple[list[Json], bool]]:
+def _ended(database: Database) -> list[Ended]:
     """Nothing says when an episode ends, so wait for twice the longest recent pause within one."""
     pause = note(database, "pause")
     waiting = "live = 1 AND watched = 0"
     cutoff = time.time() - min(MAX_IDLE_SECONDS, max(MIN_IDLE_SECONDS, 2 * pause))
     ended = []
-    for episode, control, updated in database.all(
-        f"SELECT id, control, updated FROM episodes WHERE {waiting} AND updated < ? ORDER BY updated LIMIT ?",
+    for episode, control, updated, success in database.all(
+        f"""SELECT id, control, updated, success FROM episodes LEFT JOIN outcomes ON outcomes.name = episodes.name
+            WHERE {waiting} AND updated < ? ORDER BY updated LIMIT ?""",
         cutoff,
         BATCH,
     ):
@@ -101,20 +106,26 @@ def _ended(database: Database) -> list[tuple[list[Json], bool]]:
         pause = max([0.99 * pause, *(later["at"] - earlier["at"] for earlier, later in pairwise(steps))])
         if time.time() - updated >= min(MAX_IDLE_SECONDS, 2 * pause):
             database.run("UPDATE episodes SET watched = 1 WHERE id = ?", episode)
-            ended.append(([step | json.loads(step["facts"]) for step in steps if step["facts"]], bool(control)))
+            facts = [step | json.loads(step["facts"]) for step in steps if step["facts"]]
+            ended.append(Ended(facts, bool(control), None if success is None else bool(success)))
     set_note(database, "pause", pause)
     return ended
 
 
-def _observe(steps: list[Json], control: bool, model: Model, wanted: Calibration) -> Iterator[Observation]:
+def _observe(episode: Ended, model: Model, wanted: Calibration) -> Iterator[Observation]:
+    steps = episode.steps
     scopes = {agent.scope(calibrated): (agent, calibrated) for agent in model.agents for calibrated in agent.profiles}
     if not steps or (scope := steps[-1]["scope"]) not in scopes:
         return
     (agent, calibrated) = scopes[scope]
     at = steps[0]["at"]
-    if control:
+    if episode.is_control:
         for tool, wasted in _waste(steps, agent.decider.reads).items():
-            yield Observation(scope, tool, "waste", fmean(wasted), _waste_limit(calibrated, tool, wanted), at)
+            # A lookup that a failed episode left out may be the right one.
+            if episode.success is False and tool in agent.decider.reads:
+                continue
+            slips = agent.slips if episode.success is None else None
+            yield Observation(scope, tool, "waste", fmean(wasted), _waste_limit(calibrated, tool, wanted, slips), at)
         return
     failures = defaultdict(list)
     for tool, failed in (result for step in steps for result in step["results"]):
@@ -142,11 +153,16 @@ def _waste(steps: Sequence[Json], reads: Collection[str]) -> dict[str, list[bool
     return {name: list(calls.values()) for name, calls in found.items()}
 
 
-def _waste_limit(calibrated: CalibratedProfile, tool: str, wanted: Calibration) -> float:
+def _waste_limit(calibrated: CalibratedProfile, tool: str, wanted: Calibration, slips: Slips | None) -> float:
+    """`slips` are given for an episode that may have failed."""
     if tool in calibrated.writes:
         return wanted.max_write_error
-    measured = calibrated.evidence.tally.tools.get(tool)
-    return min(0.95, max(wanted.max_waste, measured.wasted / max(measured.local_calls, 1) + MARGIN if measured else 0))
+    limits = [wanted.max_waste]
+    if measured := calibrated.evidence.tally.tools.get(tool):
+        limits.append(measured.wasted / max(measured.local_calls, 1) + MARGIN)
+    if slips and tool in slips.waste:
+        limits.append(slips.waste[tool] + MARGIN)
+    return min(0.95, max(limits))
 
 
 def _observe_labels(database: Database, model: Model) -> Iterator[Observation]:

@@ -120,7 +120,7 @@ def _cohorts(model: Model, installed: Installation, episodes: Sequence[Episode])
     found = []
     for (agent_id, _, _), members in groups.items():
         agent = next(agent for agent in model.agents if agent.id == agent_id)
-        for cohort in _large_cohorts(agent, members):
+        for cohort in _large_cohorts(agent, agent.worth_imitating(members)):
             if match := model.match(cohort.episodes[-1].conversation, wanted):
                 found.append((match, cohort))
     return found

@@ -47,9 +47,9 @@ class ControlGroup:
             return False
         return _is_drawn(dialogue.digests[-1] if _was_answered(dialogue.messages) else secrets.token_hex(4), share)
 
-    def admit(self, conversation: Conversation, reply: Message) -> bool:
+    def admit(self, conversation: Conversation, reply: Message, is_named: bool) -> bool:
         """Note the LLM's reply to a request that was drawn. True if the episode's place in the group is settled."""
-        if not conversation.calls and not reply.calls:
+        if not conversation.calls and not reply.calls and not is_named:
             return False
         dialogue = Dialogue(conversation.with_messages((*conversation.messages, reply)))
         self._replies.append(reply_key(dialogue, len(dialogue.messages)))

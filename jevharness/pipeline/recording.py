@@ -78,7 +78,8 @@ class Recorder:
         is_control = False
         link = None
         if reply and body:
-            is_control = outgoing.decision.is_control and self._control.admit(outgoing.conversation, reply.message)
+            if outgoing.decision.is_control:
+                is_control = self._control.admit(outgoing.conversation, reply.message, bool(step.name))
             link = self._continue_chain(outgoing, reply, body)
             if hidden_turns:
                 hidden_turns.keep(reply.message)

@@ -26,7 +26,7 @@ MEASURES = ("llm_calls", "seconds", "cost", "cost_without_cache")
 
 
 def compare(database: Database, config: Config) -> Json:
-    """The draw is made at an episode's first tool call, so episodes of one step are in neither group."""
+    """An episode is drawn by its name, or else at its first tool call. With neither, it is in neither group."""
     episodes: dict[str, Json] = {}
     unpriced = set()
     without_usage = 0
@@ -36,7 +36,8 @@ def compare(database: Database, config: Config) -> Json:
                   sum(prompt_tokens) AS prompt, sum(cached_tokens) AS cached, sum(completion_tokens) AS completion,
                   count(CASE WHEN local = 0 AND prompt_tokens = 0 THEN steps.reply END) AS without_usage
            FROM steps JOIN episodes ON episodes.id = episode LEFT JOIN outcomes ON outcomes.name = episodes.name
-           WHERE live = 1 AND (untraced = 1 OR episode IN (SELECT episode FROM steps WHERE calls > 0))
+           WHERE live = 1 AND (
+               untraced = 1 OR episodes.name IS NOT NULL OR episode IN (SELECT episode FROM steps WHERE calls > 0))
            GROUP BY 1, 2, 3, 4, 5"""
     ):
         total = episodes.setdefault(row["episode"], dict.fromkeys(MEASURES, 0.0) | row)
@@ -108,7 +109,9 @@ def _success(control: list[int], treated: list[int]) -> Json:
     rate, low, high = _wilson(treated)
     least = rate - alone - math.hypot(rate - low, alone_high - alone)
     most = rate - alone + math.hypot(high - rate, alone - alone_low)
-    if least > -MARGIN:
+    if least > 0:
+        verdict = "better"
+    elif least > -MARGIN:
         verdict = "non-inferior"
     elif most < -MARGIN:
         verdict = "worse"

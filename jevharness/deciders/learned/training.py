@@ -30,9 +30,17 @@ class Trained(NamedTuple):
     held_out: dict[str, LearnedDecider]
     """For each task, the decider that was trained without it."""
 
+    def decider_for(self, episode: Episode) -> LearnedDecider:
+        """One that never saw its task."""
+        return self.held_out.get(episode.task, self.decider)
+
 
 def train(
-    episodes: Sequence[Episode], reads: Collection[str], advance: Callable[[float], None], exact: Collection[str] = ()
+    episodes: Sequence[Episode],
+    reads: Collection[str],
+    advance: Callable[[float], None],
+    exact: Collection[str] = (),
+    folds: int | None = None,
 ) -> Trained | None:
     """None if the episodes hold no lookup whose arguments can be found. `advance` gets each share of the work done.
 
@@ -46,7 +54,7 @@ def train(
         by_task[episode.task].append(episode)
     if not tools or len(by_task) < MIN_TASKS:
         return None
-    parts = _fold_count(len(by_task), len(episodes))
+    parts = folds or _fold_count(len(by_task), len(episodes))
     tasks = sorted(by_task, key=digest)
     counts = [Counts() for _ in range(parts)]
     for number, task in enumerate(tasks):
