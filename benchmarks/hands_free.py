@@ -19,8 +19,8 @@ import psutil
 from openai import DefaultHttpxClient, OpenAI
 
 import jevharness
-from jevharness.bench.agents import LLM
 from jevharness.bench.loop import run_task
+from jevharness.bench.stand_in import StandIn
 from jevharness.gym.server import ScriptedLLM
 from jevharness.gym.shop import READ_ONLY, TOOLS, definition
 from jevharness.gym.tasks import VARIANTS, make_task
@@ -61,7 +61,7 @@ def play(episodes: int, pause: float, home: str) -> list[Played]:
                 lambda asked: client.chat.completions.create(**asked).model_dump(), make_task(seed, variant), request
             )
             calls = server.calls - before
-            alone = run_task(LLM(error_rate=0), make_task(seed, variant), request)
+            alone = run_task(StandIn(error_rate=0), make_task(seed, variant), request)
             played.append(Played(phase, calls, alone.turns, run.turns - calls, run.success, alone.success))
             # A real LLM's episode takes seconds. Only the worker has a use for them.
             time.sleep(pause if psutil.Process().children() else IDLE_SECONDS)

@@ -15,6 +15,7 @@ from openai import DefaultHttpxClient, OpenAI
 
 from jevharness.bench.agentdojo_script import ScriptedEndpoint
 from jevharness.bench.agentdojo_suite import VERSION, DojoRun, Suite, suite_names
+from jevharness.bench.isolation import without_overrides
 from jevharness.clients import wrap
 from jevharness.config import Config, Tools, switch
 from jevharness.conversation import Episode, Json, folds_of
@@ -59,10 +60,12 @@ def run_agentdojo(plan: BenchSettings, say: Callable[[str], None]) -> Json:
         raise JevharnessError(f"JEVHARNESS={switch()} allows no local step. Unset it for the benchmark.")
     if unknown := [name for name in plan.suites if name not in suite_names()]:
         raise JevharnessError(f"AgentDojo has no suite {unknown[0]!r}. Use {', '.join(suite_names())}.")
-    # A benchmark must not write to a real journal.
-    os.environ.pop("JEVHARNESS_JOURNAL", None)
     trials = {}
-    with _endpoint(plan) as (client, stand_in), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with (
+        without_overrides(),
+        _endpoint(plan) as (client, stand_in),
+        TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+    ):
         for name in dict.fromkeys(plan.suites or suite_names()):
             say(f"Running {name}.")
             trials[name] = _run_suite(Suite(name, plan.llm, stand_in), client, plan, Path(folder, name))

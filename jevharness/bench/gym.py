@@ -9,12 +9,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
-from jevharness.bench.agents import LLM
-from jevharness.bench.loop import TaskRun, run_task
+from jevharness.bench.llm import RealLLM
+from jevharness.bench.loop import Ask, TaskRun, run_task
 from jevharness.bench.paired import ALPHA, non_inferiority
 from jevharness.bench.scores import score
+from jevharness.bench.stand_in import ERROR_RATE, StandIn
+from jevharness.bench.trial import measured, totals
 from jevharness.config import Config
 from jevharness.config.file import load_config
 from jevharness.conversation import Episode, Json, Message
@@ -39,7 +42,7 @@ class Gym:
     """Each finished episode is appended to a file in `folder`, so that a run can be resumed."""
 
     folder: Path
-    llm: LLM
+    llm: RealLLM | StandIn
     settings: Json
     """The user's own configuration, for other deciders and bounds."""
     seed: int
@@ -48,9 +51,8 @@ class Gym:
 
     def __post_init__(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        identity = json.dumps(
-            [self.llm.name, self.llm.error_rate, self.settings, self.seed, self.strict], sort_keys=True
-        )
+        error_rate = self.llm.error_rate if isinstance(self.llm, StandIn) else ERROR_RATE
+        identity = json.dumps([self.llm.name, error_rate, self.settings, self.seed, self.strict], sort_keys=True)
         if (marker := self.folder / "settings.json").exists() and marker.read_text() != identity:
             raise JevharnessError(f"{self.folder} holds a run with other settings. Name another with --run.")
         marker.write_text(identity)
@@ -95,8 +97,8 @@ class Gym:
                 times.append(milliseconds)
             episodes_lost += "fatal" in labels[start:]
         p_value = non_inferiority([run.success for run in alone], [run.success for run in assisted])
-        before = _totals(alone)
-        after = _totals(assisted)
+        before = totals(alone)
+        after = totals(assisted)
         with home.open_journal() as database:
             alarms = drift.alarms(database, current_model(home)) if database else []
         return {
@@ -165,25 +167,22 @@ class Gym:
             assisted = None
         for number in numbers:
             task = make_task(f"{self.seed} {purpose} {variant} {number}", VARIANTS[variant])
-            calls = self.llm.calls
-            tokens = self.llm.tokens
+            play = partial(run_task, task=task, request=self._request(variant), strict=self.strict)
             if assisted:
-                run = run_task(assisted.ask, task, self._request(variant), self.strict, assisted.watch)
+                run = measured(self.llm, partial(play, assisted.ask, watch=assisted.watch))
                 run.local_steps = assisted.steps
                 assisted.steps = []
                 # Real episodes take long enough for the journal to keep up, and with it drift and promotion.
                 assisted.harness.flush()
             else:
-                run = run_task(self.llm, task, self._request(variant), self.strict)
-            run.llm_calls = self.llm.calls - calls
-            run.tokens = self.llm.tokens - tokens
+                run = measured(self.llm, partial(play, self.llm))
             yield run
 
 
 class _Assisted:
     """The LLM behind a harness, with each local step labelled against the world."""
 
-    def __init__(self, harness: Harness, llm: LLM) -> None:
+    def __init__(self, harness: Harness, llm: Ask) -> None:
         self.harness = harness
         self._llm = llm
         self.steps: list[tuple[float, str, float]] = []
@@ -204,11 +203,3 @@ class _Assisted:
     def watch(self, world: World, request: Json, message: Message) -> None:
         if self._local:
             self.steps.append((self._local[0], world.label(CHAT.parse(request), message), self._local[1]))
-
-
-def _totals(runs: Sequence[TaskRun]) -> Json:
-    return {
-        "success": percent(sum(run.success for run in runs), len(runs)),
-        "llm_calls": sum(run.llm_calls for run in runs),
-        "tokens": sum(run.tokens for run in runs),
-    }

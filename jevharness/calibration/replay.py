@@ -52,13 +52,17 @@ class Replay:
                 counter.add(recording, pair)
         return [counter.total() for _, counter in counters]
 
+    def histories(self, pair: ThresholdPair, policy: Policy) -> list[list[Message]]:
+        """The messages of each episode as it would have gone. A result that nobody knows is blank."""
+        policy = replace(policy, thresholds=Thresholds(pair))
+        return [recording.play(policy, Tally(), defaultdict(ToolTally)) for recording in self._recordings]
+
     def as_served(self, pair: ThresholdPair, policy: Policy) -> list[Episode]:
         """The episodes as they would have gone, less the wasted calls whose results nobody knows."""
-        policy = replace(policy, thresholds=Thresholds(pair))
         served = []
-        for recording in self._recordings:
+        for recording, played in zip(self._recordings, self.histories(pair, policy), strict=True):
             history: list[Message] = []
-            for message in recording.play(policy, Tally(), defaultdict(ToolTally)):
+            for message in played:
                 if not (message.call_id.startswith(_LOCAL_ID) and message.text.isspace()):
                     history.append(message)
                     continue

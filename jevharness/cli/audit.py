@@ -11,6 +11,7 @@ from jevharness.cli import gate, options
 from jevharness.cli.bill import say_bill
 from jevharness.cli.findings import exact_patterns, learn_command, say_ceilings, say_coverage, say_study
 from jevharness.cli.terminal import progress, say, say_json
+from jevharness.cli.verify import Verifier, say_verified, verify_options
 
 if TYPE_CHECKING:
     from jevharness.config import MaxTools
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     flag_value="jevharness-audit.html",
     help="Also write one HTML page.",
 )
+@verify_options
 @gate.min_saved
 @options.home
 @options.as_json
@@ -43,6 +45,8 @@ def audit(
     min_saved: float | None,
     home_path: Path | None,
     as_json: bool,
+    verify: bool,
+    **for_verify: Any,
 ) -> None:
     """Show what could be saved. Installs nothing.
 
@@ -55,6 +59,8 @@ def audit(
     from jevharness.report.ceilings import with_steps
     from jevharness.storage import Home
 
+    if not verify and (for_verify["llm"] or for_verify["base_url"]):
+        raise click.UsageError("--llm and --base-url are for --verify.")
     home = Home(home_path, None if per_hour is None else {"conversations_per_hour": per_hour}, max_tools)
     config = home.config()
     loaded = options.load_episodes(logs, tools, home)
@@ -62,10 +68,12 @@ def audit(
     declared = options.declared(read_only, config)
     assumed = not read_only and not declared.read_only
     reads = suggested if assumed else declared.permitted(tools_in(loaded.episodes))
+    verifier = Verifier.of(loaded.episodes, config, for_verify) if verify else None
     with progress("Learning") as advance:
         model, found, serve = study(loaded, reads, config, advance, detail=True)
     found |= audit_bill(loaded.episodes, serve, config)
     found["ceilings"] = with_steps(audit_ceilings(loaded.episodes, reads, config), loaded.formats)
+    found["verified"] = verifier and verifier.run(reads, serve, bool(found["narrowing"]), config)
     patterns = exact_patterns(suggested) if assumed else declared.read_only
     command = learn_command(logs, patterns, tools, home_path) if model or found["narrowing"] else None
     if html:
@@ -73,12 +81,14 @@ def audit(
         from jevharness.report.stories import imagined
 
         stories = imagined(loaded.episodes[-EPISODES_SHOWN:], model, config) if model else []
-        write_page(html, model, config, stories, None, found["narrowing"], found["bill"], ceilings=found["ceilings"])
+        write_page(html, model, config, stories, None, found)
         say(f"Wrote {html}. It quotes conversations.", error=True)
     if as_json:
         say_json(found | {"read_only_assumed": assumed, "looks_read_only": suggested, "next_command": command})
     else:
         _say_audit(found, suggested, assumed, command)
+    if found["verified"] and found["verified"]["stopped"]:
+        raise click.ClickException(found["verified"]["stopped"])
     gate.enforce(found, min_saved)
 
 
@@ -92,6 +102,9 @@ def _say_audit(found: dict[str, Any], suggested: list[str], assumed: bool, comma
     if found["ceilings"] and (found["ceilings"]["is_coding_agent"] or not found["bill"]["recommended"]):
         say()
         say_ceilings(found["ceilings"])
+    if found["verified"]:
+        say()
+        say_verified(found["verified"])
     say()
     say(f"Tools that look read-only: {', '.join(suggested) or 'none'}")
     if assumed and suggested:

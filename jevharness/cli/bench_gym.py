@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -65,17 +64,18 @@ def _shared(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def _gym(given: Json) -> Iterator[Gym]:
-    from jevharness.bench.agents import LLM, SCRIPTED
     from jevharness.bench.gym import Gym
+    from jevharness.bench.isolation import without_overrides
+    from jevharness.bench.llm import RealLLM
+    from jevharness.bench.stand_in import SCRIPTED, StandIn
     from jevharness.config import Config
     from jevharness.config.file import load_config
 
-    # A benchmark must neither write to a real journal nor be switched off.
-    for name in ("JEVHARNESS_JOURNAL", "JEVHARNESS"):
-        os.environ.pop(name, None)
     config = load_config(given["config"]) if given["config"] else Config()
-    llm = LLM(given["llm"], given["error_rate"], given["api_base"], given["max_cost"], config.prices)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    llm: RealLLM | StandIn = StandIn(given["error_rate"])
+    if given["llm"] != SCRIPTED:
+        llm = RealLLM(given["llm"], given["api_base"], None, given["max_cost"], config.prices, through_litellm=True)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, without_overrides():
         folder = given["run"] or Path(scratch if llm.name == SCRIPTED else "gym-run")
         yield Gym(folder, llm, config.model_dump(exclude_defaults=True), given["seed"], given["strict"], progress)
 

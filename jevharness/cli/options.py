@@ -46,6 +46,20 @@ def max_tools(help: str) -> Callable[[Command], Command]:
     return click.option("--max-tools", metavar="N|auto", callback=parsed, help=help)
 
 
+def real_llm(help: str, max_cost: float) -> Callable[[Command], Command]:
+    def add(command: Command) -> Command:
+        for option in (
+            click.option("--max-cost", default=max_cost, show_default=True, type=click.FloatRange(0), help="Dollars."),
+            click.option("--key-env", metavar="NAME", help="The variable that holds that server's key."),
+            click.option("--base-url", metavar="URL", help="Its OpenAI-compatible server. Default: OpenAI's."),
+            click.option("--llm", metavar="MODEL", help=help),
+        ):
+            command = option(command)
+        return command
+
+    return add
+
+
 @contextmanager
 def journal_of(
     home: Home, cure: str = "Name another home with --home, or wrap() a client first."

@@ -74,13 +74,14 @@ def selector(out: Path, resume: bool, as_json: bool, keywords: bool, **given: An
 def _teacher(model: str | None, api_base: str | None, max_cost: float, config: Path | None) -> Teacher | None:
     if not model:
         return None
-    from jevharness.bench.agents import LLM
+    from jevharness.bench.llm import RealLLM
     from jevharness.config.file import load_config
     from jevharness.formats import CHAT
     from jevharness.retrieval.local import chat
     from jevharness.training.retrieval.teacher import Teacher
 
-    llm = LLM(model, api_base=api_base, max_cost=max_cost, prices=load_config(config).prices if config else {})
+    prices = load_config(config).prices if config else {}
+    llm = RealLLM(model, api_base, max_cost=max_cost, prices=prices, through_litellm=True)
     return Teacher(lambda prompt: CHAT.parse_reply(llm({"model": model, "messages": chat(prompt)})).message.text)
 
 

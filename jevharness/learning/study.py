@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Collection
-from functools import partial
 
 from jevharness.calibration.threshold import fewest_tasks
 from jevharness.config import Config
@@ -13,13 +12,13 @@ from jevharness.importers import Logs
 from jevharness.learning import findings
 from jevharness.learning.coverage import coverage
 from jevharness.learning.learn import learn
-from jevharness.learning.served import Serve, as_served
+from jevharness.learning.served import Serving
 from jevharness.model.stored import Model
 
 
 def study(
     logs: Logs, reads: Collection[str], config: Config, advance: Callable[[float], None], detail: bool = False
-) -> tuple[Model | None, Json, Serve]:
+) -> tuple[Model | None, Json, Serving]:
     """The model, what was found, and a way to replay episodes with its lookups."""
     # Learning keeps millions of small objects, and looking for cycles among them at the usual rate costs a tenth of it.
     gc.set_threshold(50_000)
@@ -43,4 +42,4 @@ def study(
         "profiles": profiles,
         **({"coverage": coverage(usable, reads, learned.held_out)} if detail else {}),
     }
-    return learned.model, found, partial(as_served, held_out=learned.held_out, reads=reads, config=config)
+    return learned.model, found, Serving(learned.held_out, reads, config)

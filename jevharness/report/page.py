@@ -26,11 +26,11 @@ def write_page(
     config: Config,
     stories: Sequence[Json],
     live: Json | None,
-    narrowing: Json | None = None,
-    bill: Json | None = None,
-    ceilings: Json | None = None,
+    audited: Json | None = None,
 ) -> None:
-    """`live` is what the journal measured; an audit has none."""
+    """`live` is what the journal measured, and `audited` what an audit found."""
+    audited = audited or {}
+    ceilings = audited.get("ceilings")
     calibrated_profiles = []
     for agent in model.agents if model else ():
         calibrated_profiles.extend(agent.profiles)
@@ -43,8 +43,9 @@ def write_page(
         "page.html",
         profiles=profiles,
         points=findings.points(model),
-        narrowing=narrowing,
-        bill=bill,
+        narrowing=audited.get("narrowing"),
+        bill=audited.get("bill"),
+        verified=audited.get("verified"),
         ceilings=ceilings and {"levers": levers(ceilings), "steps": ceilings["steps"]},
         live=live,
         timeline=live and _timeline(live),

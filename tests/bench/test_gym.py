@@ -9,9 +9,9 @@ import yaml
 from scipy.stats import norm
 
 from jevharness import Harness
-from jevharness.bench.agents import LLM
 from jevharness.bench.loop import run_task
 from jevharness.bench.paired import holm, non_inferiority
+from jevharness.bench.stand_in import StandIn
 from jevharness.conversation import Call, Message, canonical
 from jevharness.formats.chat import CHAT, render_message
 from jevharness.gym.catalogue import catalogue
@@ -34,15 +34,15 @@ def test_there_are_68_tools_and_terminate_and_shift_renames_the_core():
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_task_can_be_done_from_the_conversation_alone_and_errors_cost_success(variant):
-    assert all(play(variant, number, LLM(error_rate=0)).success for number in range(300))
-    assert 0.3 < sum(play(variant, number, LLM(error_rate=0.2)).success for number in range(100)) / 100 < 0.95
+    assert all(play(variant, number, StandIn(error_rate=0)).success for number in range(300))
+    assert 0.3 < sum(play(variant, number, StandIn(error_rate=0.2)).success for number in range(100)) / 100 < 0.95
 
 
 @pytest.mark.parametrize("variant", ["hard", "quiet"])
 def test_an_agent_that_keeps_to_the_old_rules_fails_and_only_hard_warns_in_the_prompt(variant):
     def by_rote(request):
         blind = json.dumps(request).replace("cannot be", "may be")
-        return LLM(error_rate=0)(json.loads(blind))
+        return StandIn(error_rate=0)(json.loads(blind))
 
     assert sum(play(variant, number, by_rote).success for number in range(200)) < 180
     assert (VARIANTS[variant].policy == VARIANTS["base"].policy) == (variant == "quiet")
