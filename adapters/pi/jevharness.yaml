@@ -6,4 +6,4 @@ points:
     mode: shadow # trigger
   route:
     mode: shadow # cascade
-    sample: 0.1
+    sample: 0.2

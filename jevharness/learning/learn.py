@@ -18,6 +18,7 @@ from jevharness.errors import JevharnessError
 from jevharness.learning.coverage import HeldOut
 from jevharness.learning.exact import calibrate_writes, train_exact
 from jevharness.learning.slips import find_slips
+from jevharness.learning.stretches import between_compactions
 from jevharness.model.grouping import Cohort, sort_by_agent
 from jevharness.model.stored import Agent, CalibratedProfile, Model, Slips, task_mark
 from jevharness.policy.rules import Policy, Thresholds, opted_in
@@ -75,7 +76,9 @@ class _Learner:
         has_writes = bool(opted_in(self.config))
         weight = 0.5 if has_writes else 1
         lookups = train(
-            episodes, self.reads, lambda share: self.advance(TRAINING_SHARE * weight * share * len(episodes))
+            between_compactions(episodes),
+            self.reads,
+            lambda share: self.advance(TRAINING_SHARE * weight * share * len(episodes)),
         )
         if lookups is None and not has_writes:
             return None

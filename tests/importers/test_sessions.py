@@ -80,6 +80,18 @@ def test_the_bill_stops_charging_for_what_was_compacted(logged):
     assert dollars(1) < dollars(21) < 1.1 * dollars(1)
 
 
+def test_lookups_are_learned_and_saved_on_both_sides_of_a_compaction():
+    def session(n):
+        records = codex(episode(n)[1:], episode(n + 500)[1:])
+        records[0]["payload"]["id"] = f"s{n}"
+        return records
+
+    read([record for n in range(40) for record in session(n)])
+    found = run_json("audit", "log", "--read-only", "find_*,get_*")
+    assert (found["episodes"], found["calls_saved"], found["wasted"]) == (40, 60, 0)
+    assert 0 < found["bill"]["levers"]["lookups"]["bill_saved"] <= found["ceilings"]["lookups"]["bill_saved"]
+
+
 def test_claude_code_gives_its_prompt_tools_and_usage():
     tools = [{"name": each["name"], "input_schema": each["parameters"]} for each in FUNCTIONS]
     ask, reply, *_ = claude_code([user("Hi."), says("Hello.")], [])
