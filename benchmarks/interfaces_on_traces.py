@@ -1,6 +1,6 @@
 """Calls saved on the same recorded episodes through every client and the proxy.
 
-    python benchmarks/interfaces_on_traces.py SCORER TRACES [FOLDS]
+    python benchmarks/interfaces_on_traces.py SCORER TRACES [FOLDS [WAY ...]]
 
 SCORER is the replay scorer's file. Its recordings play the LLM behind a loopback server that speaks each format.
 The control group is off, so that the runs differ in nothing but the interface.
@@ -24,7 +24,7 @@ WAYS += ["threaded", "gemini", "gemini-vertex async streamed", "litellm-response
 WAYS += [f"{name} proxy" for name in ("chat", "chained", "anthropic", "threaded streamed", "gemini streamed")]
 
 
-def main(scorer, traces, folds, stack):
+def main(scorer, traces, folds, ways, stack):
     provider, learned = Provider(), {}
     provider.answer = lambda chat: scorer["Playback"].recording.answer(chat | scorer["Playback"].recording.sent)
 
@@ -42,13 +42,19 @@ def main(scorer, traces, folds, stack):
             ask = Interface(way, provider.origin, lambda client: wrap(client, home))
 
         def create(**request):
+            answered = len(provider.seen)
             message = ask(request)
+            if "gemini" in way and len(provider.seen) > answered:
+                # The scorer finds results by their recorded ids, which Gemini's replies do not carry.
+                recorded = scorer["Playback"].recording.served.get("tool_calls", [])
+                for made, call in zip(message.get("tool_calls", []), recorded, strict=True):
+                    made["id"] = call["id"]
             reply = SimpleNamespace(model_dump=lambda **_: message)
             return SimpleNamespace(choices=[SimpleNamespace(message=reply)])
 
         return SimpleNamespace(chat=SimpleNamespace(completions=SimpleNamespace(create=create)))
 
-    for way in WAYS:
+    for way in ways:
         score = scorer["score"]([traces], folds, 10**9, lambda *arguments, way=way: prepare(way, *arguments))
         print(f"{way:20}", {key: score[key] for key in ("calls_saved", "local_calls", "wasted", "unsafe")}, flush=True)
         assert not provider.refusals, provider.refusals
@@ -56,4 +62,5 @@ def main(scorer, traces, folds, stack):
 
 if __name__ == "__main__":
     with ExitStack() as stack:
-        main(runpy.run_path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 3, stack)
+        folds = int(sys.argv[3]) if sys.argv[3:] else 3
+        main(runpy.run_path(sys.argv[1]), Path(sys.argv[2]), folds, sys.argv[4:] or WAYS, stack)
