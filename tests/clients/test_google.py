@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import shutil
 
 import pytest
 from google import genai
@@ -16,7 +17,7 @@ from tests.support import SYSTEM, episode, learn, librarian, replies, request, r
 from tests.support.dialects import to_gemini
 from tests.support.interfaces import Interface, google_client, serving
 from tests.support.librarian import FUNCTIONS, gist, run_loop
-from tests.support.provider import require
+from tests.support.provider import Provider, require
 
 __all__ = ["judge"]
 MODEL = "gemini-3-flash"
@@ -64,24 +65,43 @@ def journalled(harness, home):
     return len({step["episode"] for step in steps}), [step["local"] for step in steps]
 
 
-@pytest.mark.parametrize("run", [by_generate_content, by_chat, by_streamed_chat, by_async_chat])
-def test_automatic_function_calling_is_recorded_learned_and_served(provider, tmp_path, run):
-    provider.answer, harness = librarian.llm, Harness(tmp_path, {"control": 0})
+def streaming(run):
+    is_old = genai.__version__.startswith("1.")
+    return pytest.param(run, marks=pytest.mark.skipif(is_old, reason="this SDK loses calls in such a stream"))
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """A home that has learned from its own journal."""
+    home, provider = tmp_path_factory.mktemp("google"), Provider()
+    provider.answer, harness = librarian.llm, Harness(home)
     client = wrap(google_client(provider.origin), harness=harness)
     for who in range(15):
         by_generate_content(client, who)
-    assert journalled(harness, tmp_path)[0] == 15
-    run_json("learn", "--home", tmp_path, "--read-only", "find_*,get_*")
-    provider.received.clear()
-    assert run(client, 900) == "It is renewed."
+    provider.stop()
+    assert journalled(harness, home)[0] == 15
+    run_json("learn", "--home", home, "--read-only", "find_*,get_*")
+    return home
+
+
+@pytest.mark.parametrize("run", [by_generate_content, by_chat, streaming(by_streamed_chat), streaming(by_async_chat)])
+def test_automatic_function_calling_is_recorded_learned_and_served(provider, recorded, tmp_path, run):
+    home = shutil.copytree(recorded, tmp_path / "home")
+    provider.answer, harness = librarian.llm, Harness(home, {"control": 0})
+    assert run(wrap(google_client(provider.origin), harness=harness), 900) == "It is renewed."
     assert (len(provider.received), provider.refusals) == (2, [])
-    assert journalled(harness, tmp_path) == (16, [0] * 75 + [1, 1, 1, 0, 0])
+    assert journalled(harness, home) == (16, [0] * 75 + [1, 1, 1, 0, 0])
+
+
+@pytest.fixture(scope="module")
+def learned_without_llm(tmp_path_factory):
+    return learn(tmp_path_factory.mktemp("any"), map(episode, range(20)), model=None)
 
 
 @pytest.fixture
-def any_llm(tmp_path):
+def any_llm(learned_without_llm, tmp_path):
     """A home whose logs named no LLM."""
-    return learn(tmp_path, map(episode, range(20)), model=None)
+    return shutil.copytree(learned_without_llm, tmp_path / "home")
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -106,20 +126,20 @@ def test_langchain_drops_ids_and_local_steps_are_still_known_for_ours(provider, 
 
 
 @pytest.mark.parametrize(
-    ("way", "model", "allowed", "llm_calls", "signature"),
+    ("way", "model", "allowed", "signature"),
     [
-        ("gemini", MODEL, [], 2, "skip_thought_signature_validator"),
-        ("gemini-vertex", "gemini-2.5-flash", [], 2, None),
-        ("gemini-vertex", MODEL, ["gemini_on_vertex"], 2, "skip_thought_signature_validator"),
+        ("gemini", MODEL, [], "skip_thought_signature_validator"),
+        ("gemini-vertex", "gemini-2.5-flash", [], None),
+        ("gemini-vertex", MODEL, ["gemini_on_vertex"], "skip_thought_signature_validator"),
     ],
 )
 def test_local_steps_go_out_without_ids_and_signed_where_they_must_be(
-    provider, any_llm, way, model, allowed, llm_calls, signature
+    provider, any_llm, way, model, allowed, signature
 ):
     provider.answer = librarian.llm
     ask = Interface(way, provider.origin, lambda client: wrap(client, any_llm, {"providers": {"allow": allowed}}))
     assert gist(run_loop(ask, model=model)) == gist(episode(900))
-    assert (len(provider.received), provider.refusals) == (llm_calls, [])
+    assert (len(provider.received), provider.refusals) == (2, [])
     for sent in provider.received:
         (part,) = sent["contents"][1]["parts"]
         assert (part.get("thoughtSignature"), set(part["functionCall"])) == (signature, {"name", "args"})
@@ -278,7 +298,7 @@ def test_a_model_that_demands_signatures_is_not_mixed_with_one_that_gives_none(r
         assert Harness(config=settings).before_llm(to_gemini(request(model=MODEL))).request["model"] == sent
 
 
-@pytest.mark.parametrize("run", [by_generate_content, by_streamed_chat])
+@pytest.mark.parametrize("run", [by_generate_content, streaming(by_streamed_chat)])
 def test_logged_bodies_are_imported_and_the_model_serves_the_sdk(provider, tmp_path, run):
     records = []
 

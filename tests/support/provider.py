@@ -9,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
 from itertools import chain, groupby
 
+from pydantic.alias_generators import to_camel
+
 from tests.support import replies, says
 from tests.support.dialects import as_chat, from_gemini
 
@@ -33,6 +35,12 @@ class Refused(Exception):
 def require(condition, message, code=None):
     if not condition:
         raise Refused(message, code)
+
+
+def in_camel_case(content):
+    """Google reads either spelling, and older SDKs send Vertex the other."""
+    parts = [{to_camel(name): value for name, value in part.items()} for part in content["parts"]]
+    return content | {"parts": parts}
 
 
 def check_gemini(request, model, is_vertex, signatures):
@@ -89,6 +97,8 @@ class Handler(BaseHTTPRequestHandler):
         self.server.raw.append((self.path, self.headers, body))
         try:
             request = json.loads(DECOMPRESS[self.headers["content-encoding"]](body))
+            if "contents" in request:
+                request["contents"] = [*map(in_camel_case, request["contents"])]
             self.server.received.append(request)
             if self.server.error:
                 self.send(*self.server.error)
