@@ -1,10 +1,11 @@
 """Measure task success with a real LLM on the gym's help desk, and test what replay assumes.
 
-    python benchmarks/live.py STUDY... --llm NAME --base-url URL --run DIR
+    python benchmarks/live STUDY... --llm NAME --base-url URL --run DIR
 
 default   The LLM alone and with default settings, taking turns. Only here are the times comparable.
 waste     Default settings, with needless lookups added until 20% and 50% of local calls are wasted.
 weak      The desk without guidance, where the LLM mostly fails: learned without outcomes, and with them.
+office    The same on another task, which nothing was tuned on.
 tools     60 tools and no local steps: all of them sent, lists of 8 before `learn`, and lists after it.
 
 Each finished task is kept in DIR, so a run resumes, and the studies share their baselines.
@@ -17,10 +18,12 @@ import json
 import random
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+
+import office
 
 import jevharness
 from jevharness.bench.llm import RealLLM
@@ -77,25 +80,27 @@ class Arm:
 class Study:
     llm: RealLLM
     folder: Path
-    is_guided: bool = True
+    tier: str = "guided"
+    make: Callable[[str], Desk] = make_desk
+    tools: Sequence[Json] = tuple(TOOLS)
 
-    def arm(self, name: str, tools: list[Json] = TOOLS, ask_for: Callable[[Desk], Ask] | None = None) -> Arm:
+    def arm(self, name: str, tools: Sequence[Json] = (), ask_for: Callable[[Desk], Ask] | None = None) -> Arm:
         purpose = "train" if name == "train" else "test"
-        tier = "guided" if self.is_guided else "weak"
 
         def make(number: int) -> Desk:
-            return make_desk(f"{tier} {purpose} {number}", self.is_guided)
+            return self.make(f"{self.tier} {purpose} {number}")
 
-        return Arm(self.llm, self.folder / f"{tier}-{name}.jsonl", make, tools, ask_for or (lambda _: self.llm))
+        path = self.folder / f"{self.tier}-{name}.jsonl"
+        return Arm(self.llm, path, make, list(tools or self.tools), ask_for or (lambda _: self.llm))
 
-    def learned(self, name: str, tasks: int, *options: str, outcomes: bool = False, tools: list[Json] = TOOLS) -> Path:
-        home = self.folder / f"home-{name}"
+    def learned(self, name: str, tasks: int, *options: str, outcomes: bool = False, tools: Sequence[Json] = ()) -> Path:
+        home = self.folder / f"{self.tier}-home-{name}"
         if home.exists():
             return home
-        logs = self.folder / f"logs-{name}.jsonl"
+        logs = self.folder / f"{self.tier}-logs-{name}.jsonl"
         with logs.open("w") as file:
             for run in self.arm("train").first(tasks):
-                episode = {"model": self.llm.name, "tools": tools, "messages": run.messages}
+                episode = {"model": self.llm.name, "tools": tools or self.tools, "messages": run.messages}
                 print(json.dumps(episode | ({"success": run.success} if outcomes else {})), file=file)
         command = [sys.executable, "-m", "jevharness", "learn", str(logs), "--home", str(home), *options]
         subprocess.run(command, check=True, stdout=sys.stderr)
@@ -107,7 +112,10 @@ class Study:
 
 
 class Wasting:
-    """Adds lookups that the task does not need, with values from the conversation, as a worse decider would."""
+    """Adds lookups that the task does not need, with values from the conversation, as a worse decider would.
+
+    It leaves alone the episodes that jevharness does.
+    """
 
     def __init__(self, ask: Ask, share: float) -> None:
         self._ask = ask
@@ -123,7 +131,7 @@ class Wasting:
             if name != WRITE and (name, arguments) not in (*desk.needed, *desk.made)
             if all(value in seen for value in json.loads(arguments).values())
         ]
-        if needless and self._wasted < self._share * self._local:
+        if needless and CHAT.parse(request).has_local_steps and self._wasted < self._share * self._local:
             call = Call(new_local_id(), *random.Random(seen.count("{") + self._local).choice(needless))
             reply = CHAT.render(request, Message("assistant", calls=(call,)))
         else:
@@ -184,10 +192,17 @@ def waste(study: Study, train: int, tasks: int) -> None:
 
 
 def weak(study: Study, train: int, tasks: int) -> None:
-    study = Study(study.llm, study.folder, is_guided=False)
+    by_outcomes(Study(study.llm, study.folder, "weak", partial(make_desk, is_guided=False)), train, tasks)
+
+
+def in_office(study: Study, train: int, tasks: int) -> None:
+    by_outcomes(Study(study.llm, study.folder, "office", office.make_question, office.TOOLS), train, tasks)
+
+
+def by_outcomes(study: Study, train: int, tasks: int) -> None:
     for name, outcomes in (("outcomes", True), ("no-outcomes", False)):
         ask = study.with_lookups(name, train, outcomes)
-        report(f"weak, {name}", study.arm("alone"), study.arm(name, ask_for=lambda _, ask=ask: ask), tasks)
+        report(f"{study.tier}, {name}", study.arm("alone"), study.arm(name, ask_for=lambda _, ask=ask: ask), tasks)
 
 
 def tools(study: Study, train: int, tasks: int) -> None:
@@ -215,7 +230,13 @@ def left_out(harness: jevharness.Harness, arm: Arm, tasks: int) -> Iterator[tupl
             yield number, key
 
 
-STUDIES = {"default": (default, 80, 300), "waste": (waste, 80, 150), "weak": (weak, 200, 150), "tools": (tools, 80, 60)}
+STUDIES = {
+    "default": (default, 80, 300),
+    "waste": (waste, 80, 150),
+    "weak": (weak, 200, 150),
+    "office": (in_office, 100, 100),
+    "tools": (tools, 80, 60),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
