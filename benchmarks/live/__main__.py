@@ -4,6 +4,7 @@
 
 default   The LLM alone and with default settings, taking turns. Only here are the times comparable.
 waste     Default settings, with needless lookups added until 20% and 50% of local calls are wasted.
+guarded   The same at 20%, with outcomes recorded, so that a fall in success can raise an alarm.
 weak      The desk without guidance, where the LLM mostly fails: learned without outcomes, and with them.
 office    The same on another task, which nothing was tuned on.
 tools     60 tools and no local steps: all of them sent, lists of 8 before `learn`, and lists after it.
@@ -19,6 +20,7 @@ import random
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -36,6 +38,7 @@ from jevharness.gym.desk import READ_ONLY, TOOLS, WRITE, Desk, make_desk
 
 MANY_TOOLS = 60
 SHORT_LIST = 8
+LOOKUPS = ("--read-only", ",".join(READ_ONLY))
 
 
 def many_tools() -> list[Json]:
@@ -58,6 +61,8 @@ class Arm:
     make: Callable[[int], Desk]
     tools: list[Json]
     ask_for: Callable[[Desk], Ask]
+    harness: jevharness.Harness | None = None
+    """It is told each outcome."""
 
     def __post_init__(self) -> None:
         lines = self.path.read_text().splitlines() if self.path.exists() else []
@@ -67,7 +72,10 @@ class Arm:
         if number not in self.runs:
             desk = self.make(number)
             request = {"model": self.llm.name, "tools": self.tools}
-            self.runs[number] = measured(self.llm, partial(run_desk, self.ask_for(desk), desk, request))
+            with self.harness.episode(f"task {number}") if self.harness else nullcontext() as episode:
+                self.runs[number] = measured(self.llm, partial(run_desk, self.ask_for(desk), desk, request))
+            if episode:
+                episode.outcome(self.runs[number].success)
             with self.path.open("a") as file:
                 print(json.dumps([number, asdict(self.runs[number])]), file=file)
         return self.runs[number]
@@ -107,7 +115,7 @@ class Study:
         return home
 
     def with_lookups(self, name: str, tasks: int, outcomes: bool = False) -> Ask:
-        home = self.learned(name, tasks, "--read-only", ",".join(READ_ONLY), outcomes=outcomes)
+        home = self.learned(name, tasks, *LOOKUPS, outcomes=outcomes)
         return partial(self.llm, client=jevharness.wrap(self.llm.client, home=home))
 
 
@@ -191,6 +199,15 @@ def waste(study: Study, train: int, tasks: int) -> None:
         report(f"waste {share}", study.arm("alone"), wrapped, tasks)
 
 
+def guarded(study: Study, train: int, tasks: int) -> None:
+    harness = jevharness.Harness(study.learned("guarded", train, *LOOKUPS, outcomes=True))
+    wasting = Wasting(partial(study.llm, client=jevharness.wrap(study.llm.client, harness=harness)), 0.2)
+    wrapped = study.arm("guarded", ask_for=partial(partial, wasting.ask))
+    wrapped.harness = harness
+    local = [number for number, run in enumerate(wrapped.first(tasks)) if run.turns > run.llm_calls]
+    report("guarded", study.arm("alone"), wrapped, tasks, last_local_task=max(local, default=None))
+
+
 def weak(study: Study, train: int, tasks: int) -> None:
     by_outcomes(Study(study.llm, study.folder, "weak", partial(make_desk, is_guided=False)), train, tasks)
 
@@ -232,7 +249,8 @@ def left_out(harness: jevharness.Harness, arm: Arm, tasks: int) -> Iterator[tupl
 
 STUDIES = {
     "default": (default, 80, 300),
-    "waste": (waste, 80, 150),
+    "waste": (waste, 80, 100),
+    "guarded": (guarded, 80, 300),
     "weak": (weak, 200, 150),
     "office": (in_office, 100, 100),
     "tools": (tools, 80, 60),

@@ -29,6 +29,8 @@ def say_study(found: Json, detail: bool) -> None:
     say(f"Read {counted(found['episodes'], 'episode')}.")
     if set_aside := found["episodes_with_local_steps"]:
         say(f"Set aside {set_aside:,} with local steps: only the LLM's own steps are learned from.")
+    if most := found.get("max_waste_lowered_to"):
+        say(f"Tasks failed more often with an earlier model, so waste is held to {100 * most:g}%. --force undoes that.")
     if not found["read_only"] and not found["profiles"]:
         say("No tool is read-only, so there is nothing to learn.")
     elif not found["profiles"] and found["more_tasks_needed"]:

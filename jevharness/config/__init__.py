@@ -282,7 +282,15 @@ class Config(Section):
         return digest(self.model_dump_json())[:12]
 
     def with_tools(self, tools: Tools) -> Config:
-        changed = self.model_copy(update={"tools": tools})
+        return self._with("tools", tools)
+
+    def with_waste_under(self, most: float | None) -> Config:
+        if most is None or most >= self.calibration.max_waste:
+            return self
+        return self._with("calibration", self.calibration.model_copy(update={"max_waste": most}))
+
+    def _with(self, name: str, section: Section) -> Config:
+        changed = self.model_copy(update={name: section})
         vars(changed).pop("hash", None)
         return changed
 

@@ -20,7 +20,7 @@ from jevharness.learning.exact import calibrate_writes, train_exact
 from jevharness.learning.slips import find_slips
 from jevharness.learning.stretches import between_compactions
 from jevharness.model.grouping import Cohort, sort_by_agent
-from jevharness.model.stored import Agent, CalibratedProfile, Model, Slips, task_mark
+from jevharness.model.stored import Agent, CalibratedProfile, Model, Outcomes, Slips, task_mark
 from jevharness.policy.rules import Policy, Thresholds, opted_in
 
 TRAINING_SHARE = 0.6
@@ -93,6 +93,7 @@ class _Learner:
         if lookups is None and exact is None:
             return None
         for cohort, calibrated in zip(logged, profiles, strict=True):
+            calibrated.outcomes = Outcomes.of(cohort.episodes)
             is_blocked = sum(calibrated.profile.blockers(self.config.providers).values()) > 0.5
             threshold_pair = None if is_blocked else calibrated.threshold_pair(self.config.calibration)
             for episode in cohort.episodes:

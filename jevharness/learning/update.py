@@ -47,6 +47,13 @@ class Starting(NamedTuple):
             of_lookups = (alarm["since"] for alarm in alarms if " " in alarm["scope"])
             return cls(version, model, alarms, min(of_lookups, default=note(database, _DRIFTED)))
 
+    def max_waste(self, config: Config) -> float | None:
+        """Half of what it was, if local steps made tasks fail. Otherwise the next model would do the same."""
+        most = self.model.max_waste if self.model else None
+        if any(alarm["signal"] == drift.FAILED_TASKS for alarm in self.alarms):
+            return config.with_waste_under(most).calibration.max_waste / 2
+        return most
+
     @property
     def demoted(self) -> set[str]:
         return {alarm["scope"] for alarm in self.alarms}
@@ -73,6 +80,8 @@ def prepare_update(
     advance: Callable[[float], None] = lambda _: None,
 ) -> Update:
     """Installs nothing."""
+    max_waste = None if force else start.max_waste(config)
+    config = config.with_waste_under(max_waste)
     agents, found, serve = study(logs, reads, config, advance)
     rival = None if force else start.model
     rest = learn_the_rest(home, config, logs.episodes, rival, start.alarms, list if are_reads_guessed else serve)
@@ -83,6 +92,9 @@ def prepare_update(
         agents = None
     found |= {"points": points(rest), "worse_than_current": worse, "narrowing_learned": rest.usage is not None}
     found["narrowing_pays"] = any(plan.pays for plan in rest.lists)
+    found["max_waste_lowered_to"] = max_waste
+    if agents:
+        agents.max_waste = max_waste
     return Update(assemble(agents, rest, start.model, logs.episodes), agents, found)
 
 

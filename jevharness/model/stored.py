@@ -32,6 +32,16 @@ def task_mark(task: str) -> str:
     return digest(task)[:8]
 
 
+class Outcomes(NamedTuple):
+    known: int = 0
+    failed: int = 0
+
+    @classmethod
+    def of(cls, episodes: Iterable[Episode]) -> Outcomes:
+        known = [episode.success for episode in episodes if episode.success is not None]
+        return cls(len(known), known.count(False))
+
+
 class CalibratedProfile(BaseModel):
     profile: Profile
     habits: Habits
@@ -41,6 +51,8 @@ class CalibratedProfile(BaseModel):
     writes: dict[str, WriteCalibration] = {}
     logged: list[tuple[ThresholdPair, Tally]] = []
     """The replays of the logs, to which fresh episodes are added."""
+    outcomes: Outcomes = Outcomes()
+    """Of the logs, slips included."""
     fresh_episodes: int = 0
     """How many it was last tested on."""
     recovering: bool = False
@@ -142,6 +154,8 @@ class Model(BaseModel):
     """Which tools conversations went on to need, for narrowing."""
     lists: list[ListPlan] = []
     """Which lists of tools to send, for each catalogue."""
+    max_waste: float | None = None
+    """Under the configured one, since tasks failed more often with an earlier model's local steps."""
 
     @property
     def habits_from(self) -> float:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from jevharness.config import Calibration
 from jevharness.conversation import Conversation, Json, digest, is_local_id
 from jevharness.deciders import FINISH
+from jevharness.monitoring.baseline import add_control_outcome, failure_limit
 from jevharness.storage.database import Database
 from jevharness.storage.state import note, set_note
 from jevharness.storage.steps import StepRecord
@@ -26,7 +27,8 @@ from jevharness.storage.steps import StepRecord
 if TYPE_CHECKING:
     from jevharness.model.stored import CalibratedProfile, Model, Slips
 
-ALARM = {"waste": 1e3, "wrong answers": 1e4, "tool errors": 1e5, "accept rate": 1e5}
+FAILED_TASKS = "failed tasks"
+ALARM = {"waste": 1e3, FAILED_TASKS: 1e3, "wrong answers": 1e4, "tool errors": 1e5, "accept rate": 1e5}
 """The control group is small, and each of its episodes stands for many."""
 MARGIN = 0.15
 """Allowed over what calibration measured on a sample."""
@@ -84,6 +86,7 @@ def watch(database: Database, model: Model, wanted: Calibration) -> bool:
         with database.transaction():
             episodes = _ended(database)
             found = [observation for episode in episodes for observation in _observe(episode, model, wanted)]
+            found += _observe_outcomes(database, episodes, model)
             labelled = [*_observe_labels(database, model)]
             alarmed |= _bet(database, [*found, *labelled])
         if len(episodes) < BATCH:
@@ -137,6 +140,19 @@ def _observe(episode: Ended, model: Model, wanted: Calibration) -> Iterator[Obse
     if (usual := calibrated.evidence.tally.accept_rate) >= 0.1 and len(steps) > 1 and not steps[-1]["cut"]:
         offered = fmean(bool(step["would"]) for step in steps)
         yield Observation(scope, WHOLE, "accept rate", 1 - min(1, offered / usual), 0.7, at)
+
+
+def _observe_outcomes(database: Database, episodes: Sequence[Ended], model: Model) -> Iterator[Observation]:
+    """An episode with no outcome counts as not failed, since many agents record only their failures."""
+    profiles = {agent.scope(calibrated): calibrated for agent in model.agents for calibrated in agent.profiles}
+    for steps, is_control, success in episodes:
+        if not steps or (scope := steps[-1]["scope"]) not in profiles:
+            continue
+        if is_control:
+            if success is not None:
+                add_control_outcome(database, scope, success)
+        elif (limit := failure_limit(database, scope, profiles[scope].outcomes)) and limit < 1 - MARGIN:
+            yield Observation(scope, WHOLE, FAILED_TASKS, success is False, limit, steps[0]["at"])
 
 
 def _waste(steps: Sequence[Json], reads: Collection[str]) -> dict[str, list[bool]]:
@@ -193,7 +209,7 @@ def _bet(database: Database, observations: Sequence[Observation]) -> bool:
         if state["alarm"] is None:
             if state["wealth"] <= 1:
                 state |= {"wealth": 1, "since": seen.at, "seen": 0, "total": 0}
-            state["wealth"] *= 1 + min(MAX_STAKE, 0.7 / seen.limit) * (seen.share - seen.limit)
+            state["wealth"] *= 1 + _stake(seen) * (seen.share - seen.limit)
             state |= {"seen": state["seen"] + 1, "total": state["total"] + float(seen.share), "expected": seen.limit}
             if state["wealth"] >= ALARM[seen.signal]:
                 state["alarm"] = time.time()
@@ -201,6 +217,13 @@ def _bet(database: Database, observations: Sequence[Observation]) -> bool:
     for state in watches.values():
         database.insert("watches", state, replacing="scope, subject, signal")
     return alarmed
+
+
+def _stake(seen: Observation) -> float:
+    """Other signals break at once. Tasks fail only somewhat more often, so that bet is Kelly's on a rise by MARGIN."""
+    if seen.signal == FAILED_TASKS:
+        return min(MAX_STAKE, MARGIN / (seen.limit * (1 - seen.limit)))
+    return min(MAX_STAKE, 0.7 / seen.limit)
 
 
 def alarms(database: Database, model: Model | None) -> list[Json]:

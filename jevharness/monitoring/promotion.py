@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from jevharness.config import Config
 from jevharness.conversation import Episode
 from jevharness.model.grouping import Cohort, sort_by_agent
 from jevharness.model.stored import Agent, CalibratedProfile, Match, Model, task_mark
@@ -101,8 +102,9 @@ def _held_back(database: Database, model: Model) -> set[str]:
 def _promote(home: Home, installed: Installation, model: Model, fresh: Fresh) -> None:
     agents = [agent.model_copy(update={"profiles": list(agent.profiles)}) for agent in model.agents]
     draft = model.model_copy(update={"agents": agents})
-    proved = [_prove(installed, *found) for found in _cohorts(draft, installed, fresh.left_to_llm)]
-    widened = [_widen(installed, *found, fresh.held_back) for found in _cohorts(draft, installed, fresh.latest)]
+    config = installed.config.with_waste_under(model.max_waste)
+    proved = [_prove(installed, config, *found) for found in _cohorts(draft, installed, fresh.left_to_llm)]
+    widened = [_widen(installed, config, *found, fresh.held_back) for found in _cohorts(draft, installed, fresh.latest)]
     if any(widened):
         draft.widened_at = time.time()
     if any(proved + widened) and (version := install_successor(home, draft, replacing=installed.version)):
@@ -137,11 +139,10 @@ def _look(episodes: Sequence[Episode], risk: float) -> tuple[list[Episode], floa
     return list(episodes[: LOOKS[look]]), risk * SHARES[look]
 
 
-def _prove(installed: Installation, match: Match, cohort: Cohort) -> bool:
+def _prove(installed: Installation, config: Config, match: Match, cohort: Cohort) -> bool:
     # SciPy is slow to import, and most processes never get here.
     from jevharness.calibration.certify import certify
 
-    config = installed.config
     agent = match.agent
     current = match.calibrated
     is_same = not match.differences and not match.suspended
@@ -171,6 +172,7 @@ def _prove(installed: Installation, match: Match, cohort: Cohort) -> bool:
     if is_same:
         calibrated.id = current.id
         calibrated.writes = current.writes
+        calibrated.outcomes = current.outcomes
     # An earlier version that is live stays, for replicas that still send it.
     others = [other for other in agent.profiles if other.id != calibrated.id and not _is_outdated(other, calibrated)]
     agent.profiles = [calibrated, *others]
@@ -190,10 +192,9 @@ def _saves_more(new: CalibratedProfile, current: CalibratedProfile) -> bool:
     return new.evidence.threshold_pair is not None and new.evidence.tally.calls_saved > before + MIN_GAIN
 
 
-def _widen(installed: Installation, match: Match, cohort: Cohort, held_back: set[str]) -> bool:
+def _widen(installed: Installation, config: Config, match: Match, cohort: Cohort, held_back: set[str]) -> bool:
     from jevharness.calibration.certify import certify_widening
 
-    config = installed.config
     first = next((index for index, episode in enumerate(cohort.episodes) if episode.id in held_back), None)
     since_change = cohort.episodes[first:] if first is not None else []
     if match.differences or not match.calibrated.threshold_pair(config.calibration) or len(since_change) < LOOKS[0]:

@@ -89,3 +89,28 @@ def test_the_report_shows_the_gain_in_success_even_where_the_llm_alone_calls_not
     assert "better (100.0% against 0.0%)" in run("status", "--home", home).stdout
     run("report", "--home", home, "-o", "report.html")
     assert "+100.0 points" in (home.parent / "report.html").read_text()
+
+
+def serve_with_outcomes(home, fails, numbers):
+    harness = Harness(home, HALF | {"control": 0.2})
+    for number in numbers:
+        with harness.episode(f"e{number}") as named:
+            is_treated = play(harness, episode(number))[0].local
+            named.outcome(success=not fails(number, is_treated))
+    harness.flush()
+
+
+def test_tasks_that_fail_more_with_local_steps_stop_them_and_halve_the_waste_allowed(tmp_path):
+    home, _ = learn_with_outcomes(tmp_path, [(episode(n), n % 10 > 0) for n in range(60)])
+    serve_with_outcomes(home, lambda number, is_treated: is_treated and number % 3 > 0, range(200, 260))
+    assert [alarm["signal"] for alarm in status(home)[1]["alarms"]] == ["failed tasks"]
+    assert local_steps(home) == 0
+    for options, limit in (([], 10), ([], 10), (["--force"], 20)):
+        found = run_json("learn", tmp_path / "logs.jsonl", "--home", home, *options)
+        assert (found["profiles"][0]["max_waste"], local_steps(home)) == (limit, 3)
+
+
+def test_tasks_that_fail_as_often_as_before_raise_no_alarm(tmp_path):
+    home, _ = learn_with_outcomes(tmp_path, [(episode(n), n % 3 > 0) for n in range(60)])
+    serve_with_outcomes(home, lambda number, _: random.Random(number).random() < 1 / 3, range(200, 300))
+    assert status(home)[1]["alarms"] == []
