@@ -251,7 +251,7 @@ STUDIES = {
     "default": (default, 80, 300),
     "waste": (waste, 80, 100),
     "guarded": (guarded, 80, 300),
-    "weak": (weak, 200, 150),
+    "weak": (weak, 200, 100),
     "office": (in_office, 100, 100),
     "tools": (tools, 80, 60),
 }

@@ -21,7 +21,7 @@ from jevharness.deciders import Decider
 from jevharness.deciders.chain import Tuning
 from jevharness.deciders.registry import Named
 from jevharness.model.grouping import Cohort
-from jevharness.model.stored import CalibratedProfile, Match, task_mark
+from jevharness.model.stored import CalibratedProfile, Match, Slips, task_mark
 from jevharness.points.calls import answered_at
 from jevharness.points.proposing import proposer, signature_of, stages_of
 from jevharness.policy.evidence import Bin, CurvePoint, Tally, ThresholdPair
@@ -39,6 +39,8 @@ SPARE_TURNS = 0.9
 LEFT_OUT = (1.6, 1.2, 0.9, 0.6, 0.4)
 MIN_TASKS_ALONE = 30
 """An LLM with fewer shares the habits of the agent's other LLMs."""
+MIN_CONFIDENCE_FROM_SUCCESS = 0.8
+"""Episodes that worked are the easy ones, where even a low threshold passes. On the others it would admit guesses."""
 WORTH_ASKING = 0.01
 """Of LLM calls. A later member of a chain delays every step that it is asked about, so it must save this much more."""
 
@@ -54,11 +56,12 @@ def certify(
     risk: float,
     earlier: CalibratedProfile | None = None,
     others: Sequence[Episode] = (),
+    slips: Slips | None = None,
 ) -> CalibratedProfile:
     """A chain is replayed whole at each threshold, and so is each shorter one. They share the risk.
 
     `earlier` is the same profile as the logs left it. Its habits stay, and its replays are added to these.
-    `others` are the agent's episodes under other LLMs.
+    `others` are the agent's episodes under other LLMs. With `slips`, failed episodes have been left out.
     """
     episodes = cohort[1]
     points = config.points
@@ -67,6 +70,8 @@ def certify(
     many = sorted(episodes, key=lambda episode: digest(episode.task))[:MAX_EPISODES]
     shared = others[:MAX_EPISODES] if len({episode.task for episode in many}) < MIN_TASKS_ALONE else ()
     habits = earlier.habits if earlier else learn_habits([*many, *shared], cohort.profile.tools)
+    if slips:
+        habits = habits.model_copy(update={"min_confidence": MIN_CONFIDENCE_FROM_SUCCESS})
     policy = Policy(frozenset(reads), Thresholds(), config.limits.local_steps, habits)
     logged = dict(earlier.logged) if earlier and len(stages) == 1 else {}
     seen = {mark for name in asked for mark in deciders[name].trained_on()}

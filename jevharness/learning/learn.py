@@ -86,7 +86,7 @@ class _Learner:
         trained = lookups or Trained(idle_decider(self.reads), {})
         profiles = []
         for cohort in cohorts:
-            profiles.append(self._calibrate(cohort, cohorts, trained))
+            profiles.append(self._calibrate(cohort, cohorts, trained, slips))
             self.advance((1 - TRAINING_SHARE) * weight * len(cohort.episodes))
         # A write in a failed episode counts against the bound, so none of those may be left out.
         exact = self._learn_writes(logged, profiles, trained) if has_writes else None
@@ -107,11 +107,15 @@ class _Learner:
             slips=slips,
         )
 
-    def _calibrate(self, cohort: Cohort, cohorts: list[Cohort], trained: Trained) -> CalibratedProfile:
+    def _calibrate(
+        self, cohort: Cohort, cohorts: list[Cohort], trained: Trained, slips: Slips | None
+    ) -> CalibratedProfile:
         others = [episode for other in cohorts if _differs_by_llm(other, cohort) for episode in other.episodes]
         risk = self.config.calibration.risk
         try:
-            return certify(cohort, trained.decider_for, self.reads, self.config, self.deciders, risk, others=others)
+            return certify(
+                cohort, trained.decider_for, self.reads, self.config, self.deciders, risk, others=others, slips=slips
+            )
         except Exception as error:
             if not self.deciders:
                 raise

@@ -158,7 +158,9 @@ def _prove(installed: Installation, config: Config, match: Match, cohort: Cohort
         return False
     decider = agent.decider
     tested = Cohort(current.profile if from_logs else cohort.profile, episodes)
-    calibrated = certify(tested, lambda _: decider, decider.reads, config, installed.deciders, risk, from_logs)
+    calibrated = certify(
+        tested, lambda _: decider, decider.reads, config, installed.deciders, risk, from_logs, slips=agent.slips
+    )
     calibrated.fresh_episodes = len(episodes)
     calibrated.recovering = from_logs is None
     is_live = is_same and current.threshold_pair(config.calibration) is not None

@@ -73,6 +73,8 @@ class Habits(BaseModel):
     """Tools whose local calls would usually come before the agent had spoken to the user."""
     max_left_out: float | None = None
     """How many calls a local reply may be expected to leave to the LLM, for an agent whose steps hold several."""
+    min_confidence: float = 0
+    """Whatever the threshold, where the logs that set it are only a part of the agent's traffic."""
     later: list[Habits] = []
     """From episodes since `learn`, which proved states that the logs did not have."""
 

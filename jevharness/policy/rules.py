@@ -118,6 +118,8 @@ def _objection(
         return Reason.DEMOTED
     if tool.name in policy.suspended:
         return Reason.SUSPENDED
+    if proposal.confidence < policy.habits.min_confidence:
+        return Reason.TOOL_UNSURE
     if proposal.asks_first > MAX_ASKS_FIRST or tool.name in policy.habits.asks_first:
         return Reason.ASKS_FIRST
     key = proposal.key

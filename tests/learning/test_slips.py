@@ -114,3 +114,13 @@ def test_tasks_that_fail_as_often_as_before_raise_no_alarm(tmp_path):
     home, _ = learn_with_outcomes(tmp_path, [(episode(n), n % 3 > 0) for n in range(60)])
     serve_with_outcomes(home, lambda number, _: random.Random(number).random() < 1 / 3, range(200, 300))
     assert status(home)[1]["alarms"] == []
+
+
+def test_what_even_successful_episodes_do_only_sometimes_is_not_guessed(tmp_path):
+    def varying(number):
+        return episode(number) if random.Random(-number - 1000).random() < 0.6 else without_opening_the_loan(number)
+
+    outcomes = [([*episode(n)[:2], says("No.")], False) if n % 2 else (varying(n), True) for n in range(160)]
+    _, found = learn_with_outcomes(tmp_path, outcomes)
+    tools = found["profiles"][0]["tools"]
+    assert tools["get_member"]["local_calls"] > 70 and tools["get_loan"]["local_calls"] < 20
