@@ -12,8 +12,8 @@ def compare(way, size, plain, wrapped):
     for n in range(1000, 1000 + ROUNDS[size]):
         passed, local = (plain.translate(request(size, n, local)) for local in (False, True))
         if n == 1000:
-            assert "the LLM" in repr(wrapped.send(passed)) and "get_member" in repr(reply := wrapped.send(local))
-            assert "the LLM" not in repr(reply)
+            from_llm, from_us = (str(wrapped.send(body).model_dump(warnings=False)) for body in (passed, local))
+            assert "the LLM" in from_llm and "get_member" in from_us and "the LLM" not in from_us
         for each, send, body in zip(times.values(), (plain, wrapped, wrapped), (passed, passed, local), strict=True):
             each.append(ms(send.send, body))
     found = {name: median(each) for name, each in times.items()}
