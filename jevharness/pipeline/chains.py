@@ -3,7 +3,7 @@
 The provider has never heard of a local reply. So each is kept with the last id that the provider does know and the
 items since then, and is on disk before the caller sees it: the next request may reach another process. A replica may
 have a journal of its own, so unless the journal is on a server, the reply's id carries the same, sealed. A thread's
-need not, since its caller sends the whole history again when the provider does not know an id.
+link needs neither, and is written with its step: its caller sends the whole history again if an id is not known.
 """
 
 from __future__ import annotations
@@ -103,7 +103,7 @@ class Chains:
         """The reply under the id to give it. None if a replica could not continue from it."""
         link = chain.after_unkept(message, body)
         name = body["id"]
-        if not self._journal.is_on_server and not chain.chaining.is_best_effort:
+        if not self._journal.is_on_server:
             if _fits_an_id(link):
                 sealed = self._sealer.seal([link.known, link.pending])
                 body = body | {"id": f"{name}_{sealed}"} if sealed else body
@@ -126,7 +126,7 @@ class Chains:
         return link
 
     def add_unkept_reply(self, chain: OpenChain, reply: Reply, body: Json) -> Link:
-        """The provider was not asked to keep it, so the next request sends it again."""
+        """The provider does not hold it, so the next request that goes out has it."""
         return self._recent.put(reply.id, chain.after_unkept(reply.message, body))
 
     def stored(self, response_id: str, delete: bool = False) -> Json | None:

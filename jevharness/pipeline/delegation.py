@@ -185,7 +185,7 @@ class Delegation:
         if is_authorised and not is_authorised():
             return _passed_on(decision, Reason.UNCHECKED_KEY)
         reply: Json | None = incoming.format.render(incoming.asked, decision.message)
-        if reply and incoming.chain:
+        if reply and incoming.chain and not incoming.chain.chaining.is_best_effort:
             reply = self._chains.add_local(incoming.chain, decision.message, reply)
         if reply is None:
             return _passed_on(decision, Reason.LONG_CHAIN)

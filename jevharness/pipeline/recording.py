@@ -65,6 +65,10 @@ class Recorder:
         # A local ending has no call id to show that it is ours.
         step = replace(step, reply=Reply(decision.message), assisted=not decision.message.calls)
         with self._failures.caught("journal"):
+            if incoming.chain and incoming.chain.chaining.is_best_effort and decision.reply:
+                reply = Reply(decision.message, id=decision.reply["id"])
+                link = self._chains.add_unkept_reply(incoming.chain, reply, decision.reply)
+                step = replace(step, reply=reply, link=link)
             self._write(step, decision)
 
     def record_error(self, step: StepRecord, incoming: Incoming, decision: StepDecision, error: BaseException) -> None:
