@@ -14,7 +14,7 @@ from jevharness.conversation import Call, Episode, Message, canonical
 from jevharness.deciders import FINISH, Proposal
 from jevharness.deciders.learned.exact import MIN_CONFIDENCE, WriteCalibration, next_call, traits
 from jevharness.deciders.learned.training import Trained, train
-from jevharness.policy.forms import MIN_TASKS
+from jevharness.text.privacy import MIN_TASKS
 
 
 def with_finish(episode: Episode) -> Episode:

@@ -10,9 +10,9 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from jevharness.conversation import folds_of
-from jevharness.policy.forms import MIN_TASKS
 from jevharness.retrieval.arrays import Floats
 from jevharness.retrieval.forecast import Clues, Forecast, TermModel, chances_from
+from jevharness.text.privacy import MIN_TASKS
 
 FOLDS = 5
 RIDGE = 1.0

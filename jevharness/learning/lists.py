@@ -33,7 +33,6 @@ from jevharness.pipeline.narrowing.shortlist import (
     turn_text,
     users_turn,
 )
-from jevharness.policy.forms import MIN_TASKS
 from jevharness.retrieval.arrays import Floats
 from jevharness.retrieval.forecast import RANKED, Clues, terms_of
 from jevharness.retrieval.index import ToolIndex
@@ -44,6 +43,7 @@ from jevharness.retrieval.lists import (
     RecurringList,
     ToolPrices,
 )
+from jevharness.text.privacy import MIN_TASKS
 
 MIN_TASKS_FOR_PLAN = 10
 MAX_EPISODES = 400

@@ -11,9 +11,7 @@ from jevharness.learning.suggestions import tools_in
 from jevharness.pipeline.narrowing.shortlist import USUAL_LIST, cap_of, opening
 from jevharness.retrieval.index import ToolIndex
 from jevharness.retrieval.usage import Usage
-
-MIN_TASKS = 3
-"""A model is deployed and shared, so it holds nothing that fewer tasks than this have in common."""
+from jevharness.text.privacy import MIN_TASKS
 
 
 def narrowable(episodes: Sequence[Episode], settings: Retrieval) -> list[Episode]:

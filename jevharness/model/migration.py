@@ -6,8 +6,8 @@ from jevharness.conversation import Json
 from jevharness.deciders.learned.features import tool_columns
 from jevharness.deciders.learned.reading import SYSTEM, hidden_cue
 from jevharness.model.prompt_learning import learn_prompt
-from jevharness.policy.forms import MIN_TASKS
 from jevharness.retrieval.usage import Usage
+from jevharness.text.privacy import MIN_TASKS
 
 FORMAT_2_FEATURES = """after_user after_itself after_failure user_turns messages_since_user calls tools_called own_calls
     writes wrote_this_turn own_calls_this_turn own_last_failed last_relevance best_relevance last_echoes best_echoes

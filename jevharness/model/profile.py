@@ -17,9 +17,9 @@ from jevharness.formats.caveats import Blocker, blocker_of
 from jevharness.model.mentions import Mentions, NewText, count_mentions, usual_mentions
 from jevharness.model.prompts import Prompt
 from jevharness.model.recurrence import Recurrence
-from jevharness.policy.forms import MIN_TASKS
 from jevharness.runtime.lru_cache import LRUCache
 from jevharness.runtime.pacing import paced
+from jevharness.text.privacy import MIN_TASKS
 from jevharness.text.sentences import Words, masked, words_of
 
 MIN_USUAL = 0.1

@@ -14,8 +14,9 @@ from zlib import crc32
 
 from pydantic import BaseModel
 
-MIN_TASKS = 3
-"""What fewer tasks showed is neither trusted nor stored."""
+from jevharness.text.privacy import MIN_TASKS as MIN_TASKS
+from jevharness.text.privacy import hashed
+
 MAX_NOVEL = 0.1
 """An aspect is closed if at most this share of tasks bring a rare trait to it."""
 MAX_KINDS = 6
@@ -31,10 +32,6 @@ then closed only if no task brings a rare trait."""
 class Observed(NamedTuple):
     task: str
     traits: Traits
-
-
-def hashed(text: str) -> int:
-    return crc32(text.encode(errors="replace"))
 
 
 def traits_of(aspect: str, values: Iterable[object], mostly_data: bool = False) -> dict[int, int]:

@@ -18,9 +18,10 @@ from pydantic import BaseModel
 from jevharness.conversation import Call, Conversation, Json, Message, Toolset
 from jevharness.deciders.learned.anchors import is_date
 from jevharness.deciders.learned.reading import pattern
-from jevharness.policy.forms import MIN_TASKS, Form, Observed, Traits, hashed, is_constant, learn_form, traits_of
+from jevharness.policy.forms import Form, Observed, Traits, is_constant, learn_form, traits_of
 from jevharness.policy.results import read_result
 from jevharness.runtime.lru_cache import LRUCache
+from jevharness.text.privacy import MIN_TASKS, hashed
 from jevharness.text.words import find_whole, folded, letters_of, split_words, stands_in
 
 EXACT, LABELLED, NEAR, ANYWHERE = range(4)

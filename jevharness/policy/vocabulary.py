@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from jevharness.conversation import Conversation, Episode
 from jevharness.deciders.learned.terms import MAX_PROSE
-from jevharness.policy.forms import MIN_TASKS, hashed
+from jevharness.text.privacy import MIN_TASKS, hashed
 from jevharness.text.words import normalised, split_words
 
 QUANTILE = 0.98

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import zlib
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
+
+from jevharness.text import privacy
 
 Key = TypeVar("Key")
 
 
 def hashed(term: str) -> int:
-    return zlib.crc32(term.encode(errors="replace")) >> 8
+    return privacy.hashed(term) >> 8
 
 
 class ToolUsage(BaseModel, frozen=True):

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 
 from jevharness.deciders.learned.forest import Floats
 from jevharness.deciders.learned.reading import shape
-from jevharness.deciders.learned.terms import hashed
 from jevharness.deciders.question import Question
+from jevharness.text.privacy import hashed
 
 BUCKETS = 2**18
 WORDS_OF_A_LINE = 40

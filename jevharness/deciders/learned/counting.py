@@ -22,10 +22,9 @@ from jevharness.deciders.learned.spellings import (
     spellings,
 )
 from jevharness.deciders.learned.terms import instruction_terms, name_words, words
+from jevharness.text.privacy import MIN_TASKS as MIN_TASKS
 from jevharness.text.words import stands_in
 
-MIN_TASKS = 3
-"""A word from the logs enters the model only if this many tasks share it."""
 MAX_TEMPLATE = 200
 TEMPLATE = "template "
 

@@ -13,8 +13,9 @@ from jevharness.conversation import Conversation
 from jevharness.deciders import FINISH, Proposal
 from jevharness.deciders.learned.decider import LearnedDecider
 from jevharness.deciders.learned.reading import MAX_RESULT, is_relayed, is_status
-from jevharness.deciders.learned.terms import MAX_PROSE, hashed
+from jevharness.deciders.learned.terms import MAX_PROSE
 from jevharness.text.documents import parse_document
+from jevharness.text.privacy import hashed
 
 MIN_CONFIDENCE = 0.8
 """The bound is on the average, which would hide a few doubtful calls among many sure ones."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from jevharness.deciders.learned.linear import Linear, Stack
-from jevharness.deciders.learned.terms import BUCKETS, term
+from jevharness.deciders.learned.terms import BUCKETS, LARGEST_PRIME, term
 from jevharness.text.words import LETTER, UNSPACED, is_unspaced, normalised
 
 MAX_TOKENS = 150
@@ -36,8 +36,6 @@ Numbers = NDArray[np.int64]
 _PADDING = 2
 _MIXERS = np.array([1_000_003, 998_244_353, 19_260_817, 805_306_457, 402_653_189, 50_331_653, 12_582_917, 786_433])
 """Primes, one for each position in a term or in a phrase."""
-_LARGEST_PRIME = 1_048_573
-"""Under the number of buckets."""
 
 
 class Phrase(NamedTuple):
@@ -152,7 +150,7 @@ def _terms(
         [(words[tokens] * is_inside) @ _MIXERS % BUCKETS],
     ]
     columns = [_MIXERS[: len(part)] @ np.array(part) + 65_537 * number for number, part in enumerate(parts)]
-    return np.asarray(np.array(columns).T % _LARGEST_PRIME, dtype=np.int32)
+    return np.asarray(np.array(columns).T % LARGEST_PRIME, dtype=np.int32)
 
 
 class PhraseRanker(BaseModel):

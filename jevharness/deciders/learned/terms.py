@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
-from zlib import crc32
 
 from jevharness.conversation import Conversation
+from jevharness.text.privacy import hashed
 from jevharness.text.sentences import sentences_of
 from jevharness.text.words import normalised, split_words
 
 MAX_PROSE = 20_000
 BUCKETS = 2**20
+LARGEST_PRIME = 1_048_573
+"""Under the number of buckets."""
 
 Terms = Sequence[Collection[int]]
 """In groups, such as one for each message."""
@@ -37,10 +39,6 @@ def stems(text: str) -> frozenset[str]:
 name_words = lru_cache(maxsize=16384)(words)
 
 
-def hashed(text: str) -> int:
-    return crc32(text.encode(errors="replace"))
-
-
 def term(text: str) -> int:
     """Words are hashed, so that the model holds none of the logs' text."""
     return hashed(text) % BUCKETS
@@ -48,7 +46,7 @@ def term(text: str) -> int:
 
 def crossed(first: Iterable[int], second: Collection[int]) -> set[int]:
     """A term for each pair."""
-    return {(a * 7919 + b * 104_729 + a * b) % 1_048_573 for a in first for b in second}
+    return {(a * 7919 + b * 104_729 + a * b) % LARGEST_PRIME for a in first for b in second}
 
 
 def instruction_terms(conversation: Conversation) -> frozenset[int]:
