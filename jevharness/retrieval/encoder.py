@@ -63,8 +63,7 @@ class Encoder:
     def vector(self, text: str) -> Floats:
         """One text at a time: a quantised model scales by the whole batch, so a vector would depend on its company."""
         with undisturbed():
-            tokens = self._tokenizer.encode(text[:MAX_CHARACTERS].encode(errors="replace").decode()).ids
-            ids = np.array([tokens or [0]], np.int64)
+            ids = np.array([self._tokens(text) or [0]], np.int64)
             feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
             output = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
         if output.ndim == 1:
@@ -75,6 +74,14 @@ class Encoder:
 
     def queries(self, texts: Iterable[str]) -> Floats:
         return np.array([self._recent(text[:MAX_CHARACTERS]) for text in texts], np.float32).reshape(-1, self.width)
+
+    def count_tokens(self, text: str) -> int:
+        """Without those that mark the start and end of every text."""
+        with undisturbed():
+            return len(self._tokens(text)) - len(self._tokens(""))
+
+    def _tokens(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text[:MAX_CHARACTERS].encode(errors="replace").decode()).ids)
 
 
 def _load_tokenizer(path: Path) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from jevharness.conversation import Tool
 from jevharness.retrieval.arrays import Floats, Positions, best
 from jevharness.retrieval.dense import DenseIndex
-from jevharness.retrieval.keywords import KeywordIndex
+from jevharness.retrieval.keywords import MAX_BREADTH, KeywordIndex
 from jevharness.retrieval.specialist import Bias, Specialist
 from jevharness.retrieval.stages import Candidate, Step
 from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
@@ -24,6 +24,8 @@ KEYWORD_WEIGHT = 0.5
 DENSE_WEIGHT = 14.0
 UNRELATED_COSINE = 0.07
 """About the cosine between texts that have nothing to do with each other."""
+FAIR_MATCH = MAX_BREADTH + 0.5
+"""A tool's breadth counts in full from this score on, so it neither makes a match nor undoes one."""
 USAGE_WEIGHT_ALONE = 0.6
 USAGE_WEIGHT = 0.5
 WHOLE_REQUEST_WEIGHT = 0.25
@@ -95,8 +97,10 @@ class HybridRetriever:
             rows.append(row)
         if self.dense and steps:
             cosines = np.mean([self._cosines(dense, steps) for dense in self.dense], axis=0)
+            breadth = self.dense[0].legibility * self.keywords.breadth
             for row, cosine in zip(rows, cosines, strict=True):
                 row += DENSE_WEIGHT * np.maximum(cosine - UNRELATED_COSINE, 0)
+                row += breadth * np.minimum(row / FAIR_MATCH, 1)
         return rows
 
     def _cosines(self, dense: DenseIndex, steps: Sequence[Step]) -> Floats:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
+from statistics import fmean
 
 import numpy as np
 
 from jevharness.retrieval.arrays import Floats, Postings, best, summed
 from jevharness.retrieval.cards import Card
 from jevharness.retrieval.clauses import sentences
-from jevharness.retrieval.terms import WEAK_TERMS, subjects, terms
+from jevharness.retrieval.terms import WEAK_TERMS, spaced, subjects, terms
 from jevharness.runtime.background import undisturbed
 from jevharness.runtime.pacing import paced
 
@@ -34,6 +36,11 @@ LENGTH_NORMALISATION = 0.75
 """How far a tool's score for a long text is divided by its own length. Without it, wordy tools always win."""
 KEY_TERMS = 12
 MAX_NEIGHBOUR_SIMILARITY = 0.5
+# What makes a tool broad, in units of a score.
+RARE_NAME_PENALTY = 3.5
+LONG_NAME_PENALTY = 0.9
+VOCABULARY_BONUS = 0.6
+MAX_BREADTH = 1.5
 
 
 def _fields(card: Card) -> list[str]:
@@ -78,12 +85,29 @@ class KeywordIndex:
                 self._sharing[run].append(number)
         self._cards = cards
         self._mass = np.bincount(self._tools, self._weights, self._size)
+        self.breadth = self._breadth()
         self.topics = lru_cache(maxsize=16)(self._topics)
         self._postings = lru_cache(maxsize=20_000)(self._postings_of)
         self.alike = lru_cache(maxsize=20_000)(self._alike)
 
     def scores(self, words: Sequence[str]) -> Floats:
         return summed([found for word in dict.fromkeys(words) if (found := self._postings(word))], self._size)
+
+    def _breadth(self) -> Floats:
+        """How many kinds of request each tool suits, as log odds against the catalogue's mean.
+
+        `send_mail` is needed more often than `send_payroll_digest_mail`, and requests share fewer words with it. A
+        broad tool has a short name of common words, and says much about what it does.
+        """
+        holders = np.diff(self._starts)
+        rarity = np.log1p(self._size / (1 + holders)) / np.log1p(self._size)
+        rarity[[self._ids[term] for term in WEAK_TERMS if term in self._ids]] *= WEAK_WEIGHT
+        breadth: Floats = VOCABULARY_BONUS * np.log(np.bincount(self._tools))
+        for position, card in enumerate(paced(self._cards)):
+            if name := [rarity[self._ids[term]] for term in self._ids.keys() & terms(spaced(card.name))]:
+                breadth[position] -= RARE_NAME_PENALTY * fmean(name) + LONG_NAME_PENALTY * math.log1p(len(name))
+        centred: Floats = (breadth - breadth.mean()).clip(-MAX_BREADTH, MAX_BREADTH)
+        return centred
 
     def _topics(self, text: str) -> Floats:
         """How much a long text dwells on each tool's terms."""

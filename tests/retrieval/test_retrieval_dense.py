@@ -62,12 +62,26 @@ def test_meaning_and_keywords_are_fused(model):
     assert index.shortlist(Conversation((Message("user", "hi"),), "You warn of rain."), 1) == ["get_weather"]
 
 
+@pytest.mark.parametrize(("mark", "first"), [("x", "box"), ("x#1#2#3", "depot")])
+def test_a_name_outweighs_a_mention_unless_the_catalogues_names_are_codes(model, mark, first):
+    described = {"box": "Takes music, a parcel or rain.", "depot": "Takes music, a parcel, a box or rain."}
+    tools = [tool(f"{name}_{mark}", description) for name, description in described.items()]
+    assert ToolIndex(tools, embeddings=model, cache="cache").search("a courier", 1) == [f"{first}_{mark}"]
+
+
+def test_of_equal_matches_the_broader_tool_comes_first_and_breadth_alone_is_no_match(model):
+    tools = [tool(name, "Plays music.") for name in ("aeolian_quintet_vinyl", "play")]
+    index = ToolIndex([*tools, *SHOP], embeddings=model, cache="cache")
+    assert index.search("a tune", 2) == ["play", "aeolian_quintet_vinyl"]
+    assert not index.explain("a zebra").plan[0].candidates
+
+
 def test_only_new_tools_are_embedded(model, tmp_path):
     ToolIndex(TOOLS, embeddings=model, cache="cache").wait()
     before = saved(tmp_path / "cache")
     assert ToolIndex([*TOOLS, tool("taxi")], embeddings=model, cache="cache").select("a cab") == ["taxi"]
     after = saved(tmp_path / "cache")
-    # Its card and its capability. A vector that was written again would have a new row id.
+    # Its card and its capability, which is its name. A vector that was written again would have a new row id.
     assert before < after
     assert len(after - before) == 2
 
