@@ -4,7 +4,7 @@
 
 default   The LLM alone and with default settings, taking turns. Only here are the times comparable.
 waste     Default settings, with needless lookups added until 20% and 50% of local calls are wasted.
-guarded   The same at 20%, with outcomes recorded, so that a fall in success can raise an alarm.
+guarded   The same with outcomes recorded, so that a fall in success can raise an alarm.
 weak      The desk without guidance, where the LLM mostly fails: learned without outcomes, and with them.
 office    The same on another task, which nothing was tuned on.
 tools     60 tools and no local steps: all of them sent, lists of 8 before `learn`, and lists after it.
@@ -200,12 +200,13 @@ def waste(study: Study, train: int, tasks: int) -> None:
 
 
 def guarded(study: Study, train: int, tasks: int) -> None:
-    harness = jevharness.Harness(study.learned("guarded", train, *LOOKUPS, outcomes=True))
-    wasting = Wasting(partial(study.llm, client=jevharness.wrap(study.llm.client, harness=harness)), 0.2)
-    wrapped = study.arm("guarded", ask_for=partial(partial, wasting.ask))
-    wrapped.harness = harness
-    local = [number for number, run in enumerate(wrapped.first(tasks)) if run.turns > run.llm_calls]
-    report("guarded", study.arm("alone"), wrapped, tasks, last_local_task=max(local, default=None))
+    for share, count in ((20, tasks), (50, tasks // 3)):
+        harness = jevharness.Harness(study.learned(f"guarded-{share}", train, *LOOKUPS, outcomes=True))
+        wasting = Wasting(partial(study.llm, client=jevharness.wrap(study.llm.client, harness=harness)), share / 100)
+        wrapped = study.arm(f"guarded-{share}", ask_for=partial(partial, wasting.ask))
+        wrapped.harness = harness
+        local = [number for number, run in enumerate(wrapped.first(count)) if run.turns > run.llm_calls]
+        report(f"guarded {share}", study.arm("alone"), wrapped, count, last_local_task=max(local, default=None))
 
 
 def weak(study: Study, train: int, tasks: int) -> None:
@@ -252,7 +253,7 @@ STUDIES = {
     "waste": (waste, 80, 100),
     "guarded": (guarded, 80, 300),
     "weak": (weak, 200, 100),
-    "office": (in_office, 100, 100),
+    "office": (in_office, 300, 100),
     "tools": (tools, 80, 60),
 }
 

@@ -20,8 +20,8 @@ from jevharness.model.stored import Slips
 from jevharness.policy.evidence import Tally, ToolTally
 from jevharness.policy.rules import Policy, Thresholds
 
-MIN_TASKS = 20
-"""That worked. Fewer could not prove a model."""
+MIN_TASKS = 15
+"""That worked. Fewer could hardly prove a model."""
 MIN_FAILED = 0.1
 """Of the episodes. Rarer slips neither mislead a decider nor break the bound."""
 MAX_EPISODES = 60
