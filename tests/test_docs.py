@@ -11,7 +11,7 @@ from jevharness.config.file import load_config
 from jevharness.reasons import MEANINGS, Reason
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("adapters/*/README.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("adapters/*/README.md"))]
 
 
 def anchors(page):
@@ -28,7 +28,7 @@ def test_links_lead_somewhere(page):
 
 
 def settings_in(name):
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "reference" / name).read_text(), re.DOTALL)
     return [load_config(yaml.safe_load(block)) for block in blocks]
 
 
@@ -38,5 +38,5 @@ def test_the_documented_settings_load_and_the_defaults_are_the_defaults():
 
 
 def test_every_reason_is_explained():
-    listed = (ROOT / "docs" / "journal.md").read_text()
+    listed = (ROOT / "docs" / "reference" / "journal.md").read_text()
     assert [reason for reason in Reason if reason not in MEANINGS or f"`{reason}`" not in listed] == [Reason.OFF]

@@ -16,7 +16,7 @@ from jevharness.cli import main
 from tests.support import TOOLS, completion, request, rows, run, run_json, says, step
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("adapters/*/README.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("adapters/*/README.md"))]
 # Their code needs a trained model or another harness. The tests of those cover the same calls.
 NOT_RUN = {"training.md", "logs.md", "swe-agent", "mini-swe-agent"}
 

@@ -2,7 +2,7 @@
 
     python benchmarks/speed [--only clients,proxy] [--shared ../shared] [--json]
 
-docs/speed.md gives the method. Rows that need public data or a peer say so where that is absent.
+docs/benchmarks/speed.md gives the method. Rows that need public data or a peer say so where that is absent.
 """
 
 import argparse

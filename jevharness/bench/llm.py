@@ -54,6 +54,8 @@ class RealLLM:
             raise JevharnessError(needs("litellm", f"--llm {self.name}"))
         self._api_key = self._find_key()
         self.price = self._find_price()
+        self._most = 0.0
+        """What the call that is under way can cost. It is charged if the server reports no usage."""
 
     @cached_property
     def url(self) -> str:
@@ -93,7 +95,8 @@ class RealLLM:
     def __call__(self, request: Mapping[str, Any], client: openai.OpenAI | None = None) -> Json:
         """`client` is a wrapped copy of this one's."""
         dearest = TokenUsage(CHAT.parse(request).size // MIN_CHARACTERS_PER_TOKEN, 0, MAX_REPLY_TOKENS)
-        if self.spent + billed_dollars(dearest, self.price) > self.max_cost:
+        self._most = billed_dollars(dearest, self.price)
+        if self.spent + self._most > self.max_cost:
             raise CapReached(f"Stopped at ${self.spent:.2f}. Run it again with a higher --max-cost.")
         try:
             if self.through_litellm:
@@ -142,7 +145,7 @@ class RealLLM:
         usage = CHAT.parse_reply(body).usage
         self.calls += 1
         self.tokens += usage.prompt + usage.completion
-        self.spent += billed_dollars(usage, self.price)
+        self.spent += billed_dollars(usage, self.price) if usage.prompt else self._most
 
 
 def _openai_url() -> str:

@@ -13,7 +13,7 @@ from jevharness.importers.spending import with_spending
 _PLACEHOLDER_IDS = ("__fake_id__", "FAKE_ID")
 _ONLY_AN_ID = (
     "the SDK exports only the id of a Responses call. "
-    "Have your trace processor add the span's `input` and `response`, as in docs/logs.md"
+    "Have your trace processor add the span's `input` and `response`, as in docs/reference/logs.md"
 )
 
 

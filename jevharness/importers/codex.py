@@ -165,6 +165,6 @@ def _join(session: str, parts: list[tuple[object, str, object]]) -> Iterator[Epi
 
 _CONNECT = (
     "Run `jevharness serve --upstream https://api.openai.com/v1`, "
-    "and give Codex a model provider whose base_url is http://127.0.0.1:8787/v1, as in docs/adapters.md."
+    "and give Codex a model provider whose base_url is http://127.0.0.1:8787/v1, as in docs/reference/adapters.md."
 )
 CODEX = LogFormat(_NAME, _claims, _read, _join, _CONNECT)

@@ -77,6 +77,6 @@ def _messages(record: Json) -> tuple[Message, ...]:
 
 _CONNECT = (
     "Run `jevharness serve --upstream URL`, and set the provider's baseUrl in pi's models.json to it, "
-    "as in docs/adapters.md. For routing across providers, use the extension in adapters/pi."
+    "as in docs/reference/adapters.md. For routing across providers, use the extension in adapters/pi."
 )
 PI = LogFormat(_NAME, _claims, _read, episodes_of, _CONNECT)

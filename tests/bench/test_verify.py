@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from jevharness import is_local_id
 from jevharness.cli import main
-from tests.support import episode, run, run_json, says, step, write_logs
+from tests.support import completion, episode, run, run_json, says, step, write_logs
 from tests.support.office import OFFICE, errands
 from tests.support.provider import require
 
@@ -111,6 +111,12 @@ def test_it_stops_before_the_cap_and_resumes_without_paying_twice(verify, provid
         file.write('{"key":"cut sh')
     assert run_json(*verify, "--yes")["verified"]["dollars"] == pytest.approx(27 * 0.007)
     assert len(provider.received) == 27
+
+
+def test_a_server_that_reports_no_usage_cannot_pass_the_cap(verify, provider):
+    provider.script = lambda handler, _: handler.send(200, completion(says("Done.")))
+    assert "higher --max-cost" in run(*verify, "--yes", "--max-cost", 0.1).stderr
+    assert len(provider.received) == 4
 
 
 def test_openais_key_goes_to_no_other_server(verify, provider, monkeypatch):

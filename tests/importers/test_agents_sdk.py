@@ -1,4 +1,4 @@
-"""The real OpenAI Agents SDK, traced by the processor that docs/logs.md gives."""
+"""The real OpenAI Agents SDK, traced by the processor that docs/reference/logs.md gives."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ from jevharness.formats import CHAT
 from jevharness.importers import read_logs
 from tests.support import SYSTEM, TOOLS, episode, request
 
-MANUAL = Path(__file__).parents[2] / "docs" / "logs.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "logs.md"
 
 
 @pytest.fixture
