@@ -38,7 +38,7 @@ from jevharness.gym.desk import READ_ONLY, TOOLS, WRITE, Desk, make_desk
 
 MANY_TOOLS = 60
 SHORT_LIST = 8
-LOOKUPS = ("--read-only", ",".join(READ_ONLY))
+LOOKUPS = {"tools": {"read_only": READ_ONLY}}
 
 
 def many_tools() -> list[Json]:
@@ -101,21 +101,25 @@ class Study:
         path = self.folder / f"{self.tier}-{name}.jsonl"
         return Arm(self.llm, path, make, list(tools or self.tools), ask_for or (lambda _: self.llm))
 
-    def learned(self, name: str, tasks: int, *options: str, outcomes: bool = False, tools: Sequence[Json] = ()) -> Path:
+    def learned(
+        self, name: str, tasks: int, settings: Json, outcomes: bool = False, tools: Sequence[Json] = ()
+    ) -> Path:
         home = self.folder / f"{self.tier}-home-{name}"
-        if home.exists():
+        if (home / "models").exists():
             return home
+        home.mkdir(exist_ok=True)
+        (home / "jevharness.yaml").write_text(json.dumps(settings))
         logs = self.folder / f"{self.tier}-logs-{name}.jsonl"
         with logs.open("w") as file:
             for run in self.arm("train").first(tasks):
                 episode = {"model": self.llm.name, "tools": tools or self.tools, "messages": run.messages}
                 print(json.dumps(episode | ({"success": run.success} if outcomes else {})), file=file)
-        command = [sys.executable, "-m", "jevharness", "learn", str(logs), "--home", str(home), *options]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        command = [sys.executable, "-m", "jevharness", "learn", str(logs), "--home", str(home)]
+        subprocess.run(command, check=True, stdin=subprocess.DEVNULL, stdout=sys.stderr)
         return home
 
     def with_lookups(self, name: str, tasks: int, outcomes: bool = False) -> Ask:
-        home = self.learned(name, tasks, *LOOKUPS, outcomes=outcomes)
+        home = self.learned(name, tasks, LOOKUPS, outcomes=outcomes)
         return partial(self.llm, client=jevharness.wrap(self.llm.client, home=home))
 
 
@@ -201,7 +205,7 @@ def waste(study: Study, train: int, tasks: int) -> None:
 
 def guarded(study: Study, train: int, tasks: int) -> None:
     for share, count in ((20, tasks), (50, tasks // 3)):
-        harness = jevharness.Harness(study.learned(f"guarded-{share}", train, *LOOKUPS, outcomes=True))
+        harness = jevharness.Harness(study.learned(f"guarded-{share}", train, LOOKUPS, outcomes=True))
         wasting = Wasting(partial(study.llm, client=jevharness.wrap(study.llm.client, harness=harness)), share / 100)
         wrapped = study.arm(f"guarded-{share}", ask_for=partial(partial, wasting.ask))
         wrapped.harness = harness
@@ -227,7 +231,7 @@ def tools(study: Study, train: int, tasks: int) -> None:
     offered = many_tools()
     alone = study.arm("all-tools", offered)
     alone.first(tasks)
-    learned = study.learned("lists", train, "--max-tools", str(SHORT_LIST), tools=offered)
+    learned = study.learned("lists", train, {"retrieval": {"max_tools": SHORT_LIST}}, tools=offered)
     for name, home in (("before-learn", study.folder / "home-empty"), ("after-learn", learned)):
         harness = jevharness.Harness(home, {"tools": {"read_only": []}}, max_tools=SHORT_LIST)
         ask = partial(study.llm, client=jevharness.wrap(study.llm.client, harness=harness))
