@@ -255,7 +255,7 @@ def left_out(harness: jevharness.Harness, arm: Arm, tasks: int) -> Iterator[tupl
 STUDIES = {
     "default": (default, 80, 300),
     "waste": (waste, 80, 100),
-    "guarded": (guarded, 80, 300),
+    "guarded": (guarded, 80, 180),
     "weak": (weak, 200, 100),
     "office": (in_office, 300, 100),
     "tools": (tools, 80, 60),

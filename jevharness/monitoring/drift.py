@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jevharness.config import Calibration
 from jevharness.conversation import Conversation, Json, digest, is_local_id
@@ -35,6 +35,8 @@ MARGIN = 0.15
 MAX_STAKE = 4
 MIN_IDLE_SECONDS = 0.25
 MAX_IDLE_SECONDS = 1800
+PAUSE_KEPT = 0.99
+"""With each episode, so that one long pause is forgotten."""
 BATCH = 50
 WHOLE = ""
 
@@ -95,24 +97,42 @@ def watch(database: Database, model: Model, wanted: Calibration) -> bool:
 
 def _ended(database: Database) -> list[Ended]:
     """Nothing says when an episode ends, so wait for twice the longest recent pause within one."""
-    pause = note(database, "pause")
-    waiting = "live = 1 AND watched = 0"
-    cutoff = time.time() - min(MAX_IDLE_SECONDS, max(MIN_IDLE_SECONDS, 2 * pause))
+    if not _idle_episodes(database, note(database, "pause")):
+        return []
+    pause = max(note(database, "pause"), _longest_pause(database))
     ended = []
-    for episode, control, updated, success in database.all(
-        f"""SELECT id, control, updated, success FROM episodes LEFT JOIN outcomes ON outcomes.name = episodes.name
-            WHERE {waiting} AND updated < ? ORDER BY updated LIMIT ?""",
-        cutoff,
-        BATCH,
-    ):
+    for episode, control, success in _idle_episodes(database, pause):
+        database.run("UPDATE episodes SET watched = 1 WHERE id = ?", episode)
         steps = database.named("SELECT at, local, facts FROM steps WHERE episode = ? ORDER BY at", episode)
-        pause = max([0.99 * pause, *(later["at"] - earlier["at"] for earlier, later in pairwise(steps))])
-        if time.time() - updated >= min(MAX_IDLE_SECONDS, 2 * pause):
-            database.run("UPDATE episodes SET watched = 1 WHERE id = ?", episode)
-            facts = [step | json.loads(step["facts"]) for step in steps if step["facts"]]
-            ended.append(Ended(facts, bool(control), None if success is None else bool(success)))
-    set_note(database, "pause", pause)
+        facts = [step | json.loads(step["facts"]) for step in steps if step["facts"]]
+        ended.append(Ended(facts, bool(control), None if success is None else bool(success)))
+    set_note(database, "pause", min(pause, MAX_IDLE_SECONDS) * PAUSE_KEPT ** len(ended))
     return ended
+
+
+def _idle_episodes(database: Database, pause: float) -> list[Any]:
+    return database.all(
+        """SELECT id, control, success FROM episodes LEFT JOIN outcomes ON outcomes.name = episodes.name
+           WHERE live = 1 AND watched = 0 AND updated < ? ORDER BY updated LIMIT ?""",
+        time.time() - min(MAX_IDLE_SECONDS, max(MIN_IDLE_SECONDS, 2 * pause)),
+        BATCH,
+    )
+
+
+def _longest_pause(database: Database) -> float:
+    """Between two steps, or waiting for the LLM. Episodes that were taken for ended too soon count too."""
+    rows = []
+    # A busy agent's latest episodes are too young to show how long its users take.
+    for age in (0, MAX_IDLE_SECONDS):
+        rows += database.all(
+            """SELECT episode, at, coalesce(llm_ms, 0) FROM steps WHERE episode IN (
+                   SELECT id FROM episodes WHERE started < ? ORDER BY started DESC LIMIT ?) ORDER BY episode, at""",
+            time.time() - age,
+            BATCH,
+        )
+    waits = [milliseconds / 1000 for *_, milliseconds in rows]
+    waits += [later[1] - earlier[1] for earlier, later in pairwise(rows) if earlier[0] == later[0]]
+    return float(max(waits, default=0))
 
 
 def _observe(episode: Ended, model: Model, wanted: Calibration) -> Iterator[Observation]:

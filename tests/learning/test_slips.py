@@ -2,12 +2,13 @@
 
 import json
 import random
+import time
 
 import pytest
 
 from jevharness import Harness
 from tests.monitoring.test_drift import HALF, serve, status, without_opening_the_loan
-from tests.support import TOOLS, episode, play, run, run_json, says
+from tests.support import TOOLS, completion, episode, play, request, rows, run, run_json, says
 
 
 def learn_with_outcomes(folder, outcomes):
@@ -124,3 +125,16 @@ def test_what_even_successful_episodes_do_only_sometimes_is_not_guessed(tmp_path
     _, found = learn_with_outcomes(tmp_path, outcomes)
     tools = found["profiles"][0]["tools"]
     assert tools["get_member"]["local_calls"] > 70 and tools["get_loan"]["local_calls"] < 20
+
+
+def test_an_episode_is_not_judged_while_a_slow_llm_is_still_answering(home):
+    harness = Harness(home)
+    for number in (200, 201):
+        with harness.episode(f"e{number}"):
+            assert play(harness, episode(number)[:4])[0].local
+            verdict = harness.before_llm(request(4, number, tool_choice="none"))
+            time.sleep(1.2 if number == 200 else 0.6)
+            status_during = run("status", "--home", home)
+            watched = rows(home, f"SELECT watched FROM episodes WHERE name = 'e{number}'")
+            harness.after_llm(verdict, completion(says("Done.")))
+    assert (status_during.exit_code, watched) == (0, [{"watched": 0}])
