@@ -44,7 +44,10 @@ def test_one_conversation_gets_the_same_verdict_in_every_format(home, upto):
     for verdict in verdicts:
         harness.after_llm(verdict, OSError())
     harness.flush()
-    assert len(rows(home, "SELECT DISTINCT reason, answer, request FROM steps")) == 1
+    assert len(rows(home, "SELECT DISTINCT reason, answer FROM steps")) == 1
+    # A history's digest holds its call ids, and Gemini's format has none.
+    with_ids = rows(home, "SELECT request FROM steps ORDER BY at")[:3]
+    assert with_ids == [with_ids[0]] * 3
 
 
 def test_odd_tool_shapes_go_out_unchanged(provider, home):
