@@ -145,10 +145,9 @@ def test_the_control_group_gives_a_live_comparison(home, count, loss, verdict):
     harness.flush()
     compared = run_json("report", "--home", home)["measured"]["comparison"]
     assert compared["success"]["verdict"] == verdict
-    assert (compared["measures"]["llm_calls"]["saved"], compared["episodes"] + compared["control_episodes"]) == (
-        0.6,
-        count,
-    )
+    assert compared["measures"]["llm_calls"]["saved"] == 0.6
+    # A loss raises an alarm, and the episodes after that are in neither group.
+    assert loss or compared["episodes"] + compared["control_episodes"] == count
 
 
 def test_a_named_episode_in_the_control_group_is_left_alone_at_every_point(remote, home):
