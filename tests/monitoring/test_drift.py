@@ -145,8 +145,8 @@ def test_the_control_group_gives_a_live_comparison(home, count, loss, verdict):
     harness.flush()
     compared = run_json("report", "--home", home)["measured"]["comparison"]
     assert compared["success"]["verdict"] == verdict
-    assert compared["measures"]["llm_calls"]["saved"] == 0.6
-    # A loss raises an alarm, and the episodes after that are in neither group.
+    # A loss raises an alarm. That can cut one episode's local steps short, and later ones are in neither group.
+    assert compared["measures"]["llm_calls"]["saved"] == pytest.approx(0.6, abs=0.02 if loss else 0)
     assert loss or compared["episodes"] + compared["control_episodes"] == count
 
 
