@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from statistics import NormalDist
 
 from jevharness.errors import JevharnessError
+from jevharness.monitoring.baseline import ALLOWED_LOSS
 from jevharness.runtime.extras import needs
 
-MARGIN = 0.03
 ALPHA = 0.05
 
 
-def non_inferiority(alone: Sequence[bool], assisted: Sequence[bool], margin: float = MARGIN) -> float:
+def non_inferiority(alone: Sequence[bool], assisted: Sequence[bool], margin: float = ALLOWED_LOSS) -> float:
     """The p-value against a loss of `margin` or more: Tango's score test (1998), which SciPy and statsmodels lack."""
     pairs = list(zip(alone, assisted, strict=True))
     size = len(pairs)

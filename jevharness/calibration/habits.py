@@ -11,11 +11,12 @@ from scipy.special import pdtr
 
 from jevharness.conversation import Call, Conversation, Episode
 from jevharness.model.mentions import NewText, count_mentions
-from jevharness.policy.forms import MIN_TASKS, NEARLY_ALWAYS, Form, Observed, learn_form
+from jevharness.policy.forms import NEARLY_ALWAYS, Form, Observed, learn_form
 from jevharness.policy.habits import Habits, ToolHabits, calls_this_turn, last_of, latest_results
 from jevharness.policy.origins import Argument, Origin, learn_origin, placed_values
 from jevharness.policy.results import read_result
 from jevharness.policy.vocabulary import learn_vocabulary
+from jevharness.text.privacy import MIN_TASKS
 from jevharness.text.sentences import salted, sentences_of
 
 MAX_ALTERNATIVES = 3

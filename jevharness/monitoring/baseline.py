@@ -16,6 +16,7 @@ MEMORY = 200
 """Control episodes. Older ones fade, since tasks can get harder for everyone."""
 RISK = 0.1
 ALLOWED_LOSS = 0.03
+"""Of task success: a loss up to this counts as no worse."""
 
 
 def add_control_outcome(database: Database, scope: str, success: bool) -> None:

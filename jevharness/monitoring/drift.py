@@ -97,9 +97,10 @@ def watch(database: Database, model: Model, wanted: Calibration) -> bool:
 
 def _ended(database: Database) -> list[Ended]:
     """Nothing says when an episode ends, so wait for twice the longest recent pause within one."""
-    if not _idle_episodes(database, note(database, "pause")):
+    pause = note(database, "pause")
+    if not _idle_episodes(database, pause):
         return []
-    pause = max(note(database, "pause"), _longest_pause(database))
+    pause = max(pause, _longest_pause(database))
     ended = []
     for episode, control, success in _idle_episodes(database, pause):
         database.run("UPDATE episodes SET watched = 1 WHERE id = ?", episode)

@@ -14,8 +14,7 @@ from zlib import crc32
 
 from pydantic import BaseModel
 
-from jevharness.text.privacy import MIN_TASKS as MIN_TASKS
-from jevharness.text.privacy import hashed
+from jevharness.text.privacy import MIN_TASKS, hashed
 
 MAX_NOVEL = 0.1
 """An aspect is closed if at most this share of tasks bring a rare trait to it."""

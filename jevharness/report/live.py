@@ -11,10 +11,9 @@ from jevharness.calibration.costs import billed_dollars
 from jevharness.calibration.prices import price_of
 from jevharness.config import Config
 from jevharness.conversation import Json, TokenUsage
+from jevharness.monitoring.baseline import ALLOWED_LOSS
 from jevharness.storage.database import Database
 
-MARGIN = 0.03
-"""Of task success: a loss up to this counts as no worse."""
 MIN_EPISODES = 5
 MAX_UNTRACED = 0.02
 """Of episodes. Each such part leaves another episode short of its steps, so more would bias every figure."""
@@ -111,9 +110,9 @@ def _success(control: list[int], treated: list[int]) -> Json:
     most = rate - alone + math.hypot(high - rate, alone - alone_low)
     if least > 0:
         verdict = "better"
-    elif least > -MARGIN:
+    elif least > -ALLOWED_LOSS:
         verdict = "non-inferior"
-    elif most < -MARGIN:
+    elif most < -ALLOWED_LOSS:
         verdict = "worse"
     else:
         verdict = found["verdict"]

@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_limits
 
 from jevharness.conversation import folds_of
 from jevharness.deciders.learned.chooser import Chooser, features
-from jevharness.deciders.learned.counting import MIN_TASKS
 from jevharness.deciders.learned.forest import Floats
 from jevharness.deciders.question import Question
+from jevharness.text.privacy import MIN_TASKS
 
 FOLDS = 4
 PENALTY = 0.3

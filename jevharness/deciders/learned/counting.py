@@ -22,7 +22,6 @@ from jevharness.deciders.learned.spellings import (
     spellings,
 )
 from jevharness.deciders.learned.terms import instruction_terms, name_words, words
-from jevharness.text.privacy import MIN_TASKS as MIN_TASKS
 from jevharness.text.words import stands_in
 
 MAX_TEMPLATE = 200

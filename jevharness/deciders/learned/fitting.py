@@ -12,10 +12,10 @@ from scipy import sparse
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
-from jevharness.deciders.learned.counting import MIN_TASKS
 from jevharness.deciders.learned.forest import Floats, Forest, Rows
 from jevharness.deciders.learned.linear import Bag, Linear, shares
 from jevharness.deciders.learned.terms import BUCKETS
+from jevharness.text.privacy import MIN_TASKS
 
 Flags = NDArray[np.bool_]
 Numbers = NDArray[np.int64]

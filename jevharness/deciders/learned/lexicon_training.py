@@ -10,12 +10,13 @@ from typing import Any
 
 from jevharness.conversation import canonical
 from jevharness.deciders.learned.anchors import fixed_anchor, holds_prompt_text
-from jevharness.deciders.learned.counting import MIN_TASKS, TEMPLATE, Counts
+from jevharness.deciders.learned.counting import TEMPLATE, Counts
 from jevharness.deciders.learned.lexicon import ALIAS, Lexicon, Slot, SlotName, Template
 from jevharness.deciders.learned.phrases import PhraseRanker
 from jevharness.deciders.learned.reading import USER
 from jevharness.deciders.learned.spellings import AS_IT_IS
 from jevharness.deciders.learned.terms import term
+from jevharness.text.privacy import MIN_TASKS
 
 MIN_CONSTANT_TASKS = 5
 MIN_SHARE = 0.01

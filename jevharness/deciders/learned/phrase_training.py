@@ -12,12 +12,12 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from jevharness.conversation import Episode
-from jevharness.deciders.learned.counting import MIN_TASKS
 from jevharness.deciders.learned.lexicon import SlotName, enum_of
 from jevharness.deciders.learned.linear import Linear
 from jevharness.deciders.learned.phrases import PhraseRanker, phrases_in
 from jevharness.deciders.learned.spellings import AS_IT_IS, CASES, LIST_MARK, fields, respell, spell
 from jevharness.deciders.learned.terms import BUCKETS, MAX_PROSE
+from jevharness.text.privacy import MIN_TASKS
 from jevharness.text.words import letters_of
 
 C = 1.0
